@@ -16,14 +16,14 @@ import tempfile
 import time
 from pathlib import Path
 
-from tasks.git import git
-from tasks.revisions.impact import end_of
-from tasks.revisions.trees import WorkingTree, files_in
+from tasks.statcache.git import git
+from tasks.vcs.impact import end_of
+from tasks.vcs.trees import WorkingTree, files_in
 from topology import load
-from topology.affected import impact_of
-from topology.change import Change
-from topology.choices import choose
-from topology.diff import Revision
+from topology.affected.change import Change
+from topology.affected.diff import Revision
+from topology.affected.impact import impact_of
+from topology.graph.options import choose
 
 ROCK = [sys.executable, "-m", "rock"]
 

@@ -19,7 +19,7 @@ from pathlib import Path
 
 from stacks import Stack, commit
 
-from tasks.files import remove
+from tasks.fs.files import remove
 from tasks.host.toolchain import bundled
 
 ROCK = [shutil.which("rock", path=os.path.dirname(sys.executable)) or "rock"]

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from rock.cli import rock
-from topology.schema import json_schema
+from topology.model.schema import json_schema
 
 NOTICE = "<!-- Written by docs/generate.py. -->"
 

@@ -79,7 +79,7 @@ def run(arguments: list[str]) -> int:
         print("interrupted", file=sys.stderr)
         return 130
     except Exception as error:
-        from rock.output import report_error
+        from rock.ui.output import report_error
 
         own = arguments[: arguments.index("--")] if "--" in arguments else arguments
         return report_error(error, as_json="--json" in own)

@@ -10,7 +10,7 @@ def main() -> None:
     gc.set_threshold(100_000, 50, 50)
     _prefer_own_packages()
     if "build" in sys.argv[1:4]:
-        from tasks.null import answer
+        from tasks.statcache.noop import answer
 
         if output := answer(sys.argv[1:]):
             for stream, text in zip((sys.stdout, sys.stderr), output, strict=True):

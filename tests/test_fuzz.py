@@ -23,22 +23,24 @@ import zstandard
 import topology
 from rock.ci import events, history, runners
 from support import REPOSITORY
-from tasks import elf, logs, manifests
-from tasks import history as runs
-from tasks.adopting import drafting, survey
-from tasks.building.ninja import NinjaDirectory, Unreadable
-from tasks.cache import archive, outputs
+from tasks.build.incremental.ninja import NinjaDirectory, Unreadable
+from tasks.cache import archive, run_manifest
 from tasks.cache.results import Result
 from tasks.cache.store import decode_record, encode_record
-from tasks.digests import digest_bytes
-from tasks.events import Outcome
-from tasks.fetching import unpacking
-from tasks.files import remove
+from tasks.fs import elf, manifests
+from tasks.fs.digests import digest_bytes
+from tasks.fs.files import remove
 from tasks.host import gpus
-from tasks.keying.interface import interface_digest
-from tasks.suites import command, ctest, gtest, junit, timings
-from topology.descriptors import read_descriptor
-from topology.submodules import submodules_in
+from tasks.init import discover, draft
+from tasks.keys.abi import interface_digest
+from tasks.sources import unpack as unpacking
+from tasks.steps import logs
+from tasks.steps.events import Outcome
+from tasks.test import timings
+from tasks.test.runners import command, ctest, gtest, junit
+from tasks.workspace import history as runs
+from topology.loading.descriptors import read_descriptor
+from topology.loading.submodules import submodules_in
 
 COPIES = int(os.environ.get("ROCK_TEST_STEPS", 150))
 SEED = int(os.environ.get("ROCK_TEST_SEED", 0))
@@ -111,8 +113,8 @@ def read_cards(file):
 
 
 def read_project(file):
-    found = survey.survey(file.parents[1])
-    return found and tomli.loads(drafting.as_toml(drafting.draft(found, "top")))
+    found = discover.survey(file.parents[1])
+    return found and tomli.loads(draft.as_toml(draft.draft(found, "top")))
 
 
 def following(follower):
@@ -176,11 +178,11 @@ READERS = [
     Reader(
         "manifest.json",
         msgspec.json.encode(
-            outputs.RunManifest(
-                1, "p", ("t",), {"a": "v"}, ("a",), (outputs.Output("a", "v", None, RESULT),)
+            run_manifest.RunManifest(
+                1, "p", ("t",), {"a": "v"}, ("a",), (run_manifest.Output("a", "v", None, RESULT),)
             )
         ),
-        lambda file: outputs.Outputs.read([file]).variants,
+        lambda file: run_manifest.Outputs.read([file]).variants,
     ),
     Reader(
         "run.json",

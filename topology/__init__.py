@@ -5,8 +5,8 @@
 'composable-kernel'
 """
 
-from topology.diagnostics import Diagnostic, RockError, TopologyError
-from topology.loading import load
-from topology.model import Artifact, Topology
+from topology.errors import Diagnostic, RockError, TopologyError
+from topology.loading.loader import load
+from topology.model.artifacts import Artifact, Topology
 
 __all__ = ["Artifact", "Diagnostic", "RockError", "Topology", "TopologyError", "load"]

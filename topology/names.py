@@ -4,7 +4,7 @@ import unicodedata
 from collections.abc import Iterable, Mapping
 from functools import cache
 
-from topology.diagnostics import RockError
+from topology.errors import RockError
 
 
 @cache

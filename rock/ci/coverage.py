@@ -7,14 +7,14 @@ from dataclasses import replace
 from msgspec import Struct
 
 from rock.ci.events import policies
-from rock.ci.placing import Placed, Placer
+from rock.ci.requested import Offer, choices_for, tier_of
+from rock.ci.runner_match import Placed, Placer
 from rock.ci.runners import Runners
-from rock.ci.wishes import Offer, choices_for, tier_of
-from rock.options import Request
-from topology.fields import Strings
-from topology.model import variants_of
-from topology.suites import Suite
-from topology.units import Node
+from rock.options.request import Request
+from topology.graph.units import Node
+from topology.model.artifacts import variants_of
+from topology.model.fields import Strings
+from topology.model.suites import Suite
 
 
 class Gap(Struct, frozen=True, kw_only=True):

@@ -8,12 +8,12 @@ from typing import get_args
 
 import msgspec
 
-from rock.ci.handover import EARLIER
-from tasks.revisions.commits import commit_of
-from topology.diagnostics import RockError
-from topology.fields import Strings
-from topology.model import DEFAULT, Profile, Topology
-from topology.policy import Ci, ProfileCi, Trigger
+from rock.ci.job_artifacts import EARLIER
+from tasks.vcs.commits import commit_of
+from topology.errors import RockError
+from topology.model.artifacts import DEFAULT, Profile, Topology
+from topology.model.ci import Ci, ProfileCi, Trigger
+from topology.model.fields import Strings
 
 CHANGES: tuple[Trigger, ...] = ("pull_request", "merge_queue", "push")
 """The events that bring a change."""

@@ -10,17 +10,17 @@ from pathlib import Path
 from typing import Any
 
 from rock import cli
-from rock.ci import handover, history
+from rock.ci import history, job_artifacts
 from rock.ci.history import Report, Times
 from rock.ci.plan import Job
-from rock.output import remark
-from tasks.cache.outputs import Outputs
+from rock.ui.output import remark
+from tasks.cache.run_manifest import Outputs
 from tasks.cache.store import TREES, Store, default_folder
-from tasks.files import empty_folder
-from tasks.layout import Layout, file_name
-from tasks.suites.cases import NOT_RUN
-from topology.diagnostics import RockError
-from topology.units import Unit
+from tasks.fs.files import empty_folder
+from tasks.test.cases import NOT_RUN
+from tasks.workspace.paths import WorkspacePaths, file_name
+from topology.errors import RockError
+from topology.graph.units import Unit
 
 Document = dict[str, Any]
 
@@ -28,14 +28,14 @@ Document = dict[str, Any]
 def run_job(topology_file: Path, job: Job, remote: str | None) -> tuple[bool, Document]:
     """Whether it passed, and its commands' steps and cases. The workspace is the current folder."""
     workspace = topology_file.parent
-    reports = workspace / handover.REPORTS / job.id
+    reports = workspace / job_artifacts.REPORTS / job.id
     empty_folder(reports)
     for need in job.needs:
-        if not (workspace / handover.IN / need).is_dir():
-            hint = f"run that first, or bring {handover.OUT} from where it ran"
+        if not (workspace / job_artifacts.IN / need).is_dir():
+            hint = f"run that first, or bring {job_artifacts.OUT} from where it ran"
             raise RockError(f"{job.id} needs the outputs of {need}", hint)
-    store = Store(default_folder(), spare=Layout(workspace).root / "store")
-    given = handover.trees_in(workspace / handover.IN)
+    store = Store(default_folder(), spare=WorkspacePaths(workspace).root / "store")
+    given = job_artifacts.trees_in(workspace / job_artifacts.IN)
     flags = ["--topology", str(topology_file), *(["--remote-cache", remote] if remote else [])]
     done: Document = {"steps": [], "cases": []}
     passed = True
@@ -51,7 +51,7 @@ def run_job(topology_file: Path, job: Job, remote: str | None) -> tuple[bool, Do
             if code and command[0] == "build":
                 break
         if passed and job.kind == "build":
-            handover.hand_on(workspace, job.id, _new_trees(workspace, job, store, remote))
+            job_artifacts.hand_on(workspace, job.id, _new_trees(workspace, job, store, remote))
     for step in done["steps"]:
         if step["status"] == "failed" and (log := Path(step.get("log", ""))).is_file():
             name = "-".join(
@@ -72,9 +72,9 @@ def _rock(command: tuple[str, ...], flags: list[str]) -> tuple[int, Document]:
 
 def _new_trees(workspace: Path, job: Job, store: Store, remote: str | None) -> dict[str, Path]:
     """Those that a later job could get nowhere else."""
-    made = Outputs.read([workspace / handover.OUT / job.id / handover.MANIFESTS])
+    made = Outputs.read([workspace / job_artifacts.OUT / job.id / job_artifacts.MANIFESTS])
     trees = {each.result.tree for file in made.manifests.values() for each in file.outputs}
-    given = handover.trees_in(workspace / handover.IN)
+    given = job_artifacts.trees_in(workspace / job_artifacts.IN)
     trees -= {digest for digest, file in given.items() if file.parents[1].name in job.needs}
     with tempfile.TemporaryDirectory() as empty:
         shared = Store(Path(empty), remote)

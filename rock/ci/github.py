@@ -6,15 +6,15 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from rock.ci import text
-from rock.ci.handover import PLAN
+from rock.ci.job_artifacts import PLAN
 from rock.ci.plan import Job, Plan
 from rock.ci.planner import Part, Planner
 from rock.ci.workflow import OUTPUTS, matrices
 from rock.drawing import mermaid
 from rock.drawing.looks import MARKS, Mark, printable
 from rock.drawing.picture import picture_of
-from topology.graph import artifact_graph
-from topology.model import Topology
+from topology.graph.dependencies import artifact_graph
+from topology.model.artifacts import Topology
 
 # GitHub allows 1 MB of outputs, counted in UTF-16, and a summary of 1 MiB.
 _PATTERNS_CHARACTERS = 200_000

@@ -6,8 +6,8 @@ from typing import Annotated, Literal, TypeVar
 import msgspec
 
 from rock.ci.plan import Plan
-from tasks.state import write_atomically
-from topology.fields import Strings
+from tasks.fs.state_file import write_atomically
+from topology.model.fields import Strings
 
 REPORT = "report.json"
 Seconds = dict[str, Annotated[float, msgspec.Meta(ge=0, le=1e9)]]

@@ -7,20 +7,20 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from rock.ci import handover
-from rock.ci.agenda import Agenda, Test
-from rock.ci.cutting import Group, Piece, bundled, cut, within
-from rock.ci.handover import IN, OUT, PLAN, REPORTS
+from rock.ci import job_artifacts
 from rock.ci.history import Times
-from rock.ci.placing import Run
+from rock.ci.job_artifacts import IN, OUT, PLAN, REPORTS
+from rock.ci.partition import Group, Piece, bundled, cut, within
+from rock.ci.pending import Agenda, Test
 from rock.ci.plan import Job, Work
+from rock.ci.runner_match import Run
 from rock.ci.runners import Machine
-from rock.output import duration
-from topology.fields import Strings, seconds
-from topology.model import Topology
-from topology.policy import ProfileCi
-from topology.suites import INSTALL
-from topology.units import Unit, walk
+from rock.ui.output import duration
+from topology.graph.units import Unit, walk
+from topology.model.artifacts import Topology
+from topology.model.ci import ProfileCi
+from topology.model.fields import Strings, seconds
+from topology.model.suites import INSTALL
 
 _NEAR = 0.8
 """The share of a timeout from which a prediction is flagged."""
@@ -98,8 +98,8 @@ class Jobs:
         return tuple(dict.fromkeys(each for job in homes for each in (*job.needs, job.id)))
 
     def _baselines(self, needs: Strings) -> Strings:
-        folders = (f"{IN}/{job}/{handover.MANIFESTS}" for job in needs)
-        return _each("--baseline", (handover.manifest(IN, PLAN, self._terms.number), *folders))
+        folders = (f"{IN}/{job}/{job_artifacts.MANIFESTS}" for job in needs)
+        return _each("--baseline", (job_artifacts.manifest(IN, PLAN, self._terms.number), *folders))
 
     def _work_on(self, unit: Unit) -> Iterator[Work]:
         reason, time = self._agenda.builds[unit].reason, self._terms.times.steps.get(str(unit))
@@ -137,9 +137,9 @@ class Jobs:
 
         commands = []
         for number, ((variants, targets), some) in enumerate(self._requests(units).items(), 1):
-            self._manifests |= dict.fromkeys(some, handover.manifest(IN, name, number))
+            self._manifests |= dict.fromkeys(some, job_artifacts.manifest(IN, name, number))
             flags = (*_each("--variant", variants), *self._baselines(needs))
-            manifest = ("--manifest", handover.manifest(OUT, name, number))
+            manifest = ("--manifest", job_artifacts.manifest(OUT, name, number))
             commands.append(self._command("build", some, targets, *flags, *manifest))
         attached = [_Shard(test) for unit in units for test in self._attached[unit]]
         job = self._job(
@@ -240,7 +240,7 @@ class Jobs:
         flags = ["--tier", test.plan.tier]
         if test.shards > 1:
             flags += ["--shard", f"{shard.number}/{test.shards}"]
-            flags += ["--timings", handover.timings(IN, self._terms.number)]
+            flags += ["--timings", job_artifacts.timings(IN, self._terms.number)]
         flags += ["--require-hardware"] if test.machine.gpus else []
         flags += ["--rerun"] if self._terms.rerun else []
         if test.compiles:
@@ -257,7 +257,7 @@ class Jobs:
             return [(node, run[1]) for node in runtime[run[0]] if known]
 
         for unit in map(agenda.unit, walk(test.runs, onward)):
-            yield self._manifests.get(unit) or handover.manifest(IN, PLAN, self._terms.number)
+            yield self._manifests.get(unit) or job_artifacts.manifest(IN, PLAN, self._terms.number)
 
     def _command(self, verb: str, units: Iterable[Unit], targets: Strings, *flags: str) -> Strings:
         names = _each("--only", dict.fromkeys(unit.name for unit in units))

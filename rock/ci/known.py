@@ -2,17 +2,17 @@
 
 from collections.abc import Iterable
 
-from tasks.building.leaks import Leaks
-from tasks.cache.outputs import Outputs
+from tasks.build.inputs import InputScanner
+from tasks.build.leaks import Leaks
 from tasks.cache.results import Result
+from tasks.cache.run_manifest import Outputs
 from tasks.cache.store import Store
-from tasks.keying.keyring import Keyring
-from tasks.observer import Observer
-from tasks.suites.passes import SuiteKeys, has_passed
-from topology.diagnostics import RockError
-from topology.model import Topology
-from topology.testing import SuitePlan
-from topology.units import Selection, Unit, walk
+from tasks.statcache.cache import StatCache
+from tasks.test.results_cache import SuiteKeys, has_passed
+from topology.errors import RockError
+from topology.graph.units import Selection, Unit, walk
+from topology.model.artifacts import Topology
+from topology.testing.plan import SuitePlan
 
 
 class Known:
@@ -43,13 +43,13 @@ class Cached(Known):
     """What the remote cache has. `store` is empty, since no job sees this machine's."""
 
     def __init__(
-        self, topology: Topology, selection: Selection, store: Store, observer: Observer
+        self, topology: Topology, selection: Selection, store: Store, stat_cache: StatCache
     ) -> None:
         super().__init__()
         self._selection = selection
         self._store = store
-        self._keyring = Keyring(topology.root, selection, observer)
-        self._suite_keys = SuiteKeys(topology, selection, observer)
+        self._keyring = InputScanner(topology.root, selection, stat_cache)
+        self._suite_keys = SuiteKeys(topology, selection, stat_cache)
         self._leaks = Leaks(topology)
         self._rank = {unit: index for index, unit in enumerate(selection.units)}
         self._asked: set[Unit] = set()

@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from topology.diagnostics import RockError
-from topology.fields import Strings
-from topology.model import Topology
+from topology.errors import RockError
+from topology.graph.gpu_targets import Targets
+from topology.model.artifacts import Topology
+from topology.model.fields import Strings
 from topology.names import fold, near
-from topology.targets import Targets
 
 SKIP = "skip-ci"
 ALL = "run-all"

@@ -4,9 +4,9 @@ from typing import Literal
 
 from msgspec import Struct
 
-from topology.fields import Strings
-from topology.policy import Trigger
-from topology.units import Unit
+from topology.graph.units import Unit
+from topology.model.ci import Trigger
+from topology.model.fields import Strings
 
 MATRIX_LIMIT = 256
 """The most jobs that GitHub Actions makes of one matrix."""

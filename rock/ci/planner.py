@@ -11,34 +11,34 @@ from pathlib import Path
 
 import msgspec
 
-from rock.ci import handover, history, runners
-from rock.ci.agenda import Agenda
+from rock.ci import history, job_artifacts, runners
 from rock.ci.events import Event, profiles_for
 from rock.ci.history import History, Times
 from rock.ci.jobs import Jobs, Terms
 from rock.ci.known import Cached, Earlier, Known
 from rock.ci.labels import Labels, read_labels
-from rock.ci.placing import Placer
+from rock.ci.pending import Agenda
 from rock.ci.plan import MATRIX_LIMIT, Comparison, Job, Plan, Skip
 from rock.ci.reach import Comparer, Reach
-from rock.ci.wishes import Offer, Wishes, choices_for, share_labels, wishes_for
+from rock.ci.requested import Offer, Wishes, choices_for, share_labels, wishes_for
+from rock.ci.runner_match import Placer
 from rock.ci.workflow import PLANNER_IMAGE
-from rock.options import Request
-from tasks.cache import outputs
-from tasks.cache.outputs import Outputs
+from rock.options.request import Request
+from tasks.cache import run_manifest
+from tasks.cache.run_manifest import Outputs
 from tasks.cache.store import Store
-from tasks.events import Event as Happening
-from tasks.events import Note
-from tasks.history import Measures
-from tasks.layout import Layout
-from tasks.observer import Observer
-from tasks.revisions.impact import topology_at
-from tasks.suites.timings import write_timings
-from topology.choices import Choices
-from topology.diagnostics import RockError
-from topology.model import Profile
-from topology.policy import Ci
-from topology.units import Selection
+from tasks.statcache.cache import StatCache
+from tasks.steps.events import Event as Happening
+from tasks.steps.events import Note
+from tasks.test.timings import write_timings
+from tasks.vcs.impact import topology_at
+from tasks.workspace.history import Measures
+from tasks.workspace.paths import WorkspacePaths
+from topology.errors import RockError
+from topology.graph.options import BuildOptions
+from topology.graph.units import Selection
+from topology.model.artifacts import Profile
+from topology.model.ci import Ci
 
 LINUX = "linux"
 
@@ -62,14 +62,16 @@ class Planner:
         self.parts: list[Part] = []
         self._runners = runners.Runners(self.topology, os.environ.get(runners.VARIABLE, ""))
         self._comparer = Comparer(request.file, self.topology, event, tuple(self._runners.gpu))
-        self._layout = Layout(self.topology.root)
+        self._layout = WorkspacePaths(self.topology.root)
         self._comparisons: list[Comparison] = []
         self._jobs: list[Job] = []
         self._skipped: list[Skip] = []
         self._warnings: list[str] = []
         self._notes: list[str] = []
-        self._history = history.load(self.topology.root / handover.HISTORY, History, self._warnings)
-        if (self.topology.root / handover.FOLDER).is_dir():
+        self._history = history.load(
+            self.topology.root / job_artifacts.HISTORY, History, self._warnings
+        )
+        if (self.topology.root / job_artifacts.FOLDER).is_dir():
             self._layout.create()  # So that what CI has put there is not taken for a source.
 
     @property
@@ -79,7 +81,7 @@ class Planner:
     @cached_property
     def _earlier(self) -> Outputs | None:
         paths = self.event.earlier
-        return Outputs.read(handover.manifests_in(paths)) if paths else None
+        return Outputs.read(job_artifacts.manifests_in(paths)) if paths else None
 
     def plan(self) -> Plan:
         labels = read_labels(self.topology, self.event.labels)
@@ -111,14 +113,16 @@ class Planner:
         """Jobs take results and timings from here, so one that is run again gets the same."""
         root = self.topology.root
         self._layout.create()
-        handover.begin(root, plan)
+        job_artifacts.begin(root, plan)
         for number, part in enumerate(self.parts, 1):
-            file = root / handover.manifest(handover.OUT, handover.PLAN, number)
-            outputs.write(file, part.selection, part.known.results)
-            write_timings(root / handover.timings(handover.OUT, number), part.times.cases)
-        trees = handover.trees_in(*self.event.earlier)
+            file = root / job_artifacts.manifest(job_artifacts.OUT, job_artifacts.PLAN, number)
+            run_manifest.write(file, part.selection, part.known.results)
+            write_timings(root / job_artifacts.timings(job_artifacts.OUT, number), part.times.cases)
+        trees = job_artifacts.trees_in(*self.event.earlier)
         used = {result.tree for part in self.parts for result in part.known.results.values()}
-        handover.hand_on(root, handover.PLAN, {each: trees[each] for each in used & trees.keys()})
+        job_artifacts.hand_on(
+            root, job_artifacts.PLAN, {each: trees[each] for each in used & trees.keys()}
+        )
 
     def _in_no_profile(self) -> Iterator[Skip]:
         planned = {node.name for part in self.parts for node in part.selection.tables}
@@ -175,7 +179,7 @@ class Planner:
         self._warnings += jobs.warnings
         self._conclude(reach, wishes, agenda, labels)
 
-    def _reach(self, choices: Choices) -> Reach:
+    def _reach(self, choices: BuildOptions) -> Reach:
         if self._earlier:
             return Reach("the tests of an earlier run are asked for", unknown=True)
         name = choices.profile_name
@@ -187,7 +191,7 @@ class Planner:
             return replace(reach, everything=f"the profile {name} runs everything")
         return reach
 
-    def _earlier_of(self, choices: Choices) -> Outputs | None:
+    def _earlier_of(self, choices: BuildOptions) -> Outputs | None:
         if not self._earlier:
             return None
         found = self._earlier.manifests.items()
@@ -246,10 +250,10 @@ class Planner:
             yield Known()
         else:
             self._layout.create()
-            observer = Observer(self._layout.root / "observed")
+            stat_cache = StatCache(self._layout.root / "observed")
             with tempfile.TemporaryDirectory() as empty:
                 store = Store(Path(empty), self._remote, emit=self._hear)
-                yield Cached(self.topology, selection, store, observer)
+                yield Cached(self.topology, selection, store, stat_cache)
 
     def _why_no_keys(self, profile: Profile) -> str | None:
         """A key holds the toolchain, so only a machine like the builders can work one out."""

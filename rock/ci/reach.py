@@ -8,14 +8,14 @@ from pathlib import Path
 from rock.ci.events import CHANGES, Event, policies
 from rock.ci.history import Proof
 from rock.ci.workflow import FILE
-from tasks.git import repository_of
-from tasks.revisions.commits import NoBase, commit_of, merge_base, named_commit
-from tasks.revisions.impact import Question, answer, topology_at
-from tasks.revisions.trees import CommitTree, WorkingTree
-from topology.change import Impact
-from topology.choices import Choices
-from topology.fields import Strings
-from topology.model import Topology
+from tasks.statcache.git import repository_of
+from tasks.vcs.commits import NoBase, commit_of, merge_base, named_commit
+from tasks.vcs.impact import Question, answer, topology_at
+from tasks.vcs.trees import CommitTree, WorkingTree
+from topology.affected.change import Impact
+from topology.graph.options import BuildOptions
+from topology.model.artifacts import Topology
+from topology.model.fields import Strings
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ class Comparer:
     def _top(self) -> Path | None:
         return repository_of(self.file.parent)
 
-    def reach(self, choose: Callable[[Topology], Choices], proof: Proof | None) -> Reach:
+    def reach(self, choose: Callable[[Topology], BuildOptions], proof: Proof | None) -> Reach:
         event = self.event
         if event.kind not in CHANGES:
             return Reach(f"the run is {'manual' if event.kind == 'manual' else 'scheduled'}")
@@ -107,7 +107,9 @@ class Comparer:
             return str(why)
         return None
 
-    def _change_of_ci(self, impact: Impact, choose: Callable[[Topology], Choices]) -> str | None:
+    def _change_of_ci(
+        self, impact: Impact, choose: Callable[[Topology], BuildOptions]
+    ) -> str | None:
         """No key holds how CI is set up, and yet a change to it can break any job."""
         if self._has_new_workflow(impact):
             return f"{FILE} has changed"

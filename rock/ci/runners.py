@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import msgspec
 
-from topology.diagnostics import RockError
-from topology.fields import Strings
-from topology.model import Topology
+from topology.errors import RockError
+from topology.graph.gpu_targets import NATIVE, Targets
+from topology.model.artifacts import Topology
+from topology.model.ci import GpuRunner, ProfileCi, labels_of
+from topology.model.fields import Strings
 from topology.names import fold
-from topology.policy import GpuRunner, ProfileCi, labels_of
-from topology.targets import NATIVE, Targets
 
 VARIABLE = "ROCK_RUNNERS"
 _LIKE = 'write JSON such as {"gfx942": "mi300", "gfx950": ["self-hosted", "mi350"], "gfx90a": ""}'

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from rock.ci.plan import Comparison, Job, Plan, Skip
-from rock.output import counted, duration
+from rock.ui.output import counted, duration
 
 
 def headline(plan: Plan) -> str:

@@ -10,10 +10,10 @@ from typing import Any
 
 import yaml
 
-from rock.ci import handover, runners
+from rock.ci import job_artifacts, runners
 from rock.ci.events import GITHUB_NAMES, Event, policies, profiles_for
-from topology.model import Profile, Topology
-from topology.policy import labels_of
+from topology.model.artifacts import Profile, Topology
+from topology.model.ci import labels_of
 
 FILE = ".github/workflows/rock.yml"
 PLANNER_IMAGE = "ROCK_PLANNER_IMAGE"
@@ -137,7 +137,9 @@ class _Writer:
 
     def _plan(self) -> Yaml:
         outputs = ("jobs", "trusted", "recorded", *self._matrices)
-        earlier = self._download("Take the earlier run's outputs", f"{OUTPUTS}*", handover.EARLIER)
+        earlier = self._download(
+            "Take the earlier run's outputs", f"{OUTPUTS}*", job_artifacts.EARLIER
+        )
         earlier["with"] |= {"run-id": "${{ inputs.run }}", "github-token": "${{ github.token }}"}
         secrets = {k: _value(f"secrets.{v}") for k, v in self._ci.read_secrets.items()}
         plan = self._rock("ci plan --save", secrets | {PLANNER_IMAGE: self._planner_image()})
@@ -150,7 +152,7 @@ class _Writer:
                 self._history("restore", **{"restore-keys": "rock-history-"}),
                 {"if": "${{ inputs.run }}", **earlier},
                 {"id": "plan", **plan},
-                self._upload(OUTPUTS + handover.PLAN, handover.OUT),
+                self._upload(OUTPUTS + job_artifacts.PLAN, job_artifacts.OUT),
             ],
         }
 
@@ -180,13 +182,13 @@ class _Writer:
                 self._download("Take the plan and earlier outputs", _value(f"{_JOB}.takes")),
                 self._rock('ci run "$ROCK_JOB"', variables),
                 *(
-                    [self._upload(OUTPUTS + "${{ matrix.job }}", handover.OUT)]
+                    [self._upload(OUTPUTS + "${{ matrix.job }}", job_artifacts.OUT)]
                     if name != "test"
                     else []
                 ),
                 {
                     "if": "${{ !cancelled() }}",
-                    **self._upload(_REPORTS + "${{ matrix.job }}", handover.REPORTS),
+                    **self._upload(_REPORTS + "${{ matrix.job }}", job_artifacts.REPORTS),
                 },
             ],
         }
@@ -229,8 +231,8 @@ class _Writer:
             "steps": [
                 *self._prepare(),
                 self._history("restore", **{"restore-keys": "rock-history-"}),
-                self._download("Take the plan", OUTPUTS + handover.PLAN),
-                self._download("Take the reports", f"{_REPORTS}*", handover.REPORTS),
+                self._download("Take the plan", OUTPUTS + job_artifacts.PLAN),
+                self._download("Take the reports", f"{_REPORTS}*", job_artifacts.REPORTS),
                 self._rock("ci record", {}),
                 self._history("save"),
             ],
@@ -267,10 +269,10 @@ class _Writer:
         key = "rock-history-${{ github.run_id }}-${{ github.run_attempt }}"
         return {
             "uses": _CACHE.format(action),
-            "with": {"path": self._path(handover.HISTORY), "key": key, **more},
+            "with": {"path": self._path(job_artifacts.HISTORY), "key": key, **more},
         }
 
-    def _download(self, title: str, pattern: str, path: str = handover.OUT) -> Yaml:
+    def _download(self, title: str, pattern: str, path: str = job_artifacts.OUT) -> Yaml:
         given = {"pattern": pattern, "merge-multiple": True, "path": self._path(path)}
         return {"name": title, "uses": _DOWNLOAD, "with": given}
 

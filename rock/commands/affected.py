@@ -5,10 +5,10 @@ from typing import Any
 
 import click
 
-from rock.changes import Range, affected, with_range
-from rock.options import Request, with_request
-from rock.output import print_json
-from topology.change import Bump, Impact, Reason
+from rock.options.changes import Range, affected, with_range
+from rock.options.request import Request, with_request
+from rock.ui.output import print_json
+from topology.affected.change import Bump, Impact, Reason
 
 
 @click.command()

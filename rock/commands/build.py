@@ -2,10 +2,10 @@
 
 import click
 
-from rock.options import Request, with_request
-from rock.repeat import remember_answer
-from rock.running import RunOptions, cluster_option, running, with_run_options
-from rock.scope import Scope, with_scope
+from rock.options.request import Request, with_request
+from rock.options.scope import Scope, with_scope
+from rock.session.repeat import remember_answer
+from rock.session.running import RunOptions, cluster_option, running, with_run_options
 
 
 @click.command()
@@ -27,7 +27,7 @@ def command(
         if dry_run:
             session.foresee(session.build_steps())
         elif verify:
-            from tasks.building.verify import verify_steps
+            from tasks.build.verify import verify_steps
 
             run.perform([*session.build_steps(), *verify_steps(session, session.selection.units)])
         else:

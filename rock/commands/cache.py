@@ -6,13 +6,13 @@ from typing import Any
 
 import click
 
-from rock.options import Request, with_request
-from rock.output import counted, print_json
-from rock.running import remote_option
-from tasks.cache import upkeep
+from rock.options.request import Request, with_request
+from rock.session.running import remote_option
+from rock.ui.output import counted, print_json
+from tasks.cache import gc
 from tasks.cache.store import Store, default_folder
-from tasks.sizes import size_text
-from topology.fields import DURATION, SIZE, seconds, size_in_bytes
+from tasks.fs.sizes import size_text
+from topology.model.fields import DURATION, SIZE, seconds, size_in_bytes
 
 command = click.Group()
 
@@ -28,7 +28,7 @@ def _quantity(pattern: str, like: str, read: Callable[[str], float]) -> Callable
     return convert
 
 
-def _totals(objects: list[upkeep.Stored]) -> dict[str, int]:
+def _totals(objects: list[gc.Stored]) -> dict[str, int]:
     return {"objects": len(objects), "bytes": sum(each.size for each in objects)}
 
 
@@ -41,9 +41,9 @@ def _told(totals: dict[str, int]) -> str:
 @with_request(planning=False)
 def status(request: Request, remote_cache: str | None) -> None:
     """Say where the store is, what it holds, and whether the remote cache answers."""
-    folder, bound = default_folder(), upkeep.bound()
+    folder, bound = default_folder(), gc.bound()
     store = Store(folder, remote_cache)
-    objects = list(upkeep.contents(store))
+    objects = list(gc.contents(store))
     sections = {
         name: _totals([each for each in objects if each.section == name])
         for name in dict.fromkeys(each.section for each in objects)
@@ -70,10 +70,10 @@ def status(request: Request, remote_cache: str | None) -> None:
 def verify(request: Request) -> int:
     """Check every byte of the store, and remove what is damaged."""
     store = Store(default_folder())
-    objects, damaged = list(upkeep.contents(store)), []
+    objects, damaged = list(gc.contents(store)), []
     for each in objects:
-        if fault := upkeep.fault_in(each):
-            upkeep.discard(store, each)
+        if fault := gc.fault_in(each):
+            gc.discard(store, each)
             damaged.append({"path": str(each.path), "reason": fault})
     if request.json:
         print_json({"checked": _totals(objects), "damaged": damaged})
@@ -84,12 +84,12 @@ def verify(request: Request) -> int:
     return 1 if damaged else 0
 
 
-@command.command()
+@command.command("gc")
 @click.option(
     "--max-size",
     metavar="SIZE",
     callback=_quantity(SIZE, 'a size such as "20G"', size_in_bytes),
-    help=f"Keep at most this much. Default: ${upkeep.BOUND_VARIABLE}, or {upkeep.DEFAULT_BOUND}.",
+    help=f"Keep at most this much. Default: ${gc.BOUND_VARIABLE}, or {gc.DEFAULT_BOUND}.",
 )
 @click.option(
     "--max-age",
@@ -99,10 +99,12 @@ def verify(request: Request) -> int:
 )
 @click.option("-n", "--dry-run", is_flag=True, help="Only say how much would go.")
 @with_request(planning=False)
-def gc(request: Request, max_size: int | None, max_age: float | None, dry_run: bool) -> None:
+def gc_command(
+    request: Request, max_size: int | None, max_age: float | None, dry_run: bool
+) -> None:
     """Remove what was used longest ago. Running builds keep what they use."""
-    limit = upkeep.bound() if max_size is None else max_size
-    gone, kept = map(_totals, upkeep.collect(Store(default_folder()), limit, max_age, dry_run))
+    limit = gc.bound() if max_size is None else max_size
+    gone, kept = map(_totals, gc.collect(Store(default_folder()), limit, max_age, dry_run))
     if request.json:
         return print_json({"removed": gone, "kept": kept})
     busy = ", which running builds use" if kept["bytes"] > limit else ""

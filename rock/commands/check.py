@@ -2,18 +2,18 @@
 
 import click
 
-from rock.options import Request, with_request
-from rock.output import counted, diagnostics_as_json, print_json, remark
-from tasks.revisions import audit
-from topology import loading
-from topology.check import tables_of
-from topology.choices import choose
-from topology.diagnostics import Diagnostic, Fault, RockError, TopologyError
-from topology.layers import locate
-from topology.model import Topology
-from topology.presence import missing
-from topology.selection import select
-from topology.targets import NATIVE, Targets
+from rock.options.request import Request, with_request
+from rock.ui.output import counted, diagnostics_as_json, print_json, remark
+from tasks.vcs import audit
+from topology.errors import Diagnostic, Fault, RockError, TopologyError
+from topology.graph.gpu_targets import NATIVE, Targets
+from topology.graph.options import choose
+from topology.graph.selection import select
+from topology.loading import loader
+from topology.loading.checks.files import missing
+from topology.loading.checks.tables import tables_of
+from topology.loading.overlays import locate
+from topology.model.artifacts import Topology
 
 
 @click.command()
@@ -23,7 +23,7 @@ from topology.targets import NATIVE, Targets
 @with_request(planning=True)
 def command(request: Request, ownership: bool) -> int:
     try:
-        draft = loading.draft(request.file, loading.read_disk)
+        draft = loader.draft(request.file, loader.read_disk)
     except TopologyError as unreadable:
         return _report(request, list(unreadable.diagnostics), artifacts=0)
     faults, found = _missing(draft.topology), list(draft.diagnostics)

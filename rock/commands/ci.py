@@ -10,20 +10,20 @@ from typing import Any
 import click
 import msgspec
 
-from rock.changes import Range, with_range
-from rock.ci import events, handover, history, runners, text, workflow
+from rock.ci import events, history, job_artifacts, runners, text, workflow
 from rock.ci.events import GITHUB_NAMES, Event
 from rock.ci.history import History, Report
 from rock.drawing.looks import printable
-from rock.options import Request, split_commas, with_request
-from rock.output import counted, print_json, remark
-from rock.running import manifests_option, remote_option
-from tasks.git import repository_of
-from tasks.revisions.commits import words
-from tasks.state import write_atomically
-from topology import loading
+from rock.options.changes import Range, with_range
+from rock.options.request import Request, split_commas, with_request
+from rock.session.running import manifests_option, remote_option
+from rock.ui.output import counted, print_json, remark
+from tasks.fs.state_file import write_atomically
+from tasks.statcache.git import repository_of
+from tasks.vcs.commits import words
+from topology.loading import loader
+from topology.model.ci import Trigger
 from topology.names import Names
-from topology.policy import Trigger
 
 command = click.Group()
 
@@ -54,7 +54,7 @@ def _trigger(_context: Any, _option: Any, name: str | None) -> str | None:
 @with_range
 @manifests_option("--from", "earlier", help="Build nothing, and test what that run built.")
 @remote_option
-@click.option("--save", is_flag=True, help=f"Write what the jobs need to {handover.OUT}.")
+@click.option("--save", is_flag=True, help=f"Write what the jobs need to {job_artifacts.OUT}.")
 @with_request(planning=True)
 def plan(
     request: Request,
@@ -115,7 +115,7 @@ def run(request: Request, job: str, remote_cache: str | None) -> int:
 
     _refuse_choices(request)
     file = request.file
-    jobs = {each.id: each for each in handover.receive(file.parent).jobs}
+    jobs = {each.id: each for each in job_artifacts.receive(file.parent).jobs}
     chosen = jobs.get(job) or jobs[Names("job", jobs).resolve(job)]
     if remote_cache and "://" not in remote_cache:
         remote_cache = str(Path(remote_cache).expanduser().absolute())
@@ -132,16 +132,16 @@ def record(request: Request) -> None:
     """Add what the saved plan's jobs proved and measured to the history."""
     _refuse_choices(request)
     workspace, warnings = request.file.parent, list[str]()
-    saved = handover.receive(workspace)
+    saved = job_artifacts.receive(workspace)
     reports = {
         job.id: history.load(
-            workspace / handover.REPORTS / job.id / history.REPORT, Report, warnings
+            workspace / job_artifacts.REPORTS / job.id / history.REPORT, Report, warnings
         )
         for job in saved.jobs
     }
-    known = history.load(workspace / handover.HISTORY, History, warnings)
+    known = history.load(workspace / job_artifacts.HISTORY, History, warnings)
     proven = known.learn(saved, reports)
-    history.save(workspace / handover.HISTORY, known)
+    history.save(workspace / job_artifacts.HISTORY, known)
     warnings += (f"{job} has reported no pass" for job, each in reports.items() if not each.passed)
     for each in warnings:
         remark(f"warning: {each}")
@@ -179,7 +179,7 @@ def write_workflow(request: Request, check: bool) -> int:
     _refuse_choices(request)
     topology = request.topology
     top = repository_of(topology.root) or topology.root
-    usual = request.file.name in (loading.FILE, *loading.OVERLAYS)
+    usual = request.file.name in (loader.FILE, *loader.OVERLAYS)
     folder = topology.root.relative_to(top).as_posix()
     wanted = workflow.workflow(topology, folder, None if usual else request.file.name)
     file = top / workflow.FILE

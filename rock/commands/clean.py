@@ -5,19 +5,19 @@ from pathlib import Path
 
 import click
 
-from rock.options import Request, names_option, with_request
-from rock.output import counted, print_json
-from rock.terminal import Terminal
-from tasks.files import remove
-from tasks.layout import Layout
-from tasks.process import end_processes
+from rock.options.request import Request, names_option, with_request
+from rock.ui.output import counted, print_json
+from rock.ui.terminal import Terminal
+from tasks.fs.files import remove
+from tasks.process.commands import end_processes
+from tasks.workspace.paths import WorkspacePaths
 
 
 @click.command()
 @names_option("--only", help="Only these artifacts, in all variants and for all targets.")
 @with_request(planning=False)
 def command(request: Request, only: tuple[str, ...]) -> None:
-    layout = Layout(request.file.parent)
+    layout = WorkspacePaths(request.file.parent)
     names = [request.topology.resolve(name) for name in only]
     with layout.locked(Terminal(sys.stderr)):
         artifacts = map(layout.artifact, names) if only else (layout.root / "units").glob("*")

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import click
 
-from rock.options import Request, only_option, with_request
-from rock.output import print_json
-from topology.diagnostics import RockError
-from topology.selection import select
+from rock.options.request import Request, only_option, with_request
+from rock.ui.output import print_json
+from topology.errors import RockError
+from topology.graph.selection import select
 
 
 @click.command()
@@ -19,14 +19,14 @@ def command(request: Request, only: tuple[str, ...]) -> int:
     if sys.platform != "linux":
         raise RockError("rock builds on Linux only")
     from tasks.cache import store
-    from tasks.host import health
-    from tasks.observer import Observer
+    from tasks.doctor import health
+    from tasks.statcache.cache import StatCache
 
     selection = select(request.topology, request.choices, only or None)
     # Nothing that an earlier run remembered is believed, and nothing is left behind.
     with tempfile.TemporaryDirectory() as scratch:
         findings, install = health.examine(
-            request.topology, selection, store.default_folder(), Observer(Path(scratch))
+            request.topology, selection, store.default_folder(), StatCache(Path(scratch))
         )
     if request.json:
         print_json({"checks": [each._asdict() for each in findings], "install": install})

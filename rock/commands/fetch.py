@@ -2,9 +2,9 @@
 
 import click
 
-from rock.options import Request, only_option, with_request
-from rock.running import RunOptions, running, with_run_options
-from tasks.host.preflight import refuse_absent_files
+from rock.options.request import Request, only_option, with_request
+from rock.session.running import RunOptions, running, with_run_options
+from tasks.doctor.preflight import refuse_absent_files
 
 
 @click.command()

@@ -8,13 +8,13 @@ from typing import get_args
 
 import click
 
-from rock.changes import Range, with_range
 from rock.drawing import formats, subject
 from rock.drawing.focus import Focus
 from rock.drawing.picture import Grouping, Picture
 from rock.drawing.tree import tree
-from rock.options import Request, names_option, only_option, with_request
-from rock.output import json_text, remark
+from rock.options.changes import Range, with_range
+from rock.options.request import Request, names_option, only_option, with_request
+from rock.ui.output import json_text, remark
 
 _SUFFIXES = {
     "tree": (".txt",),

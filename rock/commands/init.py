@@ -9,12 +9,12 @@ from pathlib import Path
 import click
 
 from rock.cli import folder_option
-from rock.output import counted, print_json, remark
-from tasks.adopting.drafting import as_toml, draft
-from tasks.adopting.survey import survey
+from rock.ui.output import counted, print_json, remark
+from tasks.init.discover import survey
+from tasks.init.draft import as_toml, draft
 from tasks.recipes import BUILD_FILES
-from topology.diagnostics import RockError
-from topology.loading import FILE
+from topology.errors import RockError
+from topology.loading.loader import FILE
 
 
 @click.command()

@@ -5,12 +5,12 @@ from typing import Any
 
 import click
 
-from rock.options import Request, only_option, with_request
-from rock.output import print_json, remark
-from topology import stages
-from topology.choices import named
-from topology.graph import Graph, artifact_graph, build_order, reached
-from topology.model import Topology, split_edge
+from rock.options.request import Request, only_option, with_request
+from rock.ui.output import print_json, remark
+from topology.graph import stages
+from topology.graph.dependencies import Graph, artifact_graph, build_order, reached
+from topology.graph.options import named
+from topology.model.artifacts import Topology, split_edge
 from topology.names import Names, fold
 
 

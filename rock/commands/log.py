@@ -5,12 +5,12 @@ import sys
 
 import click
 
-from rock.options import Request, name_argument, with_request
-from rock.output import print_json
-from rock.running import RunOptions, running
-from rock.using import the_unit
-from tasks.layout import LOG
-from topology.diagnostics import RockError
+from rock.options.request import Request, name_argument, with_request
+from rock.session.running import RunOptions, running
+from rock.session.using import the_unit
+from rock.ui.output import print_json
+from tasks.workspace.paths import LOG
+from topology.errors import RockError
 
 
 @click.command()

@@ -5,15 +5,15 @@ from typing import Any
 
 import click
 
-from rock.options import Request, with_request
-from rock.output import counted
-from rock.running import RunOptions, running, with_run_options
-from rock.scope import Scope, with_scope
-from tasks.events import Note
-from tasks.layout import STATE
-from tasks.packing.shipping import Shipment, Shipper
-from tasks.sizes import size_text
-from topology.units import Unit
+from rock.options.request import Request, with_request
+from rock.options.scope import Scope, with_scope
+from rock.session.running import RunOptions, running, with_run_options
+from rock.ui.output import counted
+from tasks.fs.sizes import size_text
+from tasks.pack.packer import Shipment, Shipper
+from tasks.steps.events import Note
+from tasks.workspace.paths import STATE
+from topology.graph.units import Unit
 
 _FOLDER: dict[str, Any] = {
     "metavar": "DIR",

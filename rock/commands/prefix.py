@@ -2,10 +2,10 @@
 
 import click
 
-from rock.options import Request, name_argument, with_request
-from rock.output import print_json
-from rock.running import RunOptions, with_run_options
-from rock.using import built_prefix
+from rock.options.request import Request, name_argument, with_request
+from rock.session.running import RunOptions, with_run_options
+from rock.session.using import built_prefix
+from rock.ui.output import print_json
 
 
 @click.command()

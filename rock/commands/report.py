@@ -12,16 +12,16 @@ import click
 import msgspec
 
 from rock.drawing import formats
-from rock.options import Request, split_commas, with_request
-from rock.output import json_text, remark
+from rock.options.request import Request, split_commas, with_request
 from rock.reports import alarm
 from rock.reports.page import page
 from rock.reports.records import Records
 from rock.reports.report import Report
 from rock.reports.text import listing, text
 from rock.reports.trace import trace
-from topology.fields import seconds
-from topology.model import Topology, variants_of
+from rock.ui.output import json_text, remark
+from topology.model.artifacts import Topology, variants_of
+from topology.model.fields import seconds
 
 _SUFFIXES = {
     "text": (".txt",),

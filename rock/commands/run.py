@@ -5,9 +5,9 @@ For example: rock run hwloc -- lstopo-no-graphics --version
 
 import click
 
-from rock.options import Request, name_argument, with_request
-from rock.running import RunOptions, with_run_options
-from rock.using import become, built_prefix, environment_in
+from rock.options.request import Request, name_argument, with_request
+from rock.session.running import RunOptions, with_run_options
+from rock.session.using import become, built_prefix, environment_in
 
 
 @click.command()

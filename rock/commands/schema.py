@@ -4,7 +4,7 @@ import json
 
 import click
 
-from topology.schema import json_schema
+from topology.model.schema import json_schema
 
 
 @click.command()

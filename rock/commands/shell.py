@@ -5,13 +5,13 @@ import sys
 
 import click
 
-from rock.options import Request, name_argument, with_request
-from rock.output import remark
-from rock.running import RunOptions, running, with_run_options
-from rock.using import become, built_prefix, environment_in, the_unit
-from tasks.building.bench import distrust
-from tasks.building.site import Site
-from topology.diagnostics import RockError
+from rock.options.request import Request, name_argument, with_request
+from rock.session.running import RunOptions, running, with_run_options
+from rock.session.using import become, built_prefix, environment_in, the_unit
+from rock.ui.output import remark
+from tasks.build.bench import distrust
+from tasks.recipes.build_env import BuildEnv
+from topology.errors import RockError
 
 
 @click.command()
@@ -26,7 +26,7 @@ def command(request: Request, options: RunOptions, name: str, build: bool) -> No
     with running(request, options, [name], stream=sys.stderr) as run:
         builder, (unit, _) = run.session.builder, the_unit(run.session.selection)
         inputs, table = builder.keyring.inputs(unit), builder.selection.table(unit)
-        site = Site(builder.folder(unit), table, unit.target, inputs.tools, inputs.passed)
+        site = BuildEnv(builder.folder(unit), table, unit.target, inputs.tools, inputs.passed)
         if not site.build.is_dir():
             raise RockError(f"{unit} has no build directory here", "it has not been compiled here")
         distrust(site.root)

@@ -9,25 +9,25 @@ from typing import Any
 
 import click
 
-from rock.options import Request, names_option, with_request
+from rock.options.request import Request, names_option, with_request
+from rock.options.scope import Scope, with_scope
 from rock.reports.junit import junit_xml
 from rock.reports.suites import Findings
-from rock.running import Run, RunOptions, cluster_option, running, with_run_options
-from rock.scope import Scope, with_scope
-from tasks.events import Note
+from rock.session.running import Run, RunOptions, cluster_option, running, with_run_options
+from tasks.engine.session import Session
+from tasks.fs.state_file import write_atomically
 from tasks.host import gpus
-from tasks.session import Session
-from tasks.state import write_atomically
-from tasks.steps import Step
-from tasks.suites.dealing import Wishes
-from tasks.suites.stage import Stage, tolerant
-from tasks.suites.timings import read_timings, timings_json
-from topology.diagnostics import RockError
+from tasks.steps.events import Note
+from tasks.steps.step import Step
+from tasks.test.plan import Stage, tolerant
+from tasks.test.shards import Wishes
+from tasks.test.timings import read_timings, timings_json
+from topology.errors import RockError
+from topology.graph.units import Unit
+from topology.model.suites import Tier
 from topology.names import Names
-from topology.shards import MOST_SHARDS
-from topology.suites import Tier
-from topology.testing import TIERS, SuitePlan, expected_to_fail, helpers_of, plan_suites
-from topology.units import Unit
+from topology.testing.plan import TIERS, SuitePlan, expected_to_fail, helpers_of, plan_suites
+from topology.testing.shards import MOST_SHARDS
 
 _OUTPUT = click.Path(dir_okay=False, path_type=Path)
 

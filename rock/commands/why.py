@@ -6,15 +6,15 @@ from typing import Any
 
 import click
 
-from rock.options import Request, complete_artifact, name_argument, with_request
-from rock.output import print_json
-from rock.running import RunOptions, manifests_option, running, with_run_options
-from tasks.building.builder import Builder
-from tasks.cache.outputs import Outputs
-from tasks.host.preflight import refuse_absent_files
-from tasks.keying.keys import Key
-from topology.choices import named
-from topology.units import Unit
+from rock.options.request import Request, complete_artifact, name_argument, with_request
+from rock.session.running import RunOptions, manifests_option, running, with_run_options
+from rock.ui.output import print_json
+from tasks.build.builder import Builder
+from tasks.cache.run_manifest import Outputs
+from tasks.doctor.preflight import refuse_absent_files
+from tasks.keys.key import Key
+from topology.graph.options import named
+from topology.graph.units import Unit
 
 
 @click.command()
@@ -112,7 +112,7 @@ def _differences(builder: Builder, unit: Unit, theirs: Outputs) -> list[str]:
 def _chain(request: Request, name: str, other: str) -> int:
     import networkx as nx
 
-    from topology.graph import artifact_graph
+    from topology.graph.dependencies import artifact_graph
 
     topology, choices = request.topology, request.choices
     graph = artifact_graph(topology, choices)

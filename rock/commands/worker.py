@@ -14,11 +14,11 @@ from typing import Any
 
 import click
 
-from rock.terminal import Terminal
+from rock.ui.terminal import Terminal
 from tasks.cluster import settings
 from tasks.host import resources
-from topology.diagnostics import RockError
-from topology.fields import SIZE, size_in_bytes
+from topology.errors import RockError
+from topology.model.fields import SIZE, size_in_bytes
 
 
 def _size(_context: Any, _option: Any, value: str | None) -> int | None:

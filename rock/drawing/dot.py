@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from rock.drawing.looks import INK, MARKS, PLAIN, printable
 from rock.drawing.picture import Box, Grouping, Picture
-from topology.graph import BUILD, RUNTIME
+from topology.graph.dependencies import BUILD, RUNTIME
 
 _STYLE = {"both": "", BUILD: "style=dashed", RUNTIME: "style=dotted arrowhead=empty"}
 

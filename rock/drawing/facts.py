@@ -4,9 +4,9 @@ import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from topology.graph import Graph, build_order
-from topology.model import DEFAULT, Artifact, Build, Source, Topology, split_edge
-from topology.suites import Suite
+from topology.graph.dependencies import Graph, build_order
+from topology.model.artifacts import DEFAULT, Artifact, Build, Source, Topology, split_edge
+from topology.model.suites import Suite
 
 
 def facts(

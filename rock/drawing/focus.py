@@ -7,8 +7,8 @@ from itertools import islice
 import networkx as nx
 
 from rock.drawing.picture import Picture
-from topology.diagnostics import RockError
-from topology.graph import Graph, reached
+from topology.errors import RockError
+from topology.graph.dependencies import Graph, reached
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import click
 
-from rock.options import Command
-from topology.diagnostics import RockError
+from rock.options.request import Command
+from topology.errors import RockError
 
 Suffixes = Mapping[str, tuple[str, ...]]
 """Each format, the default first, with the endings of the file names that ask for it."""

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import networkx as nx
 
-from topology.graph import BUILD, RUNTIME, Graph
+from topology.graph.dependencies import BUILD, RUNTIME, Graph
 
 
 def implied_edges(edges: Sequence[tuple[str, str, str]]) -> set[tuple[str, str, str]]:

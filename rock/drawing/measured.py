@@ -5,21 +5,21 @@ from collections.abc import Iterable
 from typing import Any
 
 from rock.drawing.subject import Subject
-from rock.options import Request
-from rock.output import duration, remark
-from rock.running import RunOptions, running
-from tasks.events import StepId
-from tasks.history import Measures
-from tasks.host.preflight import refuse_absent_files
-from tasks.layout import Layout
-from topology.diagnostics import RockError
+from rock.options.request import Request
+from rock.session.running import RunOptions, running
+from rock.ui.output import duration, remark
+from tasks.doctor.preflight import refuse_absent_files
+from tasks.steps.events import StepId
+from tasks.workspace.history import Measures
+from tasks.workspace.paths import WorkspacePaths
+from topology.errors import RockError
 
 _STATES = {"up-to-date": "up to date", "cached": "in the cache"}
 
 
 def measured(request: Request, subject: Subject) -> dict[str, dict[str, Any]]:
     """Nothing for a workspace in which nothing was built, and that is left untouched."""
-    measures, choices = Measures(Layout(subject.topology.root)), subject.choices
+    measures, choices = Measures(WorkspacePaths(subject.topology.root)), subject.choices
     last, clean = measures.seconds(), measures.seconds(clean=True)
     steps: dict[tuple[str, str], list[StepId]] = {}
     for step in sorted(last, key=str):

@@ -4,7 +4,7 @@ import re
 
 from rock.drawing.looks import INK, MARKS
 from rock.drawing.picture import Box, Grouping, Picture
-from topology.graph import BUILD, RUNTIME
+from topology.graph.dependencies import BUILD, RUNTIME
 
 MAX_EDGES = 500
 MAX_CHARACTERS = 50_000

@@ -7,7 +7,7 @@ from rock.drawing.layout import lay_out
 from rock.drawing.looks import MARKS
 from rock.drawing.picture import Grouping, Picture
 from rock.drawing.svg import markers, shape_styles
-from rock.drawing.web import asset, document
+from rock.ui.web import asset, document
 
 _MOST_TO_FRAME = 300
 """Frames around more boxes than this are slow to lay out, and tell the eye nothing."""

@@ -8,9 +8,9 @@ import networkx as nx
 
 from rock.drawing.implied import implied_edges
 from rock.drawing.looks import MARKS, Mark
-from rock.output import counted
-from topology.graph import BUILD, RUNTIME, Graph
-from topology.model import Artifact, Topology
+from rock.ui.output import counted
+from topology.graph.dependencies import BUILD, RUNTIME, Graph
+from topology.model.artifacts import Artifact, Topology
 
 Grouping = Literal["group", "stage"]
 Edge = tuple[str, str, str]

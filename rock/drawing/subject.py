@@ -2,24 +2,24 @@
 
 from dataclasses import dataclass
 
-from rock.changes import Range, affected, topology_at
 from rock.drawing.looks import Mark
 from rock.drawing.picture import Picture, difference, picture_of
-from rock.options import Request
-from tasks.git import repository_of
-from tasks.revisions import commits
-from topology.choices import Choices, named
-from topology.diagnostics import RockError
-from topology.diff import Revision, differences
-from topology.graph import Graph, artifact_graph
-from topology.model import Topology
+from rock.options.changes import Range, affected, topology_at
+from rock.options.request import Request
+from tasks.statcache.git import repository_of
+from tasks.vcs import commits
+from topology.affected.diff import Revision, differences
+from topology.errors import RockError
+from topology.graph.dependencies import Graph, artifact_graph
+from topology.graph.options import BuildOptions, named
+from topology.model.artifacts import Topology
 from topology.names import fold
 
 
 @dataclass(frozen=True)
 class Subject:
     topology: Topology
-    choices: Choices
+    choices: BuildOptions
     graph: Graph
     picture: Picture
 
@@ -71,6 +71,6 @@ def _at(request: Request, ref: str) -> Subject:
     return _subject(topology, choices)
 
 
-def _subject(topology: Topology, choices: Choices) -> Subject:
+def _subject(topology: Topology, choices: BuildOptions) -> Subject:
     graph = artifact_graph(topology, choices)
     return Subject(topology, choices, graph, picture_of(topology, graph))

@@ -6,8 +6,8 @@ from html import escape
 from rock.drawing.layout import HEIGHT, Layout, Place, lay_out, width_of
 from rock.drawing.looks import MARKS, printable
 from rock.drawing.picture import Arrow, Box, Grouping, Picture
-from rock.drawing.web import asset
-from topology.graph import BUILD, RUNTIME
+from rock.ui.web import asset
+from topology.graph.dependencies import BUILD, RUNTIME
 
 _KINDS = {"both": "needs", BUILD: "needs to build only", RUNTIME: "needs to run only"}
 _LEGEND = 30

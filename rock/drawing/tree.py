@@ -8,7 +8,7 @@ import click
 from rock.drawing.focus import Focus, tops
 from rock.drawing.looks import MARKS, printable
 from rock.drawing.picture import Arrow, Grouping, Picture
-from topology.graph import BUILD, RUNTIME, Graph, reached
+from topology.graph.dependencies import BUILD, RUNTIME, Graph, reached
 
 Line = list[tuple[str, str]]
 """Pieces of text, each with its role: a mark, `name`, `quiet` or none."""

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from rich.filesize import decimal
 
-from rock.output import duration
 from rock.reports.run import Run, Step
-from topology.diagnostics import RockError
+from rock.ui.output import duration
+from topology.errors import RockError
 
 _MIB = 1024 * 1024
 _NOISE = {"seconds": 1.0, "peak_memory": 32 * _MIB, "size": _MIB / 16}

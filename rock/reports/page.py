@@ -1,7 +1,7 @@
 """A report as a page."""
 
-from rock.drawing.web import asset, document
 from rock.reports.report import Report
+from rock.ui.web import asset, document
 
 
 def page(report: Report) -> str:

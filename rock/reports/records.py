@@ -9,11 +9,11 @@ from pathlib import Path
 
 import msgspec
 
-from rock.output import JSON_VERSION, counted
 from rock.reports.run import Run, Step
-from tasks import history
-from tasks.layout import Layout
-from topology.diagnostics import RockError
+from rock.ui.output import JSON_VERSION, counted
+from tasks.workspace import history
+from tasks.workspace.paths import WorkspacePaths
+from topology.errors import RockError
 
 _MAX_BYTES = 256 * 1024 * 1024
 _SAVE = "a baseline is what `rock report -o FILE.json` writes"
@@ -27,7 +27,7 @@ class Records:
     """With a `profile`, only its runs count as the last one and those before."""
 
     def __init__(self, workspace: Path, profile: str | None) -> None:
-        self._files = history.run_files(Layout(workspace))[::-1]
+        self._files = history.run_files(WorkspacePaths(workspace))[::-1]
         self._profile = profile
 
     def newest_first(self) -> Iterator[tuple[str, Run]]:

@@ -4,8 +4,8 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from topology.model import DEFAULT
-from topology.units import Unit
+from topology.graph.units import Unit
+from topology.model.artifacts import DEFAULT
 
 Seconds = Annotated[float, Meta(ge=0, le=1e9)]
 Bytes = Annotated[int, Meta(ge=0, le=2**62)]

@@ -6,13 +6,13 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from rock.output import counted, duration
-from rock.terminal import Line
-from tasks.events import Outcome, StepId
-from tasks.logs import printable
-from tasks.suites.cases import CaseResult, any_failed, any_ran, in_words, tally
-from tasks.suites.stage import Stage
-from topology.testing import SuitePlan
+from rock.ui.output import counted, duration
+from rock.ui.terminal import Line
+from tasks.steps.events import Outcome, StepId
+from tasks.steps.logs import printable
+from tasks.test.cases import CaseResult, any_failed, any_ran, in_words, tally
+from tasks.test.plan import Stage
+from topology.testing.plan import SuitePlan
 
 _SLOWEST = 5
 _LISTED = 20

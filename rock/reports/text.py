@@ -12,10 +12,10 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from rock.drawing.looks import printable
-from rock.output import counted, duration
 from rock.reports import timing
 from rock.reports.report import Report
 from rock.reports.run import Run, Step
+from rock.ui.output import counted, duration
 
 _MOST_STEPS = 25
 _MOST_ROWS = 10

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from rock.reports.run import Run, Step
-from tasks.schedule import priorities
+from tasks.steps.priority import priorities
 
 
 class Slow(NamedTuple):

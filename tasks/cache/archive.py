@@ -15,9 +15,9 @@ from typing import IO
 import zstandard
 from blake3 import blake3
 
-from tasks import manifests
-from tasks.digests import CHUNK, digest_bytes
-from tasks.manifests import FILE, Manifest
+from tasks.fs import manifests
+from tasks.fs.digests import CHUNK, digest_bytes
+from tasks.fs.manifests import FILE, Manifest
 
 _HEADER = b"rock-tree 1\n"
 LEVEL = 3

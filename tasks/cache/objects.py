@@ -11,9 +11,9 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from tasks.digests import digest_value
-from tasks.files import remove
-from tasks.sizes import size_of
+from tasks.fs.digests import digest_value
+from tasks.fs.files import remove
+from tasks.fs.sizes import size_of
 
 SCRATCH = "tmp"
 TALLY = "tally"

@@ -7,11 +7,11 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tasks.cache.transports import Report, Transport, transport_for, without_password
-from tasks.events import Emit, Note
-from tasks.files import NO_ROOM
-from tasks.sizes import size_text
-from tasks.steps import Stopped
-from tasks.transfers import AT_ONCE
+from tasks.fs.files import NO_ROOM
+from tasks.fs.sizes import size_text
+from tasks.steps.events import Emit, Note
+from tasks.steps.progress import AT_ONCE
+from tasks.steps.step import Stopped
 
 _PATIENCE_SECONDS = 5
 

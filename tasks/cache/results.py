@@ -2,7 +2,7 @@
 
 import msgspec
 
-from tasks.digests import digest_value
+from tasks.fs.digests import digest_value
 
 
 class Result(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):

@@ -16,13 +16,13 @@ import msgspec
 
 from tasks.cache import archive
 from tasks.cache.objects import Objects, relative_path
-from tasks.digests import canonical, digest_value
-from tasks.events import Emit, Note
-from tasks.files import remove
-from tasks.folders import Folder, Supply
-from tasks.manifests import Manifest, scan, tree_digest
-from tasks.state import write_atomically
-from tasks.transfers import reporter
+from tasks.fs.digests import canonical, digest_value
+from tasks.fs.files import remove
+from tasks.fs.manifests import Manifest, scan, tree_digest
+from tasks.fs.state_file import write_atomically
+from tasks.fs.synced_dir import Supply, SyncedDir
+from tasks.steps.events import Emit, Note
+from tasks.steps.progress import reporter
 
 if TYPE_CHECKING:
     from tasks.cache.remote import Remote
@@ -171,7 +171,7 @@ class Store(Objects):
     def put_supplied(self, manifest: Manifest, supply: Supply) -> str:
         """For files that lie in no one folder. The tree gains their folders and their sizes."""
         with self.scratch() as scratch:
-            folder = Folder(scratch / "files")
+            folder = SyncedDir(scratch / "files")
             folder.sync(manifest, supply)
             return self.put_tree(scan(folder.path), folder.path)
 

@@ -11,9 +11,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Protocol
 
-from tasks.digests import CHUNK
-from tasks.files import remove
-from topology.diagnostics import RockError
+from tasks.fs.digests import CHUNK
+from tasks.fs.files import remove
+from topology.errors import RockError
 
 Report = Callable[[int, int], None]
 """Told the bytes done and the bytes in all. It may raise, to end the transfer."""

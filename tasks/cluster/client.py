@@ -14,8 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from tasks.cache.store import Store
 from tasks.cluster import settings
-from tasks.cluster.courier import Courier
-from tasks.cluster.errands import (
+from tasks.cluster.protocol import (
     CORES,
     GPU,
     Compile,
@@ -27,12 +26,13 @@ from tasks.cluster.errands import (
     Survey,
     Unfit,
 )
-from tasks.cluster.pool import EVERYTHING, Claim, Member, Pool
-from tasks.events import Note, Progress, Started
+from tasks.cluster.scheduler import EVERYTHING, Claim, Member, Pool
+from tasks.cluster.upload import Courier
 from tasks.host import resources
-from tasks.layout import Layout
-from tasks.steps import Context, Replan, StepFailed, Stopped
-from topology.diagnostics import RockError
+from tasks.steps.events import Note, Progress, Started
+from tasks.steps.step import Context, Replan, StepFailed, Stopped
+from tasks.workspace.paths import WorkspacePaths
+from topology.errors import RockError
 
 if TYPE_CHECKING:
     from tasks.cluster.connection import Connection
@@ -44,7 +44,12 @@ class Cluster:
     """Nothing is contacted or started until it is needed."""
 
     def __init__(
-        self, address: str, cache: str | None, store: Store, layout: Layout, jobs: int | None
+        self,
+        address: str,
+        cache: str | None,
+        store: Store,
+        layout: WorkspacePaths,
+        jobs: int | None,
     ) -> None:
         """`jobs` are those of a local cluster, which can do without a `cache`."""
         self._is_local = address.strip().lower() == settings.LOCAL

@@ -15,10 +15,10 @@ from typing import Any
 
 from distributed import Client
 
-from tasks.cluster.errands import Answer, Errand, Survey
-from tasks.cluster.pool import POLL_SECONDS, Member, Pool
+from tasks.cluster.protocol import Answer, Errand, Survey
+from tasks.cluster.scheduler import POLL_SECONDS, Member, Pool
 from tasks.cluster.settings import connecting
-from tasks.steps import StepFailed, Stopped
+from tasks.steps.step import StepFailed, Stopped
 
 _ROSTER_SECONDS = 0.5
 _STOPPING_SECONDS = 10

@@ -11,9 +11,9 @@ from pathlib import Path
 import dask.config
 from distributed import LocalCluster
 
-from tasks import logs
 from tasks.cluster.connection import Connection
 from tasks.cluster.settings import LOOPBACK, ClusterError
+from tasks.steps import logs
 
 _CLOSING_SECONDS = 30
 

@@ -4,16 +4,16 @@ import platform
 import sys
 from collections.abc import Mapping
 
+from tasks.build.inputs import host_parts
 from tasks.host.toolchain import Tools
-from tasks.keying.keyring import host_parts
-from tasks.observer import Observer
-from topology.model import Artifact
+from tasks.statcache.cache import StatCache
+from topology.model.artifacts import Artifact
 
 PROCESSOR, PYTHON, SANDBOX = "processor", "Python", "sandbox"
 
 
-def to_compile(table: Artifact, tools: Tools, observer: Observer) -> dict[str, str]:
-    return {PROCESSOR: platform.machine(), **host_parts(table, tools, observer)}
+def to_compile(table: Artifact, tools: Tools, stat_cache: StatCache) -> dict[str, str]:
+    return {PROCESSOR: platform.machine(), **host_parts(table, tools, stat_cache)}
 
 
 def to_test(with_own_python: bool) -> dict[str, str]:

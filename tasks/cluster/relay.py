@@ -7,9 +7,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from tasks.cluster.errands import Logged
-from tasks.events import Event, Progress
-from tasks.files import remove
+from tasks.cluster.protocol import Logged
+from tasks.fs.files import remove
+from tasks.steps.events import Event, Progress
 
 _EVERY_SECONDS = 0.2
 # The scheduler keeps a client's last thousand messages.

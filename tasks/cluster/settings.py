@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
 
-from topology.diagnostics import RockError
+from topology.errors import RockError
 
 LOCAL = "local"
 LOOPBACK = "127.0.0.1"

@@ -19,7 +19,8 @@ from distributed.comm.addressing import get_address_host
 from distributed.utils import get_ip
 
 from tasks.cache import store
-from tasks.cluster.errands import (
+from tasks.cluster.executor import Workshop
+from tasks.cluster.protocol import (
     CORES,
     GPU,
     LOAD,
@@ -33,14 +34,13 @@ from tasks.cluster.errands import (
 )
 from tasks.cluster.relay import Relay
 from tasks.cluster.settings import LOOPBACK, ClusterError, connecting
-from tasks.cluster.workshop import Workshop
-from tasks.digests import digest_value
-from tasks.events import Emit, Note
+from tasks.fs.digests import digest_value
 from tasks.host import gpus, resources
-from tasks.jobs import Jobs
-from tasks.steps import Context, Control, StepFailed, Stopped
-from tasks.transfers import attended
-from topology.diagnostics import RockError
+from tasks.process.jobserver import Jobserver
+from tasks.steps.events import Emit, Note
+from tasks.steps.progress import attended
+from tasks.steps.step import Context, Control, StepFailed, Stopped
+from topology.errors import RockError
 
 _PATIENCE = "60s"
 """How long a worker waits for a scheduler that is not there yet."""
@@ -54,7 +54,7 @@ class Plugin(WorkerPlugin):
     def __init__(self, folder: Path | None, jobs: int, memory: int, emit: Emit) -> None:
         self.folder, self._lock = _take_folder(folder)
         self._emit = emit
-        self._workshop = Workshop(self.folder, store.default_folder(), Jobs(jobs, memory))
+        self._workshop = Workshop(self.folder, store.default_folder(), Jobserver(jobs, memory))
         self._changed = threading.Condition()
         self._running: dict[str, str] = {}
         """The client of each ticket."""
@@ -98,8 +98,8 @@ class Plugin(WorkerPlugin):
 
     def _answer(self, client: str, ticket: str, request: Errand | Survey, relay: Relay) -> object:
         if isinstance(request, Survey):
-            observer = self._workshop.observer()
-            return [self._workshop.objection(each, observer) for each in request.demands]
+            stat_cache = self._workshop.stat_cache()
+            return [self._workshop.objection(each, stat_cache) for each in request.demands]
         # Resources limit the steps. Dask's threads stay free for surveys.
         secede()
         context = Context(request.step, relay.emit, Control.new(), request.priority)

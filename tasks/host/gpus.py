@@ -10,7 +10,7 @@ from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
-from topology.diagnostics import RockError
+from topology.errors import RockError
 
 KFD_NODES = "sys/class/kfd/kfd/topology/nodes"
 _QUERY = ("--query-gpu=index,uuid,compute_cap", "--format=csv,noheader")

@@ -7,8 +7,8 @@ import subprocess
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from tasks.observer import Observer
-from tasks.watch import Watch
+from tasks.statcache.cache import StatCache
+from tasks.statcache.stat_set import StatSet
 
 
 @dataclass(frozen=True)
@@ -40,10 +40,10 @@ def _manager() -> _Manager | None:
     return next((each for each in _MANAGERS if any(map(os.path.exists, each.databases))), None)
 
 
-def installed(observer: Observer) -> dict[str, str]:
+def installed(stat_cache: StatCache) -> dict[str, str]:
     """The version of every package. Empty where the package manager is not one that rock knows."""
 
-    def compute(watch: Watch) -> dict[str, str]:
+    def compute(watch: StatSet) -> dict[str, str]:
         manager = _manager()
         program = manager and shutil.which(manager.query[0], path=os.defpath)
         if not manager or not program:
@@ -54,7 +54,7 @@ def installed(observer: Observer) -> dict[str, str]:
         rows = (line.split() for line in os.fsdecode(said.stdout).splitlines())
         return {row[1]: row[2] for row in rows if len(row) == 3 and row[0] == "installed"}
 
-    return observer.remembered("packages", compute)
+    return stat_cache.remembered("packages", compute)
 
 
 def install_command(packages: Iterable[str], compilers: bool = False) -> str:

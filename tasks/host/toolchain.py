@@ -14,12 +14,12 @@ from functools import cache
 from importlib import import_module
 from pathlib import Path
 
-from tasks.digests import digest_file, digest_value
-from tasks.observer import Observer
+from tasks.fs.digests import digest_file, digest_value
 from tasks.recipes import likely_system
-from tasks.watch import Watch
-from topology.diagnostics import RockError
-from topology.model import Artifact, System
+from tasks.statcache.cache import StatCache
+from tasks.statcache.stat_set import StatSet
+from topology.errors import RockError
+from topology.model.artifacts import Artifact, System
 
 COMPILERS = ("cc", "c++", "gcc", "g++")
 INTERPRETER = "interpreter"
@@ -45,7 +45,7 @@ class Tools:
 
 
 def find_tools(
-    table: Artifact, root: Path, observer: Observer, system: System | None = None
+    table: Artifact, root: Path, stat_cache: StatCache, system: System | None = None
 ) -> Tools:
     """Compilers that an artifact provides are not looked for: they are in the prefix.
 
@@ -55,8 +55,8 @@ def find_tools(
     asked: dict[str, list[str] | None] = dict.fromkeys(_COMMON)
     if not chain.artifact:
         asked |= dict.fromkeys(COMPILERS)
-        asked["cc"] = _words(chain.cc, observer, "CC")
-        asked["c++"] = _words(chain.cxx, observer, "CXX")
+        asked["cc"] = _words(chain.cc, stat_cache, "CC")
+        asked["c++"] = _words(chain.cxx, stat_cache, "CXX")
     compilers = (v for k, v in build.options.items() if _COMPILER_OPTION.fullmatch(k))
     for tool in (*build.tools, chain.launcher, *compilers):
         if isinstance(tool, str) and tool and "${" not in tool:
@@ -65,15 +65,15 @@ def find_tools(
         asked["cmake"] = [chain.cmake]
     if (system or likely_system(root, table)) == "python":
         asked[INTERPRETER] = [chain.python or sys.executable]
-    folders = [each for each in (observer.getenv("PATH") or "").split(os.pathsep) if each]
+    folders = [each for each in (stat_cache.getenv("PATH") or "").split(os.pathsep) if each]
     question = ("tools", asked, folders, str(root), sys.executable)
-    found = observer.remembered(question, lambda watch: _Probe(root, folders, watch).run(asked))
+    found = stat_cache.remembered(question, lambda watch: _Probe(root, folders, watch).run(asked))
     return Tools(*found)
 
 
-def _words(chosen: str | None, observer: Observer, variable: str) -> list[str] | None:
+def _words(chosen: str | None, stat_cache: StatCache, variable: str) -> list[str] | None:
     """A launcher is left out: a build has its own, or none."""
-    words = [chosen] if chosen else shlex.split(observer.getenv(variable) or "")
+    words = [chosen] if chosen else shlex.split(stat_cache.getenv(variable) or "")
     return [each for each in words if os.path.basename(each) not in _LAUNCHERS] or None
 
 
@@ -104,7 +104,7 @@ def _is_the_program(path: str) -> bool:
 
 
 class _Probe:
-    def __init__(self, root: Path, folders: list[str], watch: Watch) -> None:
+    def __init__(self, root: Path, folders: list[str], watch: StatSet) -> None:
         self._root = root
         self._folders = folders
         self._watch = watch

@@ -5,7 +5,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from topology.model import Artifact, Build, System
+from topology.model.artifacts import Artifact, Build, System
 
 if TYPE_CHECKING:
     from tasks.recipes.base import Recipe

@@ -2,16 +2,16 @@
 
 import os
 
-from tasks.building.site import Site
-from tasks.layout import INSTALL_PREFIX
 from tasks.recipes.base import OPTIMISATION, Command, Recipe, option_text
-from topology.model import Option
+from tasks.recipes.build_env import BuildEnv
+from tasks.workspace.paths import INSTALL_PREFIX
+from topology.model.artifacts import Option
 
 
 class Autotools(Recipe):
     engine = "make"
 
-    def configure(self, site: Site) -> list[Command]:
+    def configure(self, site: BuildEnv) -> list[Command]:
         build = site.table.build
         script = os.path.relpath(site.project / "configure", site.build)
         arguments = [
@@ -26,15 +26,15 @@ class Autotools(Recipe):
             commands.insert(0, Command(["autoreconf", "--install"], site.project))
         return commands
 
-    def compile(self, site: Site) -> list[Command]:
+    def compile(self, site: BuildEnv) -> list[Command]:
         return [Command([site.program("make"), *site.table.build.goals])]
 
-    def install(self, site: Site) -> list[Command]:
+    def install(self, site: BuildEnv) -> list[Command]:
         # Install rules are seldom safe in parallel.
         return [Command([site.program("make"), "-j1", "install", f"DESTDIR={site.destination}"])]
 
 
-def _argument(site: Site, name: str, value: Option) -> str:
+def _argument(site: BuildEnv, name: str, value: Option) -> str:
     """`CFLAGS` is a variable, and `enable-foo` an option."""
     text = option_text(site, value, ("no", "yes"), " ")
     if name.isupper() or "_cv_" in name:

@@ -4,10 +4,10 @@ import os
 import re
 from glob import glob
 
-from tasks.building.site import RUN_PATH, Site
-from tasks.layout import INSTALL_PREFIX
 from tasks.recipes.base import Command, Recipe, option_text
-from tasks.steps import StepFailed
+from tasks.recipes.build_env import RUN_PATH, BuildEnv
+from tasks.steps.step import StepFailed
+from tasks.workspace.paths import INSTALL_PREFIX
 
 _DEFAULTS = {
     "CMAKE_INSTALL_LIBDIR": "lib",
@@ -26,7 +26,7 @@ _CACHE_ENTRY = re.compile(r"^([^#/\s][^:\n]*):(\w+)=(/.*)$", re.MULTILINE)
 class CMake(Recipe):
     engine = "ninja"
 
-    def configure(self, site: Site) -> list[Command]:
+    def configure(self, site: BuildEnv) -> list[Command]:
         build = site.table.build
         options = {k: option_text(site, v, ("OFF", "ON"), ";") for k, v in build.options.items()}
         searched = [each for each in options.pop("CMAKE_PREFIX_PATH", "").split(";") if each]
@@ -55,14 +55,14 @@ class CMake(Recipe):
         ]
         return [Command(arguments)]
 
-    def compile(self, site: Site) -> list[Command]:
+    def compile(self, site: BuildEnv) -> list[Command]:
         return [Command([site.program("ninja"), *site.table.build.goals])]
 
-    def install(self, site: Site) -> list[Command]:
+    def install(self, site: BuildEnv) -> list[Command]:
         arguments = [site.program("cmake"), "--install", str(site.build)]
         return [Command(arguments, variables={"DESTDIR": str(site.destination)})]
 
-    def host_uses(self, site: Site) -> dict[str, str]:
+    def host_uses(self, site: BuildEnv) -> dict[str, str]:
         cache = os.fsdecode((site.build / "CMakeCache.txt").read_bytes())
         known = {os.path.realpath(command[0]) for command in site.tools.commands.values()}
         uses = {}

@@ -1,21 +1,21 @@
 """A plain Makefile, run in the unit's copy of the source."""
 
-from tasks.building.site import Site
-from tasks.layout import INSTALL_PREFIX
 from tasks.recipes.base import OPTIMISATION, Command, Recipe, option_text
+from tasks.recipes.build_env import BuildEnv
+from tasks.workspace.paths import INSTALL_PREFIX
 
 
 class Make(Recipe):
     engine = "make"
 
-    def compile(self, site: Site) -> list[Command]:
+    def compile(self, site: BuildEnv) -> list[Command]:
         return [_make(site, *site.table.build.goals)]
 
-    def install(self, site: Site) -> list[Command]:
+    def install(self, site: BuildEnv) -> list[Command]:
         return [_make(site, "-j1", "install", f"DESTDIR={site.destination}")]
 
 
-def _make(site: Site, *goals: str) -> Command:
+def _make(site: BuildEnv, *goals: str) -> Command:
     build = site.table.build
     settings = {
         "PREFIX": INSTALL_PREFIX,

@@ -1,8 +1,8 @@
 """Meson, with Ninja."""
 
-from tasks.building.site import Site
-from tasks.layout import INSTALL_PREFIX
 from tasks.recipes.base import Command, Recipe, option_text
+from tasks.recipes.build_env import BuildEnv
+from tasks.workspace.paths import INSTALL_PREFIX
 
 _BUILD_TYPES = {
     "Release": "release",
@@ -16,7 +16,7 @@ _BUILD_TYPES = {
 class Meson(Recipe):
     engine = "ninja"
 
-    def configure(self, site: Site) -> list[Command]:
+    def configure(self, site: BuildEnv) -> list[Command]:
         build = site.table.build
         settings = {
             "buildtype": _BUILD_TYPES[build.build_type or "None"],
@@ -35,10 +35,10 @@ class Meson(Recipe):
         variables = {"NINJA": site.program("ninja"), "LIBRARY_PATH": f"{site.prefix}/lib"}
         return [Command(arguments, variables=variables)]
 
-    def compile(self, site: Site) -> list[Command]:
+    def compile(self, site: BuildEnv) -> list[Command]:
         return [Command([site.program("ninja"), *site.table.build.goals])]
 
-    def install(self, site: Site) -> list[Command]:
+    def install(self, site: BuildEnv) -> list[Command]:
         options = ["--no-rebuild", "--quiet", "--destdir", str(site.destination)]
         return [Command([site.program("meson"), "install", *options])]
 

@@ -6,17 +6,17 @@ The build sees the standard library, its prefix and setuptools, and downloads no
 import os
 from importlib import metadata
 
-from tasks.building.prefix import PYTHON_PACKAGES
-from tasks.building.site import Site
 from tasks.host.toolchain import INTERPRETER, LENT_TO_PYTHON
 from tasks.recipes import SIGNS
 from tasks.recipes.base import Command, Recipe, option_text
+from tasks.recipes.build_env import BuildEnv
+from tasks.recipes.prefix import PYTHON_PACKAGES
 from tasks.recipes.wheels import install_wheel
-from tasks.steps import StepFailed
+from tasks.steps.step import StepFailed
 
 
 class Python(Recipe):
-    def configure(self, site: Site) -> list[Command]:
+    def configure(self, site: BuildEnv) -> list[Command]:
         if INTERPRETER not in site.tools.commands:
             raise StepFailed(
                 "it is a Python project, which rock must know before it has the source",
@@ -30,7 +30,7 @@ class Python(Recipe):
             Command(["ln", "-s", *_lent(), "lent"]),
         ]
 
-    def compile(self, site: Site) -> list[Command]:
+    def compile(self, site: BuildEnv) -> list[Command]:
         if not _has_project(site):
             return []
         build = site.table.build
@@ -47,7 +47,7 @@ class Python(Recipe):
         packages = os.pathsep.join([f"{site.prefix}/{PYTHON_PACKAGES}", f"{site.build}/lent"])
         return [Command(arguments, variables={"PYTHONPATH": packages})]
 
-    def unpack(self, site: Site) -> None:
+    def unpack(self, site: BuildEnv) -> None:
         folder = site.build / "wheels" if _has_project(site) else site.project
         wheels = sorted(folder.glob("*.whl"))
         if not wheels:
@@ -59,7 +59,7 @@ class Python(Recipe):
             install_wheel(wheel, site.install)
 
 
-def _has_project(site: Site) -> bool:
+def _has_project(site: BuildEnv) -> bool:
     return any((site.project / name).exists() for name in SIGNS["python"])
 
 

@@ -1,11 +1,11 @@
 """Shell lines, run in an empty scratch directory."""
 
-from tasks.building.site import Site
 from tasks.recipes.base import Command, Recipe, shell
+from tasks.recipes.build_env import BuildEnv
 
 
 class Script(Recipe):
-    def compile(self, site: Site) -> list[Command]:
+    def compile(self, site: BuildEnv) -> list[Command]:
         return shell(site.table.build.commands)
 
 

@@ -12,8 +12,8 @@ from installer.records import RecordEntry
 from installer.sources import WheelFile
 from installer.utils import Scheme, parse_wheel_filename
 
-from tasks.building.prefix import PYTHON_PACKAGES
-from tasks.steps import StepFailed
+from tasks.recipes.prefix import PYTHON_PACKAGES
+from tasks.steps.step import StepFailed
 
 _SCRIPT = """\
 #!{interpreter}

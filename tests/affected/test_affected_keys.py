@@ -11,14 +11,14 @@ from hypothesis import strategies as st
 import topology
 from support.changes import affected
 from support.workspace import Workspace
+from tasks.build.inputs import InputScanner
 from tasks.cache.results import Result
-from tasks.keying.keyring import Keyring
-from tasks.observer import Observer
-from tasks.suites.passes import SuiteKeys
-from topology.choices import choose
-from topology.selection import select
-from topology.testing import plan_suites
-from topology.units import walk
+from tasks.statcache.cache import StatCache
+from tasks.test.results_cache import SuiteKeys
+from topology.graph.options import choose
+from topology.graph.selection import select
+from topology.graph.units import walk
+from topology.testing.plan import plan_suites
 
 NAMES = ["a", "b", "c", "d", "e"]
 FOLDERS = ["hip", "hipblas", "hip/tools", "x", "y"]
@@ -132,12 +132,12 @@ def keys_of(workspace):
         selection = select(stack, choose(stack))
     except topology.RockError:
         assume(False)
-    observer = Observer(workspace.root.with_name("observed"))
-    keyring, results = Keyring(workspace.root, selection, observer), {}
+    stat_cache = StatCache(workspace.root.with_name("observed"))
+    keyring, results = InputScanner(workspace.root, selection, stat_cache), {}
     for unit in selection.units:
         key = keyring.key(unit, results)
         results[unit] = Result(key=key.digest, parts=dict(key.parts), tree=key.digest)
-    tests, suite_keys = {}, SuiteKeys(stack, selection, observer)
+    tests, suite_keys = {}, SuiteKeys(stack, selection, stat_cache)
     try:
         for plan in plan_suites(stack, selection, None, []):
             tests.setdefault(plan.unit, []).append(suite_keys.key(plan, results).digest)

@@ -96,12 +96,12 @@ def test_a_build_with_nothing_to_do_imports_no_library_and_prints_the_same(chain
 
 
 def test_a_file_changed_within_the_clocks_tick_is_not_trusted(tmp_path):
-    from tasks.watch import Watch
+    from tasks.statcache.stat_set import StatSet
 
     (tmp_path / "file").touch()
     changed = (tmp_path / "file").stat().st_ctime_ns
     for since, settled in ((changed, False), (changed + 3 * 10**9, True)):
-        watch = Watch(since)
+        watch = StatSet(since)
         watch.stat(tmp_path / "file")
         assert watch.settled == settled
 

@@ -11,9 +11,9 @@ import zstandard
 
 from support import therock_data
 from support.caching import checkout_of, described, tree_of
-from topology.components import Pack, component_of
-from topology.descriptors import read_descriptor
-from topology.diagnostics import TopologyError
+from topology.errors import TopologyError
+from topology.loading.descriptors import read_descriptor
+from topology.model.packing import Pack, component_of
 
 
 def members(file):

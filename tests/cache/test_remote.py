@@ -11,8 +11,8 @@ import pytest
 
 from support import servers
 from support.caching import RANDOM, checkout_of, described, flip_a_byte, objects, tree_of
-from tasks import manifests
 from tasks.cache.store import Store
+from tasks.fs import manifests
 
 CACHED = {"tool": "cached", "lib": "cached", "app": "cached"}
 

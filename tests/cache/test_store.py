@@ -11,11 +11,11 @@ import pytest
 import zstandard
 
 from support.caching import checkout_of, described, flip_a_byte, objects, prefix_of, tree_of
-from tasks import manifests
-from tasks.cache import archive, upkeep
+from tasks.cache import archive, gc
 from tasks.cache.store import Store
-from tasks.digests import digest_bytes
-from tasks.manifests import FILE, FOLDER, LINK, Entry
+from tasks.fs import manifests
+from tasks.fs.digests import digest_bytes
+from tasks.fs.manifests import FILE, FOLDER, LINK, Entry
 
 
 def stored(store, folder, size=1000, age=0):
@@ -180,17 +180,17 @@ def test_gc_goes_by_last_use_and_spares_what_a_running_build_has_used(workspace,
         workspace.rock("cache", "gc", "--max-age", "30d")
         assert objects(workspace.store).keys() == {old, recent, new}
         assert not killed.exists()
-        assert len(upkeep.collect(store, 0, dry_run=True)[0]) == 2
-        upkeep.collect(store, 2500)
+        assert len(gc.collect(store, 0, dry_run=True)[0]) == 2
+        gc.collect(store, 2500)
         assert objects(workspace.store).keys() == {old, new}
-        upkeep.collect(store, 0)
+        gc.collect(store, 0)
         assert objects(workspace.store).keys() == {old}
 
 
 def test_a_build_keeps_the_store_within_its_bound(workspace, tmp_path):
     store = Store(workspace.store)
     stored(store, tmp_path / "old", size=6000, age=2)
-    upkeep.keep_within(store, 10_000)
+    gc.keep_within(store, 10_000)
     recent = stored(store, tmp_path / "recent", size=5000, age=1)
     workspace.script("lib")
 

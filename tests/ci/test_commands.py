@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from support.changes import in_process
 from support.workspace import Workspace
 from topology import load
-from topology.choices import choose
-from topology.selection import select
-from topology.testing import helpers_of, plan_suites
-from topology.units import Unit
+from topology.graph.options import choose
+from topology.graph.selection import select
+from topology.graph.units import Unit
+from topology.testing.plan import helpers_of, plan_suites
 
 TARGETS = ["gfx90a", "gfx942"]
 

@@ -5,8 +5,8 @@ import json
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rock.ci.cutting import Piece, cut
-from topology.units import Unit
+from rock.ci.partition import Piece, cut
+from topology.graph.units import Unit
 
 
 def timed(workspace, steps, cases=None):

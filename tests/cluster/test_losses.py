@@ -9,7 +9,7 @@ import pytest
 
 from support.caching import checkout_of
 from support.clusters import cluster_of, eventually, is_alive, text_of
-from tasks.process import end_processes
+from tasks.process.commands import end_processes
 
 
 def stalling(tmp_path):

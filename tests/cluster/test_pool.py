@@ -3,9 +3,9 @@
 import threading
 
 from support.clusters import eventually
-from tasks.cluster.errands import CORES, LOAD, MEMORY, Demand, this_rock
-from tasks.cluster.pool import Claim, Pool
-from tasks.steps import Context, Control
+from tasks.cluster.protocol import CORES, LOAD, MEMORY, Demand, this_rock
+from tasks.cluster.scheduler import Claim, Pool
+from tasks.steps.step import Context, Control
 
 ANY = Demand({})
 

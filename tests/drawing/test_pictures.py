@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from rock.drawing import layout, mermaid
 from rock.drawing.picture import Box, Picture
 from rock.drawing.svg import svg
-from topology.units import walk
+from topology.graph.units import walk
 
 NAMES = "abcdefg"
 _names = st.sampled_from(NAMES)

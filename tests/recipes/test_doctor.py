@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from support.workspace import Workspace
-from tasks.host import health
+from tasks.doctor import health
 
 
 def said(run, status):

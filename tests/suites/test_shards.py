@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from support.caching import checkout_of
 from support.testing import cases, rock_test, steps
-from topology.shards import fewest_within, split
+from topology.testing.shards import fewest_within, split
 
 NAMES = [f"S.c{n}" for n in range(9)]
 milliseconds = st.integers(0, 20) | st.integers(0, 3_600_000)

@@ -15,13 +15,13 @@ from support.workspace import Run
 @cache
 def _preload():
     for name in (
-        "tasks.building.bench",
-        "tasks.building.making",
-        "tasks.runner",
-        "tasks.session",
+        "tasks.build.bench",
+        "tasks.build.making",
+        "tasks.engine.runner",
+        "tasks.engine.session",
         "rock.commands.build",
-        "topology.selection",
-        "topology.check",
+        "topology.graph.selection",
+        "topology.loading.checks.tables",
         "elftools.elf.elffile",
     ):
         importlib.import_module(name)

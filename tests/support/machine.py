@@ -12,7 +12,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
 
 from support.forked import forked_rock
 from support.workspace import Workspace
-from tasks.files import remove
+from tasks.fs.files import remove
 
 CORE = """\
 cmake_minimum_required(VERSION 3.20)

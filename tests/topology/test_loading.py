@@ -10,9 +10,10 @@ from hypothesis import strategies as st
 import topology
 from support import REPOSITORY
 from support.workspace import toml
-from topology import layers, loading
-from topology.model import Artifact, Build, Profile, Source
-from topology.positions import scan
+from topology.loading import loader
+from topology.loading import overlays as layers
+from topology.loading.positions import scan
+from topology.model.artifacts import Artifact, Build, Profile, Source
 
 STAGED = """
 [build_stages]
@@ -176,7 +177,7 @@ def test_any_tables_load_or_are_refused_with_lines(document):
     text = "".join(f"{key} = {toml(value)}\n" for key, value in document.items())
     files = {"BUILD_TOPOLOGY.toml": text.encode()}
     try:
-        loading.load_from(REPOSITORY / "BUILD_TOPOLOGY.toml", lambda path: files.get(path.name))
+        loader.load_from(REPOSITORY / "BUILD_TOPOLOGY.toml", lambda path: files.get(path.name))
     except topology.TopologyError as error:
         assert all(each.line in (1, 2) for each in error.diagnostics)
 

@@ -5,10 +5,10 @@ from pathlib import Path
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from topology.choices import choose
-from topology.model import Artifact, Document, Topology
-from topology.selection import select
-from topology.units import Unit, walk
+from topology.graph.options import choose
+from topology.graph.selection import select
+from topology.graph.units import Unit, walk
+from topology.model.artifacts import Artifact, Document, Topology
 
 
 def selection_of(**edges):

@@ -9,13 +9,14 @@ from typing import NamedTuple
 import msgspec
 import tomli
 
-from topology import globs, submodules
-from topology.change import is_within
-from topology.diagnostics import TopologyError
-from topology.model import Topology
-from topology.rules import EVERY, Rule, Verdict, applying
-from topology.therock.layout import CONSUMERS, DESCRIPTOR, Layout
-from topology.therock.projects import MAPPINGS, SUBPROJECTS
+from topology import globs
+from topology.affected.change import is_within
+from topology.errors import TopologyError
+from topology.loading import submodules
+from topology.loading.projects import MAPPINGS, SUBPROJECTS
+from topology.model.affected_rules import EVERY, Rule, Verdict, applying
+from topology.model.artifacts import Topology
+from topology.therock.subprojects import CONSUMERS, DESCRIPTOR, Layout
 
 _MARKS = (CONSUMERS, MAPPINGS, SUBPROJECTS, "cmake/therock_subproject.cmake")
 _MONOREPO_PROJECT = re.compile(r"(?:projects|dnn-providers|emulation)/([^/]+)")

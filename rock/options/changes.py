@@ -1,0 +1,102 @@
+"""The options that name a change, and what it reaches, for every command that takes one."""
+
+import functools
+import os
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import click
+
+from rock.options.request import Command, Request, pairs
+from rock.ui.output import remark
+from topology.affected.change import Impact
+from topology.graph.options import choose
+from topology.model.artifacts import Topology
+
+
+@dataclass(frozen=True)
+class Range:
+    """`--base`, `--head` and `--files`. It is false when none of them is given."""
+
+    base: str | None = None
+    head: str | None = None
+    files: tuple[str, ...] | None = None
+
+    def __bool__(self) -> bool:
+        return self != Range()
+
+
+def with_range(function: Command) -> Command:
+    """Add `--base`, `--head` and `--files`, and hand them to the command as `change`."""
+
+    @functools.wraps(function)
+    def with_gathered_options(*arguments: Any, **values: Any) -> Any:
+        base, head, files, more = map(values.pop, ("base", "head", "files", "more_files"))
+        if more and not files:
+            raise click.UsageError(f"Got unexpected extra argument ({more[0]})")
+        if "" in (base, head, *files, *more):
+            # An empty variable in a script must not quietly mean the default.
+            raise click.UsageError("--base, --head and --files cannot be empty")
+        listed = tuple(path for each in files + more for path in _paths(each)) if files else None
+        return function(*arguments, change=Range(base, head, listed), **values)
+
+    command: Command = with_gathered_options
+    for option in (
+        # An option of click's takes a fixed number of values.
+        click.argument("more_files", nargs=-1, metavar=""),
+        click.option(
+            "--files",
+            metavar="FILE...",
+            multiple=True,
+            help="Take these as the changed files. - reads them from stdin.",
+        ),
+        click.option("--head", metavar="REF", help="The change's end. Default: the working tree."),
+        click.option("--base", metavar="REF", help="What it branched from. Default: main."),
+    ):
+        command = option(command)
+    return command
+
+
+def _paths(given: str) -> list[str]:
+    if given == "-":
+        text = sys.stdin.buffer.read().decode("utf-8-sig", "surrogateescape")
+        lines = text.split("\0") if "\0" in text else text.replace("\r\n", "\n").split("\n")
+        return list(filter(None, lines))
+    parts = list(filter(None, given.split(",")))
+    if len(parts) == 1 or os.path.lexists(given):
+        return [given]
+    # Lists take commas, and the name of a deleted file may hold one.
+    return parts if all(map(os.path.lexists, parts)) else [given, *parts]
+
+
+def affected(request: Request, change: Range) -> Impact:
+    """What the change reaches. Its notes and warnings go to stderr."""
+    from tasks.vcs.impact import Question, answer
+
+    variants = pairs("--variant", request.variants)
+    impact = answer(
+        Question(
+            request.file,
+            lambda: request.topology,
+            lambda each: choose(each, request.profile, request.targets, variants, request.platform),
+            change.base,
+            change.head,
+            change.files,
+            Path.cwd() if request.topology_file else None,
+        )
+    )
+    for note in impact.notes:
+        remark(f"note: {note}")
+    for bump in impact.bumps:
+        if bump.backwards:
+            remark(f"warning: the submodule {bump.path} moves backwards; is that meant?")
+    return impact
+
+
+def topology_at(request: Request, ref: str) -> Topology:
+    """The topology as a commit holds it. Raises `RockError` if it holds none that loads."""
+    from tasks.vcs import impact
+
+    return impact.topology_at(request.file, ref)

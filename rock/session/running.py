@@ -1,0 +1,307 @@
+"""What the commands that run steps share: their options, their plan and their session."""
+
+import os
+import pickle
+import shlex
+import signal
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import astuple, dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TextIO
+
+import click
+
+from rock.options.request import Command, Request, gathered, pairs
+from rock.ui.output import print_json, remark
+from rock.ui.terminal import Terminal
+from tasks.cache import store
+from tasks.cache.run_manifest import ManifestOptions, Outputs
+from tasks.engine.session import Session, Settings
+from tasks.statcache.cache import StatCache
+from tasks.statcache.stat_set import StatSet
+from tasks.steps.events import Emit, Outcome, StepId
+from tasks.steps.step import Step
+from tasks.workspace.paths import WorkspacePaths
+from topology.errors import RockError
+from topology.graph.gpu_targets import NATIVE
+from topology.graph.units import Selection
+from topology.loading import loader
+from topology.model.artifacts import Topology
+
+if TYPE_CHECKING:
+    from tasks.cluster.client import Cluster
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    jobs: int | None = None
+    keep_going: bool = False
+    offline: bool = False
+    sources: tuple[str, ...] = ()
+    verbose: bool = False
+    remote_cache: str | None = None
+    push: bool = False
+    manifest: Path | None = None
+    given: tuple[Path, ...] = ()
+    baselines: tuple[Path, ...] = ()
+    sandbox: bool = False
+    cluster: str | None = None
+
+    @property
+    def repeatable(self) -> bool:
+        """Whether the same run, with nothing changed in the workspace, has nothing to do."""
+        return not (self.push or self.cluster or self.manifest or self.given or self.baselines)
+
+
+remote_option = click.option(
+    "--remote-cache",
+    metavar="URL",
+    envvar="ROCK_REMOTE_CACHE",
+    help="A shared cache: a folder, http(s):// or s3://. Default: $ROCK_REMOTE_CACHE.",
+)
+
+
+cluster_option = click.option(
+    "--cluster",
+    metavar="ADDRESS",
+    help="Run the steps on the workers of a Dask scheduler, or `local`. Results are pushed.",
+)
+"""For a command that has the run options too."""
+
+
+def manifests_option(*flags: str, help: str) -> Callable[[Command], Command]:
+    kind = click.Path(path_type=Path)
+    return click.option(*flags, metavar="MANIFEST", multiple=True, type=kind, help=help)
+
+
+def with_run_options(function: Command) -> Command:
+    """Hands the command a `RunOptions` as `options`."""
+    return gathered(
+        function,
+        RunOptions,
+        "options",
+        click.option(
+            "-j",
+            "--jobs",
+            metavar="N",
+            type=click.IntRange(1, 4096),
+            help="Compilers at once, in all inner builds together. Default: by cores and memory.",
+        ),
+        click.option("-k", "--keep-going", is_flag=True, help="After a failure, do all the rest."),
+        click.option("--offline", is_flag=True, help="Use no network."),
+        click.option(
+            "--source",
+            "sources",
+            metavar="NAME=DIR",
+            multiple=True,
+            help="Build NAME from a working checkout in place of its pinned source.",
+        ),
+        remote_option,
+        click.option("--push", is_flag=True, help="Also write results to the remote cache."),
+        click.option(
+            "--manifest",
+            metavar="FILE",
+            type=click.Path(path_type=Path, dir_okay=False),
+            help="Write the exact outputs of this run to FILE.",
+        ),
+        manifests_option("--from", "given", help="Build nothing, and take that run's outputs."),
+        manifests_option("--baseline", "baselines", help="Take what is unchanged from that run."),
+        click.option("--sandbox", is_flag=True, help="Show each build only what it declares."),
+        click.option("-v", "--verbose", is_flag=True, help="Also list what is up to date."),
+    )
+
+
+@dataclass
+class Run:
+    """A session with its terminal."""
+
+    request: Request
+    session: Session
+    terminal: Terminal
+    began: float = field(default_factory=time.monotonic)
+
+    def perform(self, steps: Sequence[Step]) -> None:
+        """If interrupted, it still reports what was done."""
+        try:
+            self.session.run(steps, shlex.join(["rock", *sys.argv[1:]]))
+        except KeyboardInterrupt:
+            self.report()
+            raise
+
+    def report(self, **more: Any) -> int:
+        """Conclude, and give the exit code."""
+        self.terminal.conclude(self.session.outcomes, time.monotonic() - self.began)
+        if self.request.json:
+            print_json(as_json(self.session.outcomes, self.session.selection) | more)
+        return 1 if self.session.failed else 0
+
+
+@contextmanager
+def running(
+    request: Request,
+    options: RunOptions,
+    only: Iterable[str] | None,
+    *,
+    lock: bool = True,
+    stream: TextIO | None = None,
+) -> Iterator[Run]:
+    """`only` None means the profile's artifacts. Without `lock`, nothing may be built."""
+    if sys.platform != "linux":
+        raise RockError(
+            "rock builds on Linux only", "check, list, graph, affected and ci work here"
+        )
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, signal.default_int_handler)
+    if not request.file.is_file():
+        loader.load(request.file)
+    layout = WorkspacePaths(request.file.parent)
+    stream = stream or (sys.stderr if request.json else sys.stdout)
+    terminal = Terminal(stream, options.verbose, _same_units(request, options))
+    with ExitStack() as stack:
+        stack.callback(terminal.close)
+        layout.create()
+        if lock:
+            stack.enter_context(layout.locked(terminal))
+        exchange = _exchange(options, terminal)
+        if exchange.given:
+            request = _as_produced(request, exchange.given)
+            only = exchange.given.requested if only is None else only
+        stat_cache = StatCache(layout.root / "observed")
+        topology, selection = _plan(request, options, only, stat_cache)
+        for warning in topology.warnings:
+            remark(str(warning))
+        local = store.Store(
+            store.default_folder(),
+            None if options.offline else options.remote_cache,
+            push=(options.push or bool(options.cluster)) and lock,
+            spare=layout.root / "store",
+            emit=terminal,
+        )
+        stack.enter_context(local.in_use())
+        cluster = None
+        if options.cluster is not None:
+            cluster = stack.enter_context(closing(_cluster(options, local, layout)))
+        settings = Settings(
+            options.jobs, options.keep_going, options.offline, exchange, options.sandbox, cluster
+        )
+        yield Run(
+            request, Session(topology, selection, local, stat_cache, settings, terminal), terminal
+        )
+
+
+def _cluster(options: RunOptions, local: store.Store, layout: WorkspacePaths) -> "Cluster":
+    from tasks.cluster.client import Cluster
+
+    cache = options.remote_cache if local.remote else None
+    return Cluster(options.cluster or "", cache, local, layout, options.jobs)
+
+
+def _exchange(options: RunOptions, emit: Emit) -> ManifestOptions:
+    if options.push and options.offline:
+        raise RockError("--push needs the network, and --offline forbids it", "leave one out")
+    if options.push and not options.remote_cache:
+        raise RockError("--push needs a remote cache", "set ROCK_REMOTE_CACHE or --remote-cache")
+    if options.given and (options.baselines or options.sources):
+        raise RockError("--from builds nothing, so it goes with neither --baseline nor --source")
+    return ManifestOptions(
+        options.manifest,
+        Outputs.read(options.given) if options.given else None,
+        Outputs.read(options.baselines, warn=emit) if options.baselines else None,
+    )
+
+
+def _as_produced(request: Request, given: Outputs) -> Request:
+    """What the command line leaves open is as it was in the runs that wrote the manifests."""
+    if not request.profile and given.profiles[1:]:
+        raise RockError(
+            f"the manifests are of several profiles: {', '.join(given.profiles)}",
+            "give those of one run, or choose with --profile",
+        )
+    return replace(
+        request,
+        profile=request.profile or given.profiles[0],
+        targets=request.targets or tuple(given.targets),
+        variants=(*given.variants, *request.variants),
+    )
+
+
+def _plan(
+    request: Request, options: RunOptions, only: Iterable[str] | None, stat_cache: StatCache
+) -> tuple[Topology, Selection]:
+    """Kept from run to run, since loading networkx takes longer than a small rebuild."""
+    names = None if only is None else list(only)
+    swaps = [
+        (name, str(Path(f).expanduser().resolve()))
+        for name, f in pairs("--source", options.sources)
+    ]
+
+    def compute(watch: StatSet) -> bytes:
+        from topology.graph.overrides import swap_sources
+        from topology.graph.selection import select
+
+        def read(file: Path) -> bytes | None:
+            watch.stat(file)
+            return loader.read_disk(file)
+
+        _watch_rock_itself(watch)
+        topology = swap_sources(loader.load_from(request.file, read), swaps, watch.stat)
+        choices = request.choices_in(topology)
+        # The machine's cards are in no file that could be watched.
+        if NATIVE in map(str.lower, request.targets or choices.profile.targets):
+            watch.settled = False
+        return pickle.dumps((topology, select(topology, choices, names)))
+
+    question = (str(request.file), astuple(request)[1:-1], names, swaps, __file__, sys.version)
+    plan: tuple[Topology, Selection] = pickle.loads(stat_cache.remembered(question, compute))
+    return plan
+
+
+def _watch_rock_itself(watch: StatSet) -> None:
+    """Another version of rock may plan, key or print otherwise."""
+    for package in ("rock", "tasks", "topology"):
+        for folder, _, files in os.walk(Path(__file__).parents[2] / package):
+            for name in files:
+                if name.endswith(".py"):
+                    watch.stat(os.path.join(folder, name))
+
+
+def _same_units(request: Request, options: RunOptions) -> str:
+    given = {"--topology": request.topology_file, "--profile": request.profile}
+    words = [word for flag, value in given.items() if value for word in (flag, str(value))]
+    words += (word for each in options.sources for word in ("--source", each))
+    return "".join(f" {shlex.quote(word)}" for word in words)
+
+
+def as_json(outcomes: Mapping[StepId, Outcome], selection: Selection) -> dict[str, Any]:
+    steps = []
+    for step, outcome in outcomes.items():
+        optional = {
+            "key": outcome.key,
+            "digest": outcome.digest,
+            "hint": outcome.hint,
+            "error": outcome.excerpt,
+            "log": outcome.log,
+            "warnings": outcome.warnings,
+        }
+        steps.append(
+            {
+                "artifact": step.unit.name,
+                "variant": step.unit.variant,
+                "target": step.unit.target,
+                "kind": step.kind,
+                "status": outcome.status,
+                "reason": outcome.reason,
+                "seconds": outcome.seconds,
+                **{name: value for name, value in optional.items() if value},
+                **outcome.details,
+            }
+        )
+    left_out = [
+        {"artifact": each.name, "target": each.target, "reason": each.reason}
+        for each in selection.left_out
+    ]
+    return {"steps": steps, "left_out": left_out}

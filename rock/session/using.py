@@ -1,0 +1,58 @@
+"""For the commands that use one built artifact: build it, and find its folder."""
+
+import os
+import signal
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NoReturn
+
+from rock.options.request import Request
+from rock.session.running import RunOptions, running
+from tasks.recipes.prefix import search_paths
+from tasks.steps.step import StepFailed
+from topology.errors import RockError
+from topology.graph.units import Selection, Unit
+
+
+def the_unit(selection: Selection) -> tuple[Unit, str | None]:
+    """The one unit that was asked for, and the target of its runtime closure."""
+    choices = [(unit, target) for unit in selection.roots for target in selection.run_targets(unit)]
+    if not choices:
+        name, target, reason = selection.left_out[-1]
+        raise RockError(f"{name} is left out for {target or 'no target'}: {reason}")
+    if len(choices) > 1:
+        targets = ", ".join(str(target) for _, target in choices)
+        raise RockError(f"{choices[0][0].name} is built for {targets}", "choose one with --target")
+    return choices[0]
+
+
+def built_prefix(request: Request, options: RunOptions, name: str) -> Path:
+    """The folder with an artifact and its runtime closure, brought up to date."""
+    with running(request, options, [name], stream=sys.stderr) as run:
+        session = run.session
+        unit, target = the_unit(session.selection)
+        session.check()
+        run.perform(session.build_steps())
+        if session.failed:
+            raise StepFailed(f"{unit} cannot be used, since the build failed")
+        return session.builder.run_prefix(unit, target)
+
+
+def environment_in(prefix: Path) -> dict[str, str]:
+    """The caller's own, with the prefix in front. Libraries are found through RUNPATHs."""
+    environment = dict(os.environ, ROCK_PREFIX=str(prefix), PYTHONDONTWRITEBYTECODE="1")
+    for name, folders in search_paths(prefix).items():
+        environment[name] = os.pathsep.join([*folders, *filter(None, [os.environ.get(name)])])
+    return environment
+
+
+def become(arguments: Sequence[str], environment: Mapping[str, str]) -> NoReturn:
+    sys.stdout.flush()
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    try:
+        os.execvpe(arguments[0], list(arguments), environment)
+    except OSError as error:
+        failure = RockError(f"cannot run {arguments[0]}: {error.strerror}")
+        failure.exit_code = 127 if isinstance(error, FileNotFoundError) else 126
+        raise failure from None

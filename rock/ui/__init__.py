@@ -1,0 +1,1 @@
+"""Output to a terminal, to JSON and to a web page."""

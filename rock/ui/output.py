@@ -1,0 +1,60 @@
+"""Plain output: the one JSON document, remarks on stderr, and errors."""
+
+import json
+import sys
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from topology.errors import Diagnostic, RockError, TopologyError
+
+JSON_VERSION = 1
+
+
+def json_text(document: Mapping[str, Any]) -> str:
+    return json.dumps({"version": JSON_VERSION, **document}, indent=2) + "\n"
+
+
+def print_json(document: Mapping[str, Any]) -> None:
+    sys.stdout.write(json_text(document))
+
+
+def remark(text: str) -> None:
+    print(text, file=sys.stderr)
+
+
+def diagnostics_as_json(diagnostics: Iterable[Diagnostic]) -> list[dict[str, Any]]:
+    return [
+        {"file": each.file, "line": each.line, "message": each.message, "hint": each.hint}
+        for each in diagnostics
+    ]
+
+
+def report_error(error: Exception, as_json: bool) -> int:
+    """Show an error that ended a command, and give the exit code. Others are rock's own faults."""
+    if isinstance(error, OSError):
+        where = f"{error.filename}: " if error.filename else ""
+        code, error = 1, RockError(f"{where}{error.strerror or error}")
+    elif isinstance(error, RockError):
+        code = error.exit_code
+    else:
+        raise error
+    if isinstance(error, TopologyError):
+        remark(str(error))
+        errors = diagnostics_as_json(error.diagnostics)
+    else:
+        remark(f"error: {error}")
+        errors = [{"file": None, "line": None, "message": error.message, "hint": error.hint}]
+    if as_json:
+        print_json({"errors": errors})
+    return code
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 59.95:
+        return f"{seconds:.1f}s"
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes}m{rest:02}s" if minutes < 60 else f"{minutes // 60}h{minutes % 60:02}m"

@@ -1,0 +1,148 @@
+"""A run as lines of text. On a terminal, `live` adds colour and a view of what is running."""
+
+import os
+import shlex
+import sys
+import threading
+import time
+from collections import Counter
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, TextIO
+
+from rock.ui.output import counted, duration
+from tasks.steps.events import Event, Finished, Note, Outcome, Progress, Started, StepId
+from topology.graph.units import Selection, Unit
+from topology.model.artifacts import DEFAULT
+
+if TYPE_CHECKING:
+    from rock.ui.live import LiveView
+
+Line = list[tuple[str, str]]
+"""Pieces of text, each with a style in rich's words."""
+
+_STYLES = {
+    "built": "green",
+    "passed": "green",
+    "cached": "cyan",
+    "up-to-date": "dim",
+    "pending": "yellow",
+    "skipped": "yellow",
+    "failed": "bold red",
+}
+# A CI system takes a long silence for a hang.
+_HEARTBEAT_SECONDS = 60
+
+
+class Terminal:
+    """Takes a run's events. What is up to date is only counted, unless `verbose`."""
+
+    def __init__(self, stream: TextIO, verbose: bool = False, options: str = "") -> None:
+        """`options` are those that another command would need to mean the same units."""
+        self._stream = stream
+        self._verbose = verbose
+        self._options = options
+        self._lock = threading.Lock()
+        self._spoke = time.monotonic()
+        self._live: LiveView | None = None
+        if stream.isatty() and os.environ.get("TERM") != "dumb":
+            from rock.ui import live
+
+            self._live = live.LiveView(stream)
+
+    def __call__(self, event: Event) -> None:
+        with self._lock:
+            if self._live:
+                self._live.update(event)
+            match event:
+                case Started(step, reason) if not self._live:
+                    self.write([_headline("started", "", step, reason)])
+                case Progress(step, text, done, total) if not self._live:
+                    if time.monotonic() - self._spoke > _HEARTBEAT_SECONDS:
+                        count = f"[{done}/{total}] " if total else ""
+                        self.write([_headline("running", "", step, count + text)])
+                case Finished(step, outcome):
+                    self._finished(step, outcome)
+                case Note(text, warning):
+                    self.write([_labelled("warning" if warning else "note", text)], warning)
+
+    def close(self) -> None:
+        if self._live:
+            self._live.stop()
+
+    def write(self, lines: list[Line], trouble: bool = False) -> None:
+        self._spoke = time.monotonic()
+        if self._live:
+            self._live.print(lines)
+        else:
+            text = "".join("".join(piece for piece, _ in line) + "\n" for line in lines)
+            stream = sys.stderr if trouble and self._stream is sys.stdout else self._stream
+            stream.write(text)
+            stream.flush()
+
+    def introduce(self, selection: Selection) -> None:
+        groups: dict[tuple[str | None, str], list[str]] = {}
+        for name, target, reason in selection.left_out:
+            groups.setdefault((target, reason), []).append(name)
+        lines = [_labelled("note", note) for note in selection.notes]
+        for (target, reason), names in groups.items():
+            what = ", ".join(names) + (f" for {target}" if target else "")
+            lines.append(_labelled("left out", f"{what}: {reason}"))
+        self.write(lines)
+
+    def conclude(self, outcomes: Mapping[StepId, Outcome], seconds: float | None) -> None:
+        self.close()
+        fetching_only = all(step.kind == "fetch" for step in outcomes)
+        counts = Counter(
+            _word(step, outcome)
+            for step, outcome in outcomes.items()
+            if step.kind != "fetch" or fetching_only or outcome.status == "failed"
+        )
+        if set(counts) <= {"up-to-date"}:
+            text = f"nothing to do: {counted(counts['up-to-date'], 'step')} up to date"
+        else:
+            text = ", ".join(f"{count} {status}" for status, count in sorted(counts.items()))
+            text += "" if seconds is None else f" in {duration(seconds)}"
+        self.write([[(text, "bold red" if counts["failed"] else "bold")]])
+
+    def _finished(self, step: StepId, outcome: Outcome) -> None:
+        if outcome.status == "up-to-date" and not self._verbose:
+            return
+        worked = outcome.status in ("built", "passed", "failed")
+        took = f" ({duration(outcome.seconds)})" if worked else ""
+        lines = [
+            _headline(_word(step, outcome), _STYLES[outcome.status], step, outcome.reason + took)
+        ]
+        if outcome.excerpt:
+            lines += ([(f"    {line}", "")] for line in outcome.excerpt.split("\n"))
+        lines += (_labelled("  warning", each) for each in outcome.warnings)
+        if outcome.status == "failed":
+            shell = f"rock shell {shlex.quote(step.unit.name)} --build{self._selects(step.unit)}"
+            extras = {"hint": outcome.hint, "log": outcome.log}
+            extras["shell"] = shell if outcome.log and step.kind == "build" else ""
+            lines += (_labelled(f"  {label}", text) for label, text in extras.items() if text)
+        self.write(lines, trouble=outcome.status == "failed")
+
+    def _selects(self, unit: Unit) -> str:
+        variant = shlex.quote(f"{unit.name}={unit.variant}")
+        return (
+            self._options
+            + (f" --variant {variant}" if unit.variant != DEFAULT else "")
+            + (f" --target {unit.target}" if unit.target else "")
+        )
+
+
+def label(step: StepId) -> str:
+    what = step.part or {"build": "", "fetch": "source"}.get(step.kind, step.kind)
+    return f"{step.unit} {what}".rstrip()
+
+
+def _word(step: StepId, outcome: Outcome) -> str:
+    return "fetched" if (step.kind, outcome.status) == ("fetch", "built") else outcome.status
+
+
+def _headline(word: str, style: str, step: StepId, text: str) -> Line:
+    return [(f"{word:10} ", style), (label(step), "bold"), (f": {text}", "")]
+
+
+def _labelled(word: str, text: str) -> Line:
+    return [(f"{word}: ", "yellow" if word.endswith(("warning", "out")) else "cyan"), (text, "")]

@@ -1,1 +1,0 @@
-"""Drafts a first topology from a folder of projects."""

@@ -1,0 +1,1 @@
+"""One unit's build. `pipeline.py` shows the sequence."""

@@ -1,0 +1,1 @@
+"""What may be reused of a kept build directory."""

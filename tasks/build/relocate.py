@@ -1,0 +1,193 @@
+"""Makes a fresh install work from any folder, and names the files for which that cannot be done."""
+
+import mmap
+import os
+import posixpath
+import re
+import shutil
+import stat
+import subprocess
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from tasks.fs.elf import Dynamic, read_dynamic
+from tasks.fs.files import entries, make_writable
+from tasks.host.toolchain import bundled
+from tasks.recipes.build_env import BuildEnv
+from tasks.steps.step import StepFailed
+from tasks.workspace.paths import INSTALL_PREFIX
+from topology import globs
+
+_ANCHORS = {".pc": "${pcfiledir}", ".cmake": "${CMAKE_CURRENT_LIST_DIR}"}
+_CONFIG_SCRIPT = re.compile(r"bin/[^/]+-config")
+_SHELL = re.compile(r"#!.*[/ ](ba|da)?sh\b")
+_OWN_TREE = 'rock_tree=$(CDPATH= cd -- "$(dirname -- "$0")/.." && pwd)'
+_DOCUMENTATION = ("share/doc/", "share/man/", "share/info/")
+
+
+@dataclass
+class Findings:
+    bound: list[str] = field(default_factory=list)
+    """Files that hold a path of this workspace."""
+    prefixed: list[str] = field(default_factory=list)
+    """Files that hold the install prefix, where nothing is."""
+    libraries: list[str] = field(default_factory=list)
+    host_libraries: dict[str, str] = field(default_factory=dict)
+    """Needed, and in neither the tree nor the prefix; with a file that needs each."""
+
+
+def relocate(site: BuildEnv, prefix_paths: Iterable[str]) -> Findings:
+    _refuse_strays(site)
+    listed = dict(entries(site.install))
+    for path, status in listed.items():
+        if stat.S_ISDIR(status.st_mode):
+            make_writable(site.install / path, status.st_mode)
+    relocator = _Relocator(site, [*listed, *prefix_paths])
+    names = Counter(status.st_ino for status in listed.values())
+    for path, status in sorted(listed.items()):
+        if stat.S_ISLNK(status.st_mode):
+            relocator.link(path)
+        elif stat.S_ISREG(status.st_mode):
+            if status.st_nlink > names[status.st_ino]:
+                _unshare(f"{site.install}/{path}")
+            relocator.file(path, status)
+    for path, status in reversed(listed.items()):
+        if stat.S_ISDIR(status.st_mode):
+            os.chmod(site.install / path, status.st_mode & 0o777 | 0o500)
+    return relocator.findings
+
+
+def _refuse_strays(site: BuildEnv) -> None:
+    for top in sorted(set(site.destination.iterdir()) - {site.install}):
+        inside = [top / name for name, s in entries(top) if not stat.S_ISDIR(s.st_mode)]
+        if strays := sorted(inside) if top.is_dir() else [top]:
+            raise StepFailed(
+                f"it installs /{strays[0].relative_to(site.destination)}, outside its prefix",
+                'turn that off with an option, or move it in post_install from "$ROCK_INSTALL/.."',
+            )
+
+
+def _unshare(path: str) -> None:
+    """A hard link of a file in the build directory or the prefix would change with it."""
+    shutil.copy(path, f"{path}.unshared")
+    os.replace(f"{path}.unshared", path)
+
+
+class _Relocator:
+    def __init__(self, site: BuildEnv, paths: list[str]) -> None:
+        self._site = site
+        self._homes = (str(site.root), *([str(site.alias)] if site.alias else []))
+        own = (str(site.install), str(site.prefix))
+        roots = dict.fromkeys([*own, *map(site.by_alias, own), INSTALL_PREFIX])
+        self._root = re.compile(f"(?:{'|'.join(map(re.escape, roots))})(?![\\w.-])")
+        self._folders: dict[str, list[str]] = {}
+        for path in sorted(paths, key=lambda each: (not each.startswith("lib"), len(each), each)):
+            if ".so" in (name := posixpath.basename(path)):
+                self._folders.setdefault(name, []).append(posixpath.dirname(path))
+        self.findings = Findings()
+
+    def _relative(self, absolute: str, path: str) -> str | None:
+        """The way from a file's folder to a path that lies in the tree or the prefix."""
+        if not (match := self._root.match(absolute)):
+            return None
+        return posixpath.relpath(absolute[match.end() :] or "/", posixpath.dirname(f"/{path}"))
+
+    def link(self, path: str) -> None:
+        place = self._site.install / path
+        target = os.readlink(place)
+        if relative := self._relative(target, path):
+            place.unlink()
+            place.symlink_to(relative)
+        elif target.startswith(self._homes):
+            self.findings.bound.append(path)
+
+    def file(self, path: str, status: os.stat_result) -> None:
+        place = f"{self._site.install}/{path}"
+        if path.endswith(".la"):
+            # libtool archives are lists of absolute paths, and linkers do without them.
+            return os.unlink(place)
+        if not status.st_size:
+            return None
+        os.chmod(place, status.st_mode & 0o777 | 0o600)
+        if dynamic := read_dynamic(place):
+            self._run_path(path, dynamic)
+        bound, prefixed = self._holds(place)
+        if (bound or prefixed) and not dynamic and self._rewrite(path):
+            bound, prefixed = self._holds(place)
+        if (bound or prefixed) and not globs.matches(self._site.table.build.harmless_paths, path):
+            if bound:
+                self.findings.bound.append(path)
+            elif not path.startswith(_DOCUMENTATION):
+                self.findings.prefixed.append(path)
+        return os.chmod(place, status.st_mode & 0o777 | 0o400)
+
+    def _holds(self, place: str) -> tuple[bool, bool]:
+        with open(place, "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as content:
+            return (
+                any(content.find(os.fsencode(each)) >= 0 for each in self._homes),
+                content.find(INSTALL_PREFIX.encode()) >= 0,
+            )
+
+    def _rewrite(self, path: str) -> bool:
+        place = self._site.install / path
+        anchor = _ANCHORS.get(place.suffix)
+        with place.open("rb") as file:
+            if not anchor and file.read(2) != b"#!":
+                return False
+        text = os.fsdecode(place.read_bytes())
+        if anchor:
+            top = f"{anchor}/{self._relative(INSTALL_PREFIX, path)}"
+            text = self._root.sub(lambda _: top, text)
+        else:
+            shebang = f"#! *{self._root.pattern}/bin/([^/\\s]+)( ?)"
+            text = re.sub(
+                f"^{shebang}", lambda m: f"#!/usr/bin/env {'-S ' * len(m[2])}{m[1]}{m[2]}", text
+            )
+            if _CONFIG_SCRIPT.fullmatch(path) and _SHELL.match(text):
+                text = self._finding_itself(text)
+        place.write_bytes(os.fsencode(text))
+        return True
+
+    def _finding_itself(self, script: str) -> str:
+        """Only the start of an assignment is replaced, where the quoting is known."""
+        assignment = f"(?m)^([ \t]*\\w+=)([\"']?){self._root.pattern}"
+        changed = re.sub(assignment, r'\1"$rock_tree"\2', script)
+        return script if changed == script else changed.replace("\n", f"\n{_OWN_TREE}\n", 1)
+
+    def _run_path(self, path: str, dynamic: Dynamic) -> None:
+        if not dynamic.is_program:
+            self.findings.libraries.append(path)
+        if not dynamic.needed:
+            return
+        folders = []
+        for entry in dynamic.run_path:
+            if relative := self._relative(entry, path):
+                folders.append(f"$ORIGIN/{relative}")
+            elif not entry.startswith(self._homes):
+                folders.append(entry.replace("${ORIGIN}", "$ORIGIN"))
+        wanted = ["lib"]
+        for name in dynamic.needed:
+            if name not in self._folders:
+                self.findings.host_libraries.setdefault(name, path)
+            elif not set(self._folders[name]) & self._reached(path, folders):
+                wanted.append(self._folders[name][0])
+        for folder in wanted:
+            if folder not in self._reached(path, folders):
+                folders.append(f"$ORIGIN/{self._relative(f'{INSTALL_PREFIX}/{folder}', path)}")
+        # The tree's own folders come first, or a copy on the host would win.
+        folders = sorted(dict.fromkeys(folders), key=lambda each: not each.startswith("$ORIGIN"))
+        if tuple(folders) != dynamic.run_path:
+            _patch(f"{self._site.install}/{path}", path, ":".join(folders))
+
+    def _reached(self, path: str, folders: list[str]) -> set[str]:
+        origin = posixpath.dirname(path) or "."
+        return {posixpath.normpath(each.replace("$ORIGIN", origin)) for each in folders}
+
+
+def _patch(place: str, path: str, run_path: str) -> None:
+    command = [bundled("patchelf"), "--set-rpath", run_path, place]
+    done = subprocess.run(command, capture_output=True, check=False)
+    if done.returncode:
+        said = done.stderr.decode(errors="replace")
+        raise StepFailed(f"cannot set the RUNPATH of {path}", excerpt=said)

@@ -1,0 +1,184 @@
+"""A run's manifest: the exact outputs that it ended with, for another run to take.
+
+It names each tree by its digest, so it means the same whatever has been pushed since.
+"""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from tasks.build.reasons import parts_of
+from tasks.cache.results import Result
+from tasks.fs.state_file import write_atomically
+from tasks.keys.key import Key
+from tasks.steps.events import Emit, Note
+from tasks.steps.step import StepFailed
+from topology.errors import RockError
+from topology.graph.units import Selection, Unit
+
+VERSION = 1
+MAX_BYTES = 256 << 20
+_REMEDY = "give a file that `rock build --manifest FILE` wrote"
+
+
+class Output(msgspec.Struct, frozen=True):
+    artifact: str
+    variant: str
+    target: str | None
+    result: Result
+
+    @property
+    def unit(self) -> Unit:
+        return Unit(self.artifact, self.variant, self.target)
+
+
+class _Versioned(msgspec.Struct, frozen=True):
+    version: int
+
+
+class RunManifest(_Versioned, frozen=True):
+    profile: str
+    targets: tuple[str, ...]
+    variants: dict[str, str]
+    requested: tuple[str, ...]
+    """The artifacts that were asked for."""
+    outputs: tuple[Output, ...]
+
+
+def write(file: Path, selection: Selection, results: Mapping[Unit, Result]) -> None:
+    manifest = RunManifest(
+        VERSION,
+        selection.choices.profile_name,
+        tuple(selection.choices.targets),
+        selection.choices.variants,
+        tuple(dict.fromkeys(unit.name for unit in selection.roots)),
+        tuple(Output(*unit, results[unit]) for unit in selection.units if unit in results),
+    )
+    # Through `json`, which keeps file names that are not UTF-8.
+    text = json.dumps(msgspec.to_builtins(manifest), indent=2, sort_keys=True)
+    try:
+        write_atomically(file.absolute(), f"{text}\n".encode())
+    except OSError as error:
+        raise StepFailed(f"cannot write the manifest {file}: {error.strerror}") from None
+
+
+def _read(file: Path) -> RunManifest:
+    try:
+        if file.stat().st_size > MAX_BYTES:
+            raise ValueError(f"it is larger than {MAX_BYTES >> 20} MiB")
+        document = json.loads(file.read_bytes())
+        if (version := msgspec.convert(document, _Versioned).version) != VERSION:
+            raise RockError(
+                f"the manifest {file} has version {version}, and this rock reads {VERSION}",
+                "use the same rock as the run that wrote it",
+            )
+        return msgspec.convert(document, RunManifest)
+    except OSError as error:
+        raise RockError(f"cannot read the manifest {file}: {error.strerror}", _REMEDY) from None
+    except (ValueError, RecursionError, msgspec.ValidationError) as error:
+        raise RockError(f"{file} is not a manifest: {error}", _REMEDY) from None
+
+
+class Outputs:
+    """What some manifests hold together."""
+
+    def __init__(self, manifests: Mapping[Path, RunManifest]) -> None:
+        self.manifests = manifests
+        self._by_unit: dict[Unit, list[tuple[Path, Result]]] = {}
+        for file, manifest in manifests.items():
+            for each in manifest.outputs:
+                self._by_unit.setdefault(each.unit, []).append((file, each.result))
+
+    @classmethod
+    def read(cls, paths: Iterable[Path], warn: Emit | None = None) -> "Outputs":
+        """A folder means the `.json` files below it. With `warn`, faults are only warnings."""
+        manifests, faults = {}, []
+        for path in paths:
+            files = sorted(path.rglob("*.json")) if path.is_dir() else [path]
+            if not files:
+                faults.append(RockError(f"there is no manifest (*.json) in {path}", _REMEDY))
+            for file in files:
+                try:
+                    manifests[file] = _read(file)
+                except RockError as fault:
+                    faults.append(fault)
+        for each in faults:
+            if not warn:
+                raise each
+            warn(Note(f"{each.message}; building without that baseline", warning=True))
+        return cls(manifests)
+
+    @property
+    def requested(self) -> list[str]:
+        return _distinct(name for each in self.manifests.values() for name in each.requested)
+
+    @property
+    def targets(self) -> list[str]:
+        return _distinct(target for each in self.manifests.values() for target in each.targets)
+
+    @property
+    def variants(self) -> list[str]:
+        pairs = (pair for each in self.manifests.values() for pair in each.variants.items())
+        return _distinct(map("=".join, pairs))
+
+    @property
+    def profiles(self) -> list[str]:
+        return _distinct(each.profile for each in self.manifests.values())
+
+    def for_targets(self, targets: Sequence[str]) -> "Outputs":
+        """Jobs for other targets may have made a neutral artifact too. Theirs comes last."""
+        chosen = Outputs(self.manifests)
+        for unit, found in self._by_unit.items():
+            own = [each for each in found if set(self.manifests[each[0]].targets) & set(targets)]
+            chosen._by_unit[unit] = own or found
+        return chosen
+
+    def of(self, unit: Unit) -> list[tuple[Path, Result]]:
+        return self._by_unit.get(unit, [])
+
+    def exactly(self, unit: Unit) -> tuple[Path, Result]:
+        """Raises unless the manifests name one tree for the unit."""
+        if not (found := self.of(unit)):
+            others = [str(each) for each in self._by_unit if each.name == unit.name]
+            raise RockError(
+                f"{unit} is in no manifest that --from names, and --from builds nothing",
+                f"choose with --target or --variant among {', '.join(others)}"
+                if others
+                else "add the manifest of the run that built it, or narrow this one with --only",
+            )
+        for file, result in found:
+            if result.tree != found[0][1].tree:
+                raise RockError(
+                    f"{found[0][0]} and {file} name different builds of {unit}",
+                    "give only one of them, or choose with --target",
+                )
+        return found[0]
+
+    def differences(self, unit: Unit, key: Key, own_only: bool = False) -> list[str]:
+        """What keeps the nearest of the unit's outputs from serving for `key`."""
+        changes = (key.describe_changes(parts_of(each, own_only)) for _, each in self.of(unit))
+        return min(changes, key=len, default=["that run did not build it"])
+
+
+@dataclass(frozen=True)
+class ManifestOptions:
+    """The manifests that a run reads and writes."""
+
+    manifest: Path | None = None
+    given: Outputs | None = None
+    """Every result comes from these, and nothing is built."""
+    baseline: Outputs | None = None
+    """A result comes from these if its key is the one that the run would build."""
+
+    def for_targets(self, targets: Sequence[str]) -> "ManifestOptions":
+        given, baseline = (
+            each and each.for_targets(targets) for each in (self.given, self.baseline)
+        )
+        return ManifestOptions(self.manifest, given, baseline)
+
+
+def _distinct(names: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(names))

@@ -1,0 +1,91 @@
+"""What would stop a build, found before any of it starts."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tasks import recipes
+from tasks.host import packages
+from tasks.host.toolchain import find_tools
+from tasks.statcache.cache import StatCache
+from topology.errors import RockError
+from topology.graph.units import Selection
+from topology.loading.checks.files import missing
+
+_PACKAGE_OF = {"git": "git", "make": "make", "ccache": "ccache"}
+_COMPILER_NAMES = {"cc": "a C compiler (cc)", "c++": "a C++ compiler (c++)"}
+
+
+class HostError(RockError):
+    exit_code = 1
+
+
+@dataclass
+class Lacking:
+    """Each with the artifacts that need it."""
+
+    programs: dict[str, list[str]] = field(default_factory=dict)
+    packages: dict[str, list[str]] = field(default_factory=dict)
+
+    def lines(self) -> list[str]:
+        programs = {_COMPILER_NAMES.get(k, f"the program {k}"): v for k, v in self.programs.items()}
+        named = programs | {f"the package {name}": users for name, users in self.packages.items()}
+        return [f"{what}, for {_some(users)}" for what, users in named.items()]
+
+    def remedy(self) -> str:
+        return self.command() or "install what is missing and put it on PATH, or correct its name"
+
+    def command(self) -> str | None:
+        """Installs those whose package is known."""
+        wanted = [*self.packages, *filter(None, map(_PACKAGE_OF.get, self.programs))]
+        compilers = not _COMPILER_NAMES.keys().isdisjoint(self.programs)
+        return packages.install_command(wanted, compilers) if wanted or compilers else None
+
+
+def refuse_absent_files(root: Path, selection: Selection) -> None:
+    if os.pathsep in str(root):
+        raise RockError(
+            f'the path {root} holds a "{os.pathsep}", so no folder of it can be on PATH',
+            "rename that folder, or move the workspace",
+        )
+    for node, table in selection.tables.items():
+        if not (table.source or table.build.commands or table.build.project):
+            raise RockError(
+                f"{node} has no source, so rock cannot build it",
+                f"give it one under [artifacts.{node.name}], in the topology or in rock.toml",
+            )
+        for fault in missing(root, node.name, table, ()):
+            raise RockError(fault.message, fault.hint)
+
+
+def lacking_on_host(root: Path, selection: Selection, stat_cache: StatCache) -> Lacking:
+    lacking = Lacking()
+    for node in dict.fromkeys(unit.node for unit in selection.units):
+        table = selection.tables[node]
+        tools = find_tools(table, root, stat_cache)
+        provided = _COMPILER_NAMES if table.build.toolchain.artifact else {}
+        needed = recipes.NEEDS[recipes.likely_system(root, table)]
+        absent = [name for name in needed if name not in tools.commands and name not in provided]
+        if tools.missing:  # A compiler that was asked for by name is not also missing as `cc`.
+            absent = [name for name in absent if name not in _COMPILER_NAMES]
+        for name in dict.fromkeys([*tools.missing, *absent]):
+            lacking.programs.setdefault(name, []).append(node.name)
+        versions = packages.installed(stat_cache) if table.host_packages else {}
+        for name in table.host_packages:
+            if versions and name not in versions:
+                lacking.packages.setdefault(name, []).append(node.name)
+    return lacking
+
+
+def refuse_unfit_host(root: Path, selection: Selection, stat_cache: StatCache) -> None:
+    lacking = lacking_on_host(root, selection, stat_cache)
+    if lines := lacking.lines():
+        raise HostError(
+            "this machine lacks\n" + "\n".join(f"  {x}" for x in lines), lacking.remedy()
+        )
+
+
+def _some(names: Iterable[str]) -> str:
+    unique = list(dict.fromkeys(names))
+    return ", ".join(unique[:4]) + (f" and {len(unique) - 4} more" if unique[4:] else "")

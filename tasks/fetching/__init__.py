@@ -1,1 +1,0 @@
-"""Pinned sources: cloned or downloaded, checked, unpacked and patched."""

@@ -1,0 +1,1 @@
+"""Files, digests, manifests and folders."""

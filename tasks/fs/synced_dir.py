@@ -1,0 +1,133 @@
+"""A folder that rock keeps equal to a manifest, by difference.
+
+Source copies, installed trees and prefixes are all of this kind. A file whose content stays keeps
+its mtime, and one that differs is replaced, never written through, so other names for it are safe.
+"""
+
+import os
+import stat
+import time
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from tasks.fs import state_file
+from tasks.fs.files import entries, make_writable, remove
+from tasks.fs.manifests import FILE, FOLDER, LINK, Entry, Manifest, from_tuples, parents
+
+Supply = Callable[[Mapping[str, str]], None]
+"""Given where to put each of some files of the manifest, creates them with the right content."""
+
+Mark = tuple[int, ...]
+_PLAIN_FOLDER = Entry(FOLDER, 0o755)
+
+
+def mark(status: os.stat_result) -> Mark:
+    """No ctime here, since every new hard link moves it."""
+    if stat.S_ISDIR(status.st_mode):
+        return (status.st_mode,)
+    return status.st_mode, status.st_mtime_ns, status.st_size, status.st_ino
+
+
+class SyncedDir:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._index_file = path.with_name(f"{path.name}.index")
+
+    @cached_property
+    def _index(self) -> dict[str, Any]:
+        return state_file.load(self._index_file) or {"label": None, "entries": {}, "marks": {}}
+
+    @property
+    def label(self) -> str | None:
+        """What the last complete `sync` called the content."""
+        label: str | None = self._index["label"]
+        return label
+
+    @property
+    def manifest(self) -> Manifest:
+        return from_tuples(self._index["entries"])
+
+    @property
+    def marks(self) -> Mapping[str, Mark]:
+        marks: dict[str, Mark] = self._index["marks"]
+        return marks
+
+    def altered(self) -> tuple[list[str], list[str]]:
+        """What has changed or gone since the last `sync`, and what has been added."""
+        found = {path: mark(status) for path, status in entries(self.path)}
+        changed = [path for path, known in self.marks.items() if found.get(path) != known]
+        return changed, sorted(found.keys() - self.marks.keys())
+
+    def holds(self, label: str) -> bool:
+        return self.label == label and self.altered() == ([], [])
+
+    def sync(
+        self,
+        manifest: Manifest,
+        supply: Supply,
+        label: str = "",
+        *,
+        keep_added: bool = False,
+        shared: bool = False,
+    ) -> None:
+        """`shared` files are second names of others', whose mode and mtime must be left alone."""
+        wanted = dict(manifest)
+        for path in manifest:
+            for parent in parents(path):
+                if parent in wanted:
+                    break
+                wanted[parent] = _PLAIN_FOLDER
+        self.path.mkdir(parents=True, exist_ok=True)
+        marks = self._remove_what_differs(wanted, keep_added)
+
+        missing = {path: f"{self.path}/{path}" for path in sorted(wanted.keys() - marks.keys())}
+        for path, place in missing.items():
+            if wanted[path].kind == FOLDER:
+                os.mkdir(place)
+        files = {
+            p: at for p, at in missing.items() if wanted[p].kind == FILE and not wanted[p].twin
+        }
+        if files:
+            supply(files)
+        # One time for all, or make would think a generated `configure` older than its sources.
+        now = time.time_ns()
+        for path, place in missing.items():
+            entry = wanted[path]
+            if entry.kind == LINK:
+                os.symlink(entry.value, place)
+            elif entry.twin:
+                os.link(f"{self.path}/{entry.twin}", place)
+            elif entry.kind == FILE and not shared:
+                os.chmod(place, entry.mode)
+                os.utime(place, ns=(now, now))
+        folders = [path for path, entry in wanted.items() if entry.kind == FOLDER]
+        for path in sorted(folders, reverse=True):
+            os.chmod(f"{self.path}/{path}", wanted[path].mode)
+        marks |= {path: mark(os.lstat(f"{self.path}/{path}")) for path in {*missing, *folders}}
+        stored = {path: tuple(entry) for path, entry in wanted.items()}
+        self._index = {"label": label, "entries": stored, "marks": marks}
+        state_file.save(self._index_file, self._index)
+
+    def _remove_what_differs(self, wanted: Manifest, keep_added: bool) -> dict[str, Mark]:
+        known = self._index["entries"]
+        kept = {}
+        for path, status in entries(self.path):
+            entry, place = wanted.get(path), f"{self.path}/{path}"
+            if stat.S_ISDIR(status.st_mode) and entry and entry.kind == FOLDER:
+                make_writable(place, status.st_mode)
+                kept[path] = mark(status)
+            elif entry and known.get(path) == entry and self.marks[path] == mark(status):
+                kept[path] = self.marks[path]
+            elif entry or path in known or not keep_added:
+                remove(place)
+        for path in [p for p in kept if wanted[p].twin and wanted[p].twin not in kept]:
+            remove(f"{self.path}/{path}")
+            del kept[path]
+        return kept
+
+    def discard(self) -> None:
+        remove(self._index_file)
+        remove(self.path)
+        self.__dict__.pop("_index", None)

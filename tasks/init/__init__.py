@@ -1,0 +1,1 @@
+"""Drafts a first topology from existing projects."""

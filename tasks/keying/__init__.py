@@ -1,1 +1,0 @@
-"""What goes into a key, and how a change of key is explained."""

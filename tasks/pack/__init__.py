@@ -1,0 +1,1 @@
+"""From installed trees to archives by component, or to one flat folder."""

@@ -1,0 +1,129 @@
+"""What is shipped of each unit, file by file, and which component has each file."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import combinations
+from pathlib import Path
+
+from tasks.build.reasons import few
+from tasks.fs.manifests import FOLDER, Manifest, parents
+from tasks.fs.synced_dir import SyncedDir
+from tasks.steps.step import StepFailed
+from topology import globs
+from topology.errors import RockError
+from topology.graph.units import Unit
+from topology.loading.descriptors import Descriptor, read_descriptor
+from topology.model.artifacts import DEFAULT, Artifact
+from topology.model.packing import COMPONENTS, component_of
+
+
+@dataclass
+class Parcel:
+    unit: Unit
+    root: Path
+    manifest: Manifest
+    moved: dict[str, str] = field(default_factory=dict)
+    """Where the content is, for files that are not shipped as they lie under `root`."""
+
+    @classmethod
+    def of(cls, unit: Unit, table: Artifact, tree: SyncedDir) -> "Parcel":
+        omitted = table.pack.omit
+        kept = {
+            path: entry
+            for path, entry in tree.manifest.items()
+            if not globs.matches(omitted, f"{path}/" if entry.kind == FOLDER else path)
+        }
+        return cls(unit, tree.path, kept)
+
+    @property
+    def name(self) -> str:
+        """As the first field of an archive's name."""
+        name, variant, _ = self.unit
+        return name_field(name if variant == DEFAULT else f"{name}-{variant}")
+
+    def place(self, path: str) -> str:
+        return self.moved.get(path) or f"{self.root}/{path}"
+
+    def leaves(self) -> list[str]:
+        """Files, links and empty folders. The other folders follow from these."""
+        filled = {path.rpartition("/")[0] for path in self.manifest}
+        return sorted(self.manifest.keys() - filled)
+
+    def with_folders(self, paths: Sequence[str]) -> list[str]:
+        found = set(paths)
+        for folder in {path.rpartition("/")[0] for path in paths} - {""}:
+            found.update(each for each in (folder, *parents(folder)) if each in self.manifest)
+        return sorted(found)
+
+
+def name_field(text: str) -> str:
+    """TheRock splits an archive's name at underscores."""
+    return text.replace("_", "-").replace("/", "-")
+
+
+@dataclass(frozen=True)
+class Split:
+    base: str
+    components: dict[str, list[str]]
+    unclaimed: list[str]
+
+
+def descriptor_of(root: Path, name: str, table: Artifact) -> Descriptor | None:
+    if (file := table.pack.descriptor) is None:
+        return None
+    try:
+        content = (root / file).read_bytes()
+    except OSError as error:
+        raise RockError(
+            f'cannot read the descriptor of {name}, "{file}": {error.strerror}',
+            "pack.descriptor is relative to the topology",
+        ) from None
+    return read_descriptor(file, content, table.pack.base)
+
+
+def split(parcel: Parcel, table: Artifact, descriptor: Descriptor | None) -> Split:
+    paths = parcel.leaves()
+    if descriptor:
+        claims = descriptor.split(parcel.name, paths)
+        claimed = {path for some in claims.values() for path in some}
+        left = [path for path in paths if path not in claimed and descriptor.minds(path)]
+        return Split(descriptor.base, claims, left)
+    suites = [each for each in table.tests.values() if each.kind == "gtest"]
+    rules = table.pack.rules(tuple(pattern for each in suites for pattern in each.programs))
+    found: dict[str | None, list[str]] = {}
+    for path in paths:
+        asked = f"{path}/" if parcel.manifest[path].kind == FOLDER else path
+        found.setdefault(component_of(asked, rules), []).append(path)
+    claims = {name: found[name] for name in COMPONENTS if name in found}
+    return Split(table.pack.base or f"{parcel.name}/stage", claims, found.get(None, []))
+
+
+def overlaps(parcels: Sequence[Parcel]) -> Iterator[str]:
+    """Names equal files that two artifacts ship. Raises for unequal ones: no order may decide."""
+    owners: dict[str, list[Parcel]] = {}
+    for parcel in parcels:
+        for path in parcel.manifest:
+            owners.setdefault(path, []).append(parcel)
+    equal: dict[tuple[Unit, Unit], list[str]] = {}
+    unequal: dict[tuple[Unit, Unit], list[str]] = {}
+    for path, some in sorted(each for each in owners.items() if each[1][1:]):
+        for one, other in combinations(some, 2):
+            entries = {each.manifest[path]._replace(twin="") for each in (one, other)}
+            if _meet(one.unit, other.unit) and {each.kind for each in entries} != {FOLDER}:
+                pairs = equal if len(entries) == 1 else unequal
+                pairs.setdefault((one.unit, other.unit), []).append(path)
+    if unequal:
+        raise StepFailed(
+            "\n  ".join(_told(unequal, "ship different files at")),
+            "list it in pack.omit of one of them, or rename it in post_install",
+        )
+    return _told(equal, "both ship")
+
+
+def _meet(one: Unit, other: Unit) -> bool:
+    """Whether two units could be unpacked into one folder."""
+    return one.name != other.name and len({one.target, other.target} - {None}) < 2
+
+
+def _told(pairs: Mapping[tuple[Unit, Unit], list[str]], verb: str) -> Iterator[str]:
+    return (f"{one} and {other} {verb} {few(paths)}" for (one, other), paths in pairs.items())

@@ -1,1 +1,0 @@
-"""From installed trees to what is shipped: archives by component, or one flat folder."""

@@ -1,0 +1,1 @@
+"""Child processes, and the jobserver that limits them."""

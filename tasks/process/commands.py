@@ -1,0 +1,168 @@
+"""Runs a step's commands so that none can hang the run or outlive it.
+
+Output goes straight to the log file, so there is no pipe for a daemon to hold open. Each command
+leads a session, and carries a marker in its environment, by which it is found even after the rock
+that started it was killed.
+"""
+
+import os
+import shlex
+import signal
+import subprocess
+import threading
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from types import TracebackType
+
+from tasks.process.jobserver import JobSlot
+from tasks.steps.step import Context, Stopped
+
+MARKER = "ROCK_STEP"
+_TICK_SECONDS = 0.1
+_GRACE_SECONDS = 2.0
+
+
+class TimedOut(Exception):
+    """The command ran past its deadline, and was ended with all that it started."""
+
+
+class Commands:
+    """The commands of one step. Leaving the block ends whatever they left running."""
+
+    def __init__(self, context: Context, owner: Path, log: Path, lease: JobSlot | None) -> None:
+        """`owner` is the folder that the commands work in, which no other step uses."""
+        self._context = context
+        self._owner = owner
+        self._lease = lease
+        self._sessions: set[int] = set()
+        self.log = log
+        self.offset = 0
+        """Where the last command's output starts in the log."""
+        self.peak_memory = 0
+
+    def __enter__(self) -> "Commands":
+        self.log.parent.mkdir(parents=True, exist_ok=True)
+        self._file = self.log.open("ab", buffering=0)
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        self.end_leftovers()
+        self._file.close()
+
+    def say(self, text: str) -> None:
+        self._file.write(os.fsencode(f"[rock] {text}\n"))
+
+    def end_leftovers(self) -> None:
+        if self._sessions:
+            end_processes(self._owner, self._sessions)
+            self._sessions = set()
+
+    def run(
+        self,
+        arguments: Sequence[str],
+        folder: Path,
+        environment: Mapping[str, str],
+        deadline: float | None = None,
+        tick: Callable[[], bool | None] = lambda: None,
+    ) -> int:
+        """The exit status, negative for a signal. Raises `TimedOut` and `Stopped`.
+
+        `deadline` is on `time.monotonic`'s clock. `tick` is called now and then from another
+        thread, and times the command out by returning True.
+        """
+        self.say(shlex.join(arguments))
+        self.offset = self._file.seek(0, os.SEEK_END)
+        jobserver = {"MAKEFLAGS": self._lease.makeflags} if self._lease else {}
+        try:
+            process = subprocess.Popen(
+                arguments,
+                cwd=folder,
+                env={**environment, **jobserver, MARKER: str(self._owner)},
+                stdin=subprocess.DEVNULL,
+                stdout=self._file,
+                stderr=subprocess.STDOUT,
+                pass_fds=self._lease.pool.fds if self._lease else (),
+                start_new_session=True,
+                umask=0o022,
+            )
+        except (FileNotFoundError, PermissionError) as error:
+            self.say(f"error: cannot run {arguments[0]}: {error.strerror}")
+            return 127
+        self._sessions.add(process.pid)
+        done = threading.Event()
+        ended_by: list[Exception] = []
+
+        def supervise() -> None:
+            try:
+                while not done.wait(_TICK_SECONDS):
+                    if self._context.control.interrupted.is_set():
+                        raise Stopped
+                    if tick() or (deadline and time.monotonic() > deadline):
+                        raise TimedOut
+                    if self._lease:
+                        self._lease.tend()
+            except Exception as error:
+                ended_by.append(error)
+                end_processes(self._owner, self._sessions)
+
+        supervisor = threading.Thread(target=supervise, daemon=True)
+        supervisor.start()
+        _, status, usage = os.wait4(process.pid, 0)
+        done.set()
+        supervisor.join()
+        process.returncode = os.waitstatus_to_exitcode(status)
+        self.peak_memory = max(self.peak_memory, usage.ru_maxrss * 1024)
+        if ended_by:
+            raise ended_by[0]
+        return process.returncode
+
+
+def end_processes(owner: Path, sessions: Iterable[int] = ()) -> None:
+    """End every process that was started for a folder, by this run or an earlier one."""
+    marker = os.fsencode(f"{MARKER}={owner}")
+    known = set(sessions)
+    # Asked politely, make and Ninja give back their tokens and remove half-written outputs.
+    patience = time.monotonic() + _GRACE_SECONDS
+    asked: set[int] = set()
+    while (pids := _members(marker, known)) and time.monotonic() < patience + 10 * _GRACE_SECONDS:
+        late = time.monotonic() > patience
+        for pid in pids if late else pids - asked:
+            with suppress(ProcessLookupError, PermissionError):
+                os.kill(pid, signal.SIGKILL if late else signal.SIGTERM)
+        asked |= pids
+        time.sleep(0.01)
+
+
+def _members(marker: bytes, sessions: set[int]) -> set[int]:
+    """The live processes of some sessions, to which those of marked processes are added."""
+    session_of = {}
+    for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+        with suppress(OSError):
+            session_of[pid] = os.getsid(pid)
+            if session_of[pid] and marker in _read(f"/proc/{pid}/environ").split(b"\0"):
+                sessions.add(session_of[pid])
+    sessions.discard(os.getsid(0))
+    alive = set()
+    for pid in (pid for pid, session in session_of.items() if session in sessions):
+        with suppress(OSError):
+            if not _read(f"/proc/{pid}/stat").rpartition(b") ")[2].startswith(b"Z"):
+                alive.add(pid)
+    return alive
+
+
+def _read(path: str) -> bytes:
+    with open(path, "rb", buffering=0) as file:
+        return file.readall()
+
+
+def describe_exit(status: int) -> str:
+    if status >= 0:
+        return f"exit status {status}"
+    return f"signal {-status} ({signal.strsignal(-status)})"

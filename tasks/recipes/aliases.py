@@ -1,0 +1,30 @@
+"""A plain name for a folder whose path holds spaces or quotes, which libtool and make split."""
+
+import os
+import re
+import stat
+from contextlib import suppress
+from pathlib import Path
+
+from tasks.fs.digests import digest_value
+from tasks.steps.step import StepFailed
+
+_PLAIN = re.compile(r"[\w/.+@-]+")
+
+
+def alias_for(folder: Path) -> Path | None:
+    """A link to it, always the same, and made anew if it has gone. None if it needs none."""
+    if _PLAIN.fullmatch(str(folder)):
+        return None
+    links = Path(f"/tmp/rock-{os.getuid()}")
+    links.mkdir(mode=0o700, exist_ok=True)
+    status = links.lstat()
+    if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.getuid() or status.st_mode & 0o022:
+        raise StepFailed(
+            f"{links} is not a folder of yours alone, and this workspace's path needs a link there",
+            "remove it, or move the workspace to a path without spaces or punctuation",
+        )
+    link = links / digest_value(os.fsencode(folder).hex())[:24]
+    with suppress(FileExistsError):
+        link.symlink_to(folder)
+    return link

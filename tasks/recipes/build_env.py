@@ -1,0 +1,166 @@
+"""The world as one unit's commands see it: its folders, its environment and its programs.
+
+Nothing of the caller's gets in unless it is in the key.
+"""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from tasks.fs.files import empty_folder
+from tasks.host.toolchain import COMPILERS, Tools
+from tasks.recipes.aliases import alias_for
+from tasks.recipes.prefix import search_paths
+from tasks.sources.prepare import source_place
+from tasks.sources.scan import SOURCE, WORKSPACE
+from tasks.workspace.paths import INSTALL_PREFIX
+from topology.errors import RockError
+from topology.model.artifacts import Artifact
+
+SYSTEM_PATH = ("/usr/bin", "/bin", "/usr/sbin", "/sbin")
+RUN_PATH = "$ORIGIN/../lib"
+FIXED_ENVIRONMENT = {
+    "LC_ALL": "C.UTF-8",
+    "TZ": "UTC",
+    "TERM": "dumb",
+    "SOURCE_DATE_EPOCH": "315532800",  # 1980, the earliest that a zip file can hold.
+    "PYTHONDONTWRITEBYTECODE": "1",
+    "PYTHONHASHSEED": "0",
+}
+
+
+def expand_variables(text: str, variables: Mapping[str, str], pass_env: tuple[str, ...]) -> str:
+    """Replace `${ROCK_...}`, and the names of `pass_env`. Other `$` signs stay as they are."""
+
+    def value(match: re.Match[str]) -> str:
+        if match[1] in variables or match[1] in pass_env:
+            return variables.get(match[1], "")
+        if match[1].startswith("ROCK_"):
+            raise RockError(f"unknown variable {match[0]}", f"use {', '.join(variables)}")
+        return match[0]
+
+    return re.sub(r"\$\{(\w+)\}", value, text)
+
+
+@dataclass(frozen=True)
+class BuildEnv:
+    root: Path
+    table: Artifact
+    target: str | None
+    tools: Tools
+    passed: Mapping[str, str]
+    """Variables from outside the topology, all of which are in the key."""
+
+    @property
+    def source(self) -> Path:
+        return self.root / source_place(self.table.source)
+
+    @property
+    def project(self) -> Path:
+        """The folder with the build files."""
+        build = self.table.build
+        base = self.source if build.project is None else self.root / WORKSPACE / build.project
+        return Path(os.path.normpath(base / build.directory))
+
+    def short_name(self, file: Path) -> str:
+        """The same in every checkout: a source's own path, or else one from the unit's folder."""
+        root = self.root.resolve()
+        folders = (each for each in (root / WORKSPACE, root / SOURCE, root) if each in file.parents)
+        return str(next(map(file.relative_to, folders), file))
+
+    @property
+    def build(self) -> Path:
+        return self.root / "build"
+
+    @property
+    def prefix(self) -> Path:
+        return self.root / "prefix"
+
+    @property
+    def destination(self) -> Path:
+        return self.root / "destination"
+
+    @property
+    def install(self) -> Path:
+        return Path(f"{self.destination}{INSTALL_PREFIX}")
+
+    @property
+    def programs(self) -> Path:
+        return self.root / "programs"
+
+    @property
+    def compilers(self) -> Path:
+        """First on `PATH`, so that a `cc` in the prefix is not run without rock's flags."""
+        return self.programs / "compilers"
+
+    def program(self, name: str) -> str:
+        """A program of the toolchain, which nothing in the prefix can stand in for."""
+        return str((self.compilers if name in COMPILERS else self.programs) / name)
+
+    @cached_property
+    def variables(self) -> dict[str, str]:
+        return {
+            "ROCK_SOURCE": str(self.source),
+            "ROCK_WORKSPACE": str(self.root / WORKSPACE),
+            "ROCK_BUILD": str(self.build),
+            "ROCK_PREFIX": str(self.prefix),
+            "ROCK_INSTALL": str(self.install),
+            "ROCK_TARGET": self.target or "",
+            "ROCK_BUILD_TYPE": self.table.build.build_type or "",
+            **self.passed,
+        }
+
+    def expand(self, text: str) -> str:
+        return expand_variables(text, self.variables, self.table.build.pass_env)
+
+    @cached_property
+    def environment(self) -> dict[str, str]:
+        prefix = self.prefix
+        environment = {
+            **FIXED_ENVIRONMENT,
+            **{name: os.pathsep.join(folders) for name, folders in search_paths(prefix).items()},
+            "PATH": os.pathsep.join(
+                [str(self.compilers), f"{prefix}/bin", str(self.programs), *SYSTEM_PATH]
+            ),
+            "HOME": str(self.root / "home"),
+            "TMPDIR": str(self.root / "tmp"),
+            "GIT_CEILING_DIRECTORIES": str(self.root),
+            **({"PWD": self.by_alias(str(self.build))} if self.alias else {}),
+            "CC": "cc",
+            "CXX": "c++",
+            "C_INCLUDE_PATH": f"{prefix}/include",
+            "CPLUS_INCLUDE_PATH": f"{prefix}/include",
+            "LD_LIBRARY_PATH": f"{prefix}/lib:{prefix}/lib64",
+            "LD_RUN_PATH": RUN_PATH,
+            "ACLOCAL_PATH": f"{prefix}/share/aclocal",
+            "CMAKE_GENERATOR": "Ninja",
+            "CMAKE_BUILD_TYPE": self.variables["ROCK_BUILD_TYPE"],
+            **self.variables,
+        }
+        return environment | {k: self.expand(v) for k, v in self.table.build.env.items()}
+
+    @cached_property
+    def alias(self) -> Path | None:
+        """Another name for the root, where its own is more than libtool or make can take."""
+        return alias_for(self.root)
+
+    def by_alias(self, text: str) -> str:
+        return text.replace(str(self.root), str(self.alias or self.root))
+
+    @property
+    def provided_compilers(self) -> dict[str, str]:
+        """Their paths in the prefix. An artifact need not have a C++ compiler."""
+        chain = self.table.build.toolchain
+        if not chain.artifact:
+            return {}
+        cxx = chain.cxx or ("bin/c++" if (self.prefix / "bin/c++").exists() else None)
+        return {"cc": chain.cc or "bin/cc", **({"c++": cxx} if cxx else {})}
+
+    def prepare(self) -> None:
+        for folder in (self.programs, self.root / "home", self.root / "tmp", self.destination):
+            empty_folder(folder)
+        for folder in (self.source, self.build, self.install, self.compilers):
+            folder.mkdir(parents=True, exist_ok=True)

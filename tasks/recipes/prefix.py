@@ -1,0 +1,56 @@
+"""A prefix: several installed trees, merged into one folder without copying them."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from tasks.fs.files import share
+from tasks.fs.manifests import FOLDER, Entry, Manifest
+from tasks.fs.synced_dir import SyncedDir, mark
+from tasks.steps.step import StepFailed
+
+PYTHON_PACKAGES = "lib/python"
+
+
+class Merged:
+    def __init__(self, trees: Mapping[str, SyncedDir]) -> None:
+        """Raises `StepFailed` if two differ at a path, since no order may decide that."""
+        self._trees = trees
+        self._owners: dict[str, str] = {}
+        self.manifest: Manifest = {}
+        for name, tree in sorted(trees.items()):
+            for path, entry in tree.manifest.items():
+                entry = Entry(FOLDER, 0o755) if entry.kind == FOLDER else entry._replace(twin="")
+                owner = self._owners.setdefault(path, name)
+                if self.manifest.setdefault(path, entry) != entry:
+                    raise StepFailed(
+                        f"{owner} and {name} install different files at {path}",
+                        "have one of them leave it out or rename it, in post_install if need be",
+                    )
+
+    def owner(self, path: str) -> str | None:
+        return self._owners.get(path)
+
+    def place(self, prefix: SyncedDir) -> None:
+        prefix.sync(self.manifest, self._supply, shared=True)
+
+    def _supply(self, places: Mapping[str, str]) -> None:
+        for path, place in places.items():
+            tree = self._trees[self._owners[path]]
+            share(f"{tree.path}/{path}", place)
+            if mark(os.lstat(f"{tree.path}/{path}")) != tree.marks[path]:
+                os.unlink(place)
+                raise StepFailed(
+                    f"{path} of {self._owners[path]} was altered while this run used it",
+                    "the next build restores it",
+                )
+
+
+def search_paths(prefix: Path) -> dict[str, list[str]]:
+    """The variables by which programs find what a prefix holds, other than its libraries."""
+    return {
+        "PATH": [f"{prefix}/bin"],
+        "PYTHONPATH": [f"{prefix}/{PYTHON_PACKAGES}"],
+        "CMAKE_PREFIX_PATH": [str(prefix)],
+        "PKG_CONFIG_PATH": [f"{prefix}/{each}/pkgconfig" for each in ("lib", "lib64", "share")],
+    }

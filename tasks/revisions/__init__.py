@@ -1,1 +1,0 @@
-"""What git says has changed, as `topology.affected` needs it."""

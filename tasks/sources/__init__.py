@@ -1,0 +1,1 @@
+"""Source files: scanned in the workspace, or cloned, downloaded, unpacked and patched."""

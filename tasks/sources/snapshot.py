@@ -1,0 +1,99 @@
+"""The workspace files of a step, hashed. A file is read again only when its stat data moves."""
+
+import threading
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from blake3 import blake3
+
+from tasks.fs import state_file
+from tasks.fs.digests import CHUNK, digest_file
+from tasks.fs.manifests import FILE, LINK, Entry, Manifest, source_mode, tree_digest
+from tasks.sources.scan import list_claims
+from tasks.statcache.cache import StatCache
+from tasks.statcache.gitignore import Ignored
+from tasks.statcache.stat_set import StatSet, mark
+from topology.graph.inputs import InputPaths
+
+_SMALL_CALLS = threading.Lock()
+"""Threads that make many short system calls at once spend most of their time passing the GIL."""
+
+
+class SourceChanged(Exception):
+    """A file changed between being hashed and being copied."""
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    digest: str
+    _file: Path
+
+    @cached_property
+    def _details(self) -> dict[str, Any]:
+        """By place: the entry, the real path, and a mark if the digest may be used again."""
+        kept = state_file.load(self._file)
+        if not kept or kept[0] != self.digest:
+            raise SourceChanged("its list of files")
+        details: dict[str, Any] = kept[1]
+        return details
+
+    @cached_property
+    def manifest(self) -> Manifest:
+        return {place: Entry._make(each[0]) for place, each in self._details.items()}
+
+    def summary(self) -> dict[str, tuple[int, str]]:
+        """Enough to name, later, the files that have changed."""
+        return {place: (entry.mode, entry.value) for place, entry in self.manifest.items()}
+
+    def supply(self, places: Mapping[str, str]) -> None:
+        """Copy files, making sure that they are still what the digest says."""
+        for place, destination in places.items():
+            real, hasher = self._details[place][1], blake3()
+            try:
+                with open(real, "rb", buffering=0) as old, open(destination, "xb") as new:
+                    while chunk := old.read(CHUNK):
+                        hasher.update(chunk)
+                        new.write(chunk)
+            except (FileNotFoundError, IsADirectoryError):
+                raise SourceChanged(real) from None
+            if hasher.hexdigest() != self.manifest[place].value:
+                raise SourceChanged(real)
+
+
+def snapshot(root: Path, claims: InputPaths, stat_cache: StatCache, anew: bool = False) -> Snapshot:
+    """The files of the claimed folders and globs. Patches are not among them."""
+    question = ("inputs", str(root), claims.folders, claims.globs)
+    file = stat_cache.file_for("details", *question)
+
+    def compute(watch: StatSet) -> str:
+        earlier: dict[str, Any] = (state_file.load(file) or (None, {}))[1]
+        digests = {}
+        with _SMALL_CALLS:
+            listing = list_claims(root, claims, watch, Ignored() if anew else stat_cache.ignored)
+            for place, (real, status) in listing.files.items():
+                if (known := earlier.get(place)) and known[2] == mark(status):
+                    digests[place] = known[0][2]
+                elif status.st_size < CHUNK:
+                    digests[place] = digest_file(real)
+        manifest = {place: Entry(LINK, value=text) for place, text in listing.links.items()}
+        details: dict[str, Any] = {place: (tuple(e), "", b"") for place, e in manifest.items()}
+        for place, (real, status) in listing.files.items():
+            digest = digests.get(place) or digest_file(real)
+            manifest[place] = entry = Entry(FILE, source_mode(status.st_mode), digest)
+            details[place] = (tuple(entry), real, b"" if watch.is_recent(status) else mark(status))
+        digest = tree_digest(manifest)
+        state_file.save(file, (digest, details))
+        return digest
+
+    return Snapshot(stat_cache.remembered(question, compute, anew), file)
+
+
+def file_digest(path: Path, stat_cache: StatCache, anew: bool = False) -> str:
+    def compute(watch: StatSet) -> str:
+        watch.stat(path)
+        return digest_file(path)
+
+    return stat_cache.remembered(("file", str(path)), compute, anew)

@@ -1,0 +1,76 @@
+"""Everything outside its own state that a run's answer depends on goes through one stat cache.
+
+Answers are remembered with their watches. When the run ends, the watches together say whether
+the next run has anything to do.
+"""
+
+import os
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+from tasks.fs import state_file
+from tasks.fs.digests import digest_value
+from tasks.statcache import noop
+from tasks.statcache.gitignore import Ignored
+from tasks.statcache.stat_set import Frozen, StatSet, holds
+
+T = TypeVar("T")
+
+
+class StatCache:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        folder.mkdir(parents=True, exist_ok=True)
+        # The file system's clock, not this machine's: they differ on a network mount.
+        (folder / "clock").touch()
+        self._since = (folder / "clock").stat().st_ctime_ns
+        self._locks: dict[str, threading.Lock] = {}
+        self._answers: dict[str, Any] = {}
+        self.ignored = Ignored()
+        self.watches: list[Frozen] = []
+        self.variables: dict[str, str | None] = {}
+        self.complete = True
+        """Whether the watches and variables cover all that was observed."""
+
+    def getenv(self, name: str) -> str | None:
+        return self.variables.setdefault(name, os.environ.get(name))
+
+    def watch(self) -> StatSet:
+        return StatSet(self._since)
+
+    def keep(self, watch: StatSet) -> None:
+        self.watches.append(watch.freeze())
+        self.complete = self.complete and watch.settled
+
+    def file_for(self, *question: object) -> Path:
+        return self._folder / digest_value(question)[:32]
+
+    def remembered(
+        self, question: object, compute: Callable[[StatSet], T], anew: bool = False
+    ) -> T:
+        """`compute`'s answer, which must be of marshal's types. It is computed once at most."""
+        asked = repr(question)
+        with self._locks.setdefault(asked, threading.Lock()):
+            if anew or asked not in self._answers:
+                self._answers[asked] = self._recall(self.file_for(question), compute, anew)
+            answer: T = self._answers[asked]
+            return answer
+
+    def _recall(self, file: Path, compute: Callable[[StatSet], T], anew: bool) -> T:
+        answer: T
+        if (
+            not anew
+            and (kept := state_file.load(file))
+            and (kept[0] in noop.confirmed or holds(kept[0]))
+        ):
+            self.watches.append(kept[0])
+            answer = kept[1]
+            return answer
+        watch = self.watch()
+        answer = compute(watch)
+        self.keep(watch)
+        if watch.settled:
+            state_file.save(file, (watch.freeze(), answer))
+        return answer

@@ -1,0 +1,64 @@
+"""What an answer was computed from, so that stat data alone can tell whether it still holds.
+
+A mark includes the ctime, which no program can set, so an edit that restores the mtime shows.
+A file that changed within the clock's tick of being looked at could change again unseen, so a
+watch that holds one is not `settled`, and must not be kept.
+"""
+
+import os
+import struct
+from itertools import starmap
+from operator import attrgetter
+
+_FIELDS = attrgetter("st_ctime_ns", "st_mtime_ns", "st_size", "st_ino")
+_PACK = struct.Struct("<qqqQ").pack
+_SECOND = 10**9
+
+Frozen = tuple[bytes, bytes, tuple[str, ...]]
+"""The paths that exist, their marks, and the paths that do not."""
+
+
+def mark(status: os.stat_result) -> bytes:
+    return _PACK(*_FIELDS(status))
+
+
+class StatSet:
+    def __init__(self, since: int | None) -> None:
+        """`since` is a file system time before the first look. None trusts every mark."""
+        self._since = since
+        self._marks: dict[str, bytes] = {}
+        self._absent: set[str] = set()
+        self.settled = True
+
+    def stat(self, path: str | os.PathLike[str]) -> os.stat_result | None:
+        """Look at a path, through links. Do so before reading it."""
+        path = os.fspath(path)
+        try:
+            status = os.stat(path)
+        except OSError:
+            self._absent.add(path)
+            return None
+        self._marks.setdefault(path, mark(status))
+        if self.is_recent(status):
+            self.settled = False
+        return status
+
+    def is_recent(self, status: os.stat_result) -> bool:
+        changed = status.st_ctime_ns
+        tick = 0 if changed % _SECOND else 2 * _SECOND
+        return self._since is not None and changed + tick >= self._since
+
+    def freeze(self) -> Frozen:
+        paths = os.fsencode("\0".join(self._marks))
+        return paths, b"".join(self._marks.values()), tuple(self._absent)
+
+
+def holds(frozen: Frozen) -> bool:
+    """This is nearly all the time of a build with nothing to do, so no Python runs per file."""
+    paths, marks, absent = frozen
+    try:
+        fields = map(_FIELDS, map(os.stat, paths.split(b"\0") if paths else ()))
+        now = b"".join(starmap(_PACK, fields))
+    except (OSError, struct.error):
+        return False
+    return now == marks and not any(map(os.path.exists, absent))

@@ -1,0 +1,1 @@
+"""Steps, the events that they emit, and their logs."""

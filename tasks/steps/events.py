@@ -1,0 +1,92 @@
+"""What happens in a run. Every report, on the terminal or in a file, is made from these."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+
+from topology.graph.units import Unit
+
+Status = Literal["built", "cached", "up-to-date", "passed", "failed", "skipped", "pending"]
+
+
+class StepId(NamedTuple):
+    unit: Unit
+    kind: str
+    """`fetch`, `build`, `test` or `verify`."""
+    part: str = ""
+    """Which of a unit's several steps of that kind: a suite and shard."""
+
+    def __str__(self) -> str:
+        return " ".join(filter(None, [self.kind, str(self.unit), self.part]))
+
+
+class Outcome(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    status: Status
+    reason: str
+    start: float = 0.0
+    """Seconds into the run at which the work began, after any wait for a job."""
+    seconds: float = 0.0
+    hint: str = ""
+    excerpt: str = ""
+    """The part of the log that explains a failure."""
+    log: str = ""
+    warnings: tuple[str, ...] = ()
+    key: str = ""
+    digest: str = ""
+    """Of the installed tree."""
+    size: int = 0
+    """Of the installed tree, in bytes."""
+    mode: Literal["clean", "incremental", ""] = ""
+    """Whether a build started from nothing."""
+    peak_memory: int = 0
+    """Of the largest single process, in bytes."""
+    saved: float = 0.0
+    """For a result from a cache, the seconds that making it took."""
+    slowest: tuple[tuple[str, float], ...] = ()
+    """Translation units or test cases, with their seconds."""
+    details: dict[str, Any] = {}
+    """More JSON, particular to the kind of step."""
+
+
+@dataclass(frozen=True)
+class Planned:
+    needs: dict[StepId, tuple[StepId, ...]]
+    """Every step, after those that it waits for."""
+    estimates: dict[StepId, float]
+    """The seconds that steps took when they last had work to do."""
+    jobs: int
+
+
+@dataclass(frozen=True)
+class Started:
+    """A step has found that it has work to do."""
+
+    step: StepId
+    reason: str
+
+
+@dataclass(frozen=True)
+class Progress:
+    step: StepId
+    text: str
+    done: int = 0
+    total: int = 0
+
+
+@dataclass(frozen=True)
+class Finished:
+    step: StepId
+    outcome: Outcome
+
+
+@dataclass(frozen=True)
+class Note:
+    text: str
+    warning: bool = False
+
+
+Event = Planned | Started | Progress | Finished | Note
+Emit = Callable[[Event], None]
+"""Called from any thread."""

@@ -1,0 +1,37 @@
+"""Shows a download as the progress of whichever step is waiting for it."""
+
+import time
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import TypeVar
+
+from tasks.fs.sizes import size_text
+from tasks.steps.events import Started
+from tasks.steps.step import Context
+
+T = TypeVar("T")
+_WAITING: ContextVar[Context | None] = ContextVar("waiting", default=None)
+AT_ONCE = 4
+_EVERY_SECONDS = 0.25
+
+
+def attended(action: Callable[[Context], T], context: Context) -> T:
+    """Do a step's action, with its downloads shown as its own."""
+    _WAITING.set(context)
+    return action(context)
+
+
+def reporter() -> Callable[[int, int], None]:
+    """Raises `Stopped` if the run is interrupted. A quick download is not shown at all."""
+    context, shown, announced = _WAITING.get(), time.monotonic(), False
+
+    def report(done: int, total: int) -> None:
+        nonlocal shown, announced
+        if context and time.monotonic() - shown > _EVERY_SECONDS:
+            shown, text = time.monotonic(), f"downloading {size_text(total)}"
+            if not announced and context.began is None:
+                context.emit(Started(context.step, text))
+            announced = True
+            context.progress(text, done, total)
+
+    return report

@@ -1,0 +1,72 @@
+"""A step, and what it is given while it runs."""
+
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from tasks.steps.events import Emit, Outcome, Progress, Started, StepId
+from topology.errors import RockError
+
+
+class StepFailed(RockError):
+    exit_code = 1
+
+    def __init__(self, message: str, hint: str = "", excerpt: str = "", log: str = "") -> None:
+        super().__init__(message, hint)
+        self.excerpt = excerpt
+        self.log = log
+
+
+class Stopped(Exception):
+    """The run is ending, so the step gave up."""
+
+
+class Replan(Exception):
+    """A result that steps have relied on proved to be lost. It is forgotten; run them again."""
+
+
+@dataclass
+class Control:
+    """How the runner tells steps that the run is ending."""
+
+    draining: threading.Event
+    """Start nothing new."""
+    interrupted: threading.Event
+    """End what is running, too."""
+
+    @classmethod
+    def new(cls) -> "Control":
+        return cls(threading.Event(), threading.Event())
+
+
+@dataclass
+class Context:
+    step: StepId
+    emit: Emit
+    control: Control
+    priority: float = 0.0
+    began: float | None = None
+    details: dict[str, str] = field(default_factory=dict)
+    """To add to those of its outcome, whether it fails or not."""
+
+    def begin(self, reason: str) -> None:
+        """Say that real work starts now. The step's time counts from the first call."""
+        if self.began is None:
+            self.began = time.monotonic()
+            self.emit(Started(self.step, reason))
+
+    def progress(self, text: str, done: int = 0, total: int = 0) -> None:
+        if self.control.interrupted.is_set():
+            raise Stopped
+        self.emit(Progress(self.step, text, done, total))
+
+
+@dataclass(frozen=True)
+class Step:
+    id: StepId
+    needs: tuple[StepId, ...]
+    action: Callable[[Context], Outcome]
+    """Runs on a thread of its own. It fails by raising `RockError`, or by its outcome."""
+    queues: bool = False
+    """Whether it may wait long for something other than a job, such as a GPU."""

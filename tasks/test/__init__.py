@@ -1,0 +1,1 @@
+"""Test steps: `plan.py` plans them, and `execute.py` runs one shard."""

@@ -1,0 +1,64 @@
+"""Test cases, and what became of them."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Literal, get_args
+
+import msgspec
+
+from tasks.steps.step import StepFailed
+
+CaseStatus = Literal[
+    "passed", "failed", "flaky", "expected-failure", "unexpected-pass", "skipped", "excluded"
+]
+NOT_RUN = ("skipped", "excluded")
+
+
+class Absent(StepFailed):
+    """A suite names what is not there, so no hardware could make it run."""
+
+
+class Case(msgspec.Struct, frozen=True, omit_defaults=True):
+    name: str
+    group: str = ""
+    """Cases of one group go into one shard."""
+    locks: tuple[str, ...] = ()
+    """No two cases that name a lock run at once."""
+    serial: bool = False
+    """It runs beside no other case of its artifact."""
+
+
+class CaseResult(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What goes wrong outside any case is a failed result too, named like its program or suite."""
+
+    name: str
+    status: CaseStatus
+    seconds: float = 0.0
+    message: str = ""
+    output: str = ""
+    """The end of what a failing case printed."""
+    missing: tuple[str, ...] = ()
+    """Libraries that it needs and its prefix lacks."""
+
+
+def tally(results: Iterable[CaseResult]) -> dict[str, int]:
+    counts = Counter(each.status for each in results)
+    return {"cases": counts.total(), **{status: counts[status] for status in get_args(CaseStatus)}}
+
+
+def any_ran(results: Iterable[CaseResult]) -> bool:
+    return any(each.status not in NOT_RUN for each in results)
+
+
+def any_failed(results: Iterable[CaseResult]) -> bool:
+    return any(each.status == "failed" for each in results)
+
+
+def in_words(counts: dict[str, int]) -> str:
+    """Such as "3 passed, 1 failed"."""
+    plurals = {"expected-failure": "expected failures", "unexpected-pass": "unexpected passes"}
+    return ", ".join(
+        f"{count:,} {plurals.get(status, status) if count > 1 else status.replace('-', ' ')}"
+        for status, count in counts.items()
+        if count and status != "cases"
+    )

@@ -1,0 +1,49 @@
+"""What a workspace remembers of a suite: its last key, its failures and its cases' times."""
+
+import threading
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from tasks.fs import state_file
+from tasks.keys.key import Key
+from tasks.test.cases import NOT_RUN, CaseResult
+from topology.testing.filters import SEPARATOR
+
+ALL = ""
+"""Among the failures: the suite's cases could not even be listed."""
+
+
+class Notebook:
+    """The attributes stay as they were when the run began, so that all its shards see the same."""
+
+    def __init__(self, file: Path) -> None:
+        self._file = file
+        self._lock = threading.Lock()
+        stored = state_file.load(file) or {"parts": {}, "failed": {}, "seconds": {}}
+        self.parts: dict[str, str] = stored["parts"]
+        self.failed: dict[str, str] = stored["failed"]
+        """Cases, with the key under which each failed."""
+        self.seconds: dict[str, float] = stored["seconds"]
+        self._failed, self._seconds = dict(self.failed), dict(self.seconds)
+
+    def note(
+        self, key: Key, names: Sequence[str], results: Sequence[CaseResult], listed: Iterable[str]
+    ) -> None:
+        """`names` were run. A failure outside them is laid on those of its program, or on all."""
+        own, blamed = set(names), set[str]()
+        for name in (each.name for each in results if each.status == "failed"):
+            within = [name] if name in own else [n for n in own if n.startswith(name + SEPARATOR)]
+            blamed.update(within or own or [ALL])
+        with self._lock:
+            known = set(listed) or {*self._failed, *self._seconds} - {ALL}
+            self._failed = {n: k for n, k in self._failed.items() if n in known and n not in own}
+            self._failed |= dict.fromkeys(blamed, key.digest)
+            self._seconds = {n: time for n, time in self._seconds.items() if n in known}
+            self._seconds |= measured(each for each in results if each.name in own)
+            stored = {"parts": dict(key.parts), "failed": self._failed, "seconds": self._seconds}
+            state_file.save(self._file, stored)
+
+
+def measured(results: Iterable[CaseResult]) -> dict[str, float]:
+    """A failure says nothing of how long a case takes."""
+    return {each.name: each.seconds for each in results if each.status not in ("failed", *NOT_RUN)}

@@ -1,0 +1,90 @@
+"""From the results of a shard's cases to the outcome of its step."""
+
+import heapq
+from pathlib import Path
+from typing import Any
+
+from tasks.steps.events import Outcome, Status
+from tasks.steps.step import StepFailed
+from tasks.test.cases import Absent, CaseResult, any_failed, any_ran, in_words, tally
+from topology.testing.plan import SuitePlan
+
+_SHOWN = 5
+_LINES = 12
+
+
+def log_in(folder: Path) -> str:
+    return str(folder / "test.log") if (folder / "test.log").exists() else ""
+
+
+def skipped(results: list[CaseResult], why: str) -> Outcome:
+    counted = f" ({in_words(tally(results))})" if results else ""
+    return _outcome("skipped", why + counted, results)
+
+
+def unlisted(plan: SuitePlan, error: StepFailed) -> tuple[list[CaseResult], Outcome]:
+    if plan.gated and not isinstance(error, Absent):
+        return [], skipped([], f"{plan.gated}; its cases are unknown, since {error.message}")
+    if rule := next((each for each in plan.expected if not each.cases), None):
+        message = f"{rule.reason} ({error.message})"
+        results = [CaseResult(plan.name, "expected-failure", 0, message, error.excerpt)]
+        return results, skipped(results, f"it failed, as was expected: {message}")
+    results = [CaseResult(plan.name, "failed", 0, error.message, error.excerpt)]
+    excerpt = "\n".join(error.excerpt.split("\n")[-_LINES:])
+    return results, _outcome(
+        "failed", error.message, results, hint=error.hint, excerpt=excerpt, log=error.log
+    )
+
+
+def recorded(plan: SuitePlan, results: list[CaseResult], here: bool) -> Outcome:
+    """`here` says that this workspace has tested the same before."""
+    why = "nothing that it depends on has changed" if here else "the store has its pass"
+    return _outcome(
+        "up-to-date" if here else "cached",
+        f"{_summary(plan, results)}; {why}",
+        results,
+        warnings=_warnings(plan, results),
+        saved=0.0 if here else round(sum(each.seconds for each in results), 3),
+    )
+
+
+def ran(plan: SuitePlan, results: list[CaseResult], why: str, folder: Path) -> Outcome:
+    if any(each.status == "skipped" for each in results) and not any_ran(results):
+        return skipped(results, "every case skipped itself")
+    slowest = heapq.nlargest(10, results, key=lambda each: each.seconds)
+    return _outcome(
+        "failed" if any_failed(results) else "passed",
+        f"{_summary(plan, results)}; {why}" if any_ran(results) else _summary(plan, results),
+        results,
+        warnings=_warnings(plan, results),
+        excerpt=_excerpt([each for each in results if each.status == "failed"]),
+        log=log_in(folder) if any_ran(results) else "",
+        slowest=tuple((each.name, each.seconds) for each in slowest if each.seconds),
+    )
+
+
+def _outcome(status: Status, reason: str, results: list[CaseResult], **more: Any) -> Outcome:
+    return Outcome(status=status, reason=reason, details={"totals": tally(results)}, **more)
+
+
+def _summary(plan: SuitePlan, results: list[CaseResult]) -> str:
+    nothing = "no case falls to this shard" if plan.divisible else "it installs nothing to check"
+    return in_words(tally(results)) or nothing
+
+
+def _excerpt(failures: list[CaseResult]) -> str:
+    lines = []
+    for each in failures[:_SHOWN]:
+        lines.append(f"{each.name}: {each.message}")
+        lines += (f"    {line[:400]}" for line in each.output.splitlines()[-_LINES:])
+    if failures[_SHOWN:]:
+        lines.append(f"and {len(failures) - _SHOWN:,} more")
+    return "\n".join(lines)
+
+
+def _warnings(plan: SuitePlan, results: list[CaseResult]) -> tuple[str, ...]:
+    said = {"flaky": "is flaky", "unexpected-pass": "passed, but is expected to fail"}
+    warnings = [f"{r.name} {said[r.status]}: {r.message}" for r in results if r.status in said]
+    if warnings[2 * _SHOWN :]:
+        warnings[2 * _SHOWN :] = [f"and {len(warnings) - 2 * _SHOWN:,} more"]
+    return tuple(warnings)

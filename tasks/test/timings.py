@@ -1,0 +1,45 @@
+"""The file of how long cases take, by which shards on different machines agree on their split."""
+
+import json
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Annotated, Literal
+
+import msgspec
+
+from tasks.fs.state_file import write_atomically
+from topology.errors import RockError
+from topology.testing.shards import Timings
+
+_LARGEST_BYTES = 256 << 20
+
+
+class _File(msgspec.Struct):
+    version: Literal[1]
+    suites: dict[str, dict[str, Annotated[float, msgspec.Meta(ge=0, le=1e9)]]]
+
+
+def read_timings(files: Iterable[Path]) -> dict[str, dict[str, float]]:
+    """By suite. Where files differ, the longer time counts, so their order does not."""
+    merged: dict[str, dict[str, float]] = {}
+    for file in files:
+        try:
+            if file.stat().st_size > _LARGEST_BYTES:
+                raise ValueError(f"it is larger than {_LARGEST_BYTES >> 20} MiB")
+            suites = msgspec.convert(json.loads(file.read_bytes()), _File).suites
+        except (ValueError, RecursionError, msgspec.ValidationError) as error:
+            message = f"{file} is not a file of timings: {error}"
+            raise RockError(message, "rock test --write-timings FILE writes one") from None
+        for suite, cases in suites.items():
+            known = merged.setdefault(suite, {})
+            known |= {case: max(time, known.get(case, 0)) for case, time in cases.items()}
+    return merged
+
+
+def timings_json(suites: Mapping[str, Timings]) -> bytes:
+    text = json.dumps({"version": 1, "suites": suites}, indent=1, sort_keys=True)
+    return f"{text}\n".encode()
+
+
+def write_timings(file: Path, suites: Mapping[str, Timings]) -> None:
+    write_atomically(file.absolute(), timings_json(suites))

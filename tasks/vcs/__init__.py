@@ -1,0 +1,1 @@
+"""What git says has changed, in the form that `topology.affected` needs."""

@@ -1,0 +1,84 @@
+"""Hold the topology against the files of its checkout."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from tasks.vcs.impact import checkout_of, end_of
+from tasks.vcs.trees import GITLINK, WorkingTree, files_in, is_repository, working_tree_of
+from topology import globs
+from topology.affected.change import is_within, joined, shown
+from topology.affected.diff import Revision
+from topology.errors import Diagnostic, Fault, KeyPath
+from topology.graph.options import BuildOptions
+from topology.graph.units import Node
+from topology.loading.checks.tables import tables_of
+from topology.loading.projects import is_built_elsewhere
+from topology.model.artifacts import Topology, variants_of
+from topology.model.fields import Strings
+
+
+def undeclared_edges(topology: Topology) -> list[Fault]:
+    if not is_built_elsewhere(topology.document):
+        return []
+    checkout = checkout_of(topology, working_tree_of(topology.root))
+    return list(checkout.layout.undeclared()) if checkout else []
+
+
+def unowned_files(file: Path, topology: Topology, choices: BuildOptions) -> Iterator[Diagnostic]:
+    """Tracked files of the workspace that nothing reads, in any variant and on any platform."""
+    tree = working_tree_of(topology.root)
+    tables = {
+        Node(name, variant): table
+        for name, artifact in topology.artifacts.items()
+        for variant, table in variants_of(artifact).items()
+    }
+    end = end_of(file, Revision(topology, choices, tables, {}), tree)
+    hint = "a change to it selects everything; name it in inputs, or in [affected] ignore"
+    for path, folder in _tracked(tree):
+        if is_within(path, end.root) and not end.knows(path, folder):
+            name = shown(path, end.root)
+            yield Diagnostic(name, 1, f"nobody owns {name}", hint, warning=True)
+
+
+def idle_globs(topology: Topology) -> Iterator[Fault]:
+    """Globs that match no file on disk."""
+    root = str(topology.root)
+    listed: dict[str, list[str]] = {}
+    seen = set()
+    for place, patterns in _globs(topology):
+        for pattern in patterns:
+            plain = (pattern.removeprefix("!"),)
+            anchors = globs.anchors(plain)
+            for anchor in anchors - listed.keys():
+                start = joined(root, anchor)
+                start += "/." if Path(start).is_dir() else ""
+                listed[anchor] = [shown(joined(root, each), root) for each in files_in(start)]
+            found = (globs.matches(plain, path) for each in anchors for path in listed[each])
+            if anchors and (place[:2], pattern) not in seen and not any(found):
+                hint = "mend or remove it; a glob has gitignore's meaning"
+                yield Fault(place, f'"{pattern}" matches no file', hint, pattern, warning=True)
+            seen.add((place[:2], pattern))
+
+
+def _globs(topology: Topology) -> Iterator[tuple[KeyPath, Strings]]:
+    for name, artifact in topology.artifacts.items():
+        for place, table in tables_of(name, artifact):
+            yield (*place, "inputs"), table.inputs
+            for suite, each in table.tests.items():
+                yield (*place, "tests", suite, "inputs"), each.inputs
+    affected = topology.document.affected
+    yield ("affected", "ignore"), affected.ignore
+    for rule in affected.rules:
+        yield ("affected", "rules"), rule.paths
+
+
+def _tracked(tree: WorkingTree) -> Iterator[tuple[str, bool]]:
+    """Each path, and whether it is a submodule that is not checked out."""
+    if not is_repository(tree.top):
+        yield from ((path, False) for path in tree.files)
+        return
+    for _, mode, path in tree.index:
+        if mode == GITLINK and is_repository(path):
+            yield from _tracked(WorkingTree(Path(path)))
+        else:
+            yield path, mode == GITLINK

@@ -1,0 +1,78 @@
+"""The files that differ between a commit and another, or the working tree.
+
+A rename is a file that goes and one that comes. Submodules are opened, to any depth.
+"""
+
+import os
+from pathlib import Path
+
+from tasks.statcache.git import git, paths_in
+from tasks.vcs.commits import commit_of
+from tasks.vcs.trees import GITLINK, CommitTree, Tree, WorkingTree, is_repository
+from topology.affected.change import Bump, Change
+
+_NONE = "000000"
+_DIFF = ("diff", "--raw", "-z", "--no-abbrev", "--no-renames", "--no-relative", "--no-ext-diff")
+
+
+def change_since(base: str, head: Tree) -> Change:
+    found = _Comparison()
+    if isinstance(head, CommitTree):
+        found.diff(head.top, base, head.commit)
+    else:
+        found.working_tree(head, base)
+    return Change(
+        files=tuple(sorted(found.files)),
+        folders=tuple(sorted(found.folders)),
+        ignored=tuple(found.ignored),
+        bumps=tuple(found.bumps.values()),
+    )
+
+
+class _Comparison:
+    def __init__(self) -> None:
+        self.files: set[str] = set()
+        self.folders: set[str] = set()
+        self.ignored: list[str] = []
+        self.bumps: dict[tuple[str, str | None, str | None], Bump] = {}
+
+    def diff(self, top: Path, *ends: str) -> None:
+        """Add what `git diff ENDS` finds."""
+        fields = paths_in(git(top, *_DIFF, "--ignore-submodules=dirty", *ends, "--"))
+        prefix = f"{top}/"
+        for entry, name in zip(fields[::2], fields[1::2], strict=True):
+            old_mode, new_mode, old, new, _ = entry[1:].split(" ")
+            path = prefix + name
+            if old_mode not in (GITLINK, _NONE) or new_mode not in (GITLINK, _NONE):
+                self.files.add(path)
+            if GITLINK in (old_mode, new_mode):
+                if new_mode == GITLINK and not new.strip("0") and is_repository(path):
+                    new = commit_of(Path(path), "HEAD") or new
+                self._bump(
+                    path, old if old_mode == GITLINK else None, new if new_mode == GITLINK else None
+                )
+
+    def working_tree(self, tree: WorkingTree, base: str) -> None:
+        self.diff(tree.top, "--cached", base)
+        self.diff(tree.top)
+        for path in tree.untracked:
+            (self.folders if path.endswith("/") else self.files).add(path.rstrip("/"))
+        # git has been told not to look at these, and a build looks all the same.
+        hidden = (path for tag, _, path in tree.index if tag.islower() or tag == "S")
+        self.files.update(filter(os.path.lexists, hidden))
+        self.ignored += tree.ignored
+        for submodule in tree.submodules:
+            if checked_out := commit_of(submodule.top, "HEAD"):
+                self.working_tree(submodule, checked_out)
+
+    def _bump(self, path: str, old: str | None, new: str | None) -> None:
+        if (path, old, new) in self.bumps:
+            return
+        top, bump = Path(path), Bump(path, old, new)
+        if old and new and is_repository(top) and commit_of(top, old) and commit_of(top, new):
+            common = git(top, "merge-base", old, new, accept=(0, 1)).decode().strip()
+            self.bumps[path, old, new] = bump._replace(opened=True, backwards=common == new != old)
+            self.diff(top, old, new)
+        else:
+            self.bumps[path, old, new] = bump
+            self.folders.add(path)

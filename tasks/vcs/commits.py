@@ -1,0 +1,137 @@
+"""The two commits to compare. A shallow clone is deepened until their merge-base is certain."""
+
+import os
+import re
+from pathlib import Path
+
+from tasks.statcache.git import GitError, git
+from topology.errors import RockError
+from topology.names import suggest
+
+_MAIN = ("main", "master")
+_DEEPENINGS = (50, 500, 5_000, 1 << 30)
+
+
+class NoBase(Exception):
+    """There is nothing to compare with, through no slip of the user's. Its text says why."""
+
+
+def words(repository: Path, *arguments: str, accept: tuple[int, ...] = (0,)) -> list[str]:
+    return os.fsdecode(git(repository, *arguments, accept=accept)).split()
+
+
+def commit_of(repository: Path, ref: str) -> str | None:
+    arguments = ("rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}")
+    found = words(repository, *arguments, accept=(0, 1, 128))
+    return found[0] if found and found[0].isalnum() else None
+
+
+def named_commit(repository: Path, ref: str) -> str:
+    """The commit that a user names. A branch may exist only on the remote's side."""
+    if commit := commit_of(repository, ref) or commit_of(repository, f"origin/{ref}"):
+        return commit
+    raise _unknown(repository, ref)
+
+
+def merge_base(repository: Path, base: str | None, head: str) -> str:
+    """Where the commit `head` left the ref `base`, which is by default the main branch."""
+    tip = _default_base(repository) if base is None else _base(repository, base)
+    for depth in (*_DEEPENINGS, 0):
+        found = words(repository, "merge-base", tip, head, accept=(0, 1))
+        if found and found[0] in (tip, head):
+            return found[0]
+        # A later common ancestor may hide behind any cut that this one does not lead to.
+        cuts = _cuts(repository)
+        cuts = cuts and cuts.intersection(words(repository, "rev-list", tip, head, "--not", *found))
+        if found and not cuts:
+            return found[0]
+        if not (cuts and depth):
+            break
+        _fetch(repository, f"--deepen={depth}", *sorted(cuts))
+    raise NoBase(f"{base or 'the main branch'} and {head[:12]} have no common ancestor here")
+
+
+def _default_base(repository: Path) -> str:
+    url = git(repository, "config", "remote.origin.url", accept=(0, 1))
+    # The HEAD of a repository on this machine is whatever happens to be checked out there.
+    names = _MAIN if url.startswith((b"/", b".", b"file:")) else ("HEAD", *_MAIN)
+    for name in names:
+        for ref in (f"origin/{name}", f"refs/heads/{name}"):
+            if commit := commit_of(repository, ref):
+                return commit
+    # A clone of one branch has yet to learn of the others.
+    for name in names:
+        if commit := _from_remote(repository, name):
+            return commit
+    raise NoBase("there is no main branch to compare with; name one with --base")
+
+
+def _base(repository: Path, ref: str) -> str:
+    name, steps = re.findall(r"(?s)^([^~^]*)(.*)", ref)[0]
+    start = commit_of(repository, name) or commit_of(repository, f"origin/{name}")
+    if start is None and re.fullmatch("[0-9a-fA-F]{40}|[0-9a-fA-F]{64}", name):
+        if not name.strip("0"):
+            raise NoBase("the base is all zeros, as on the first push of a branch")
+        _fetch_commit(repository, start := name)
+    elif start is None and name and _cuts(repository):
+        start = _from_remote(repository, name)
+    if start or re.fullmatch("[0-9a-fA-F]{7,}", name):
+        for depth in (*_DEEPENINGS, 0):
+            if commit := commit_of(repository, (start or name) + steps):
+                return commit
+            if not (depth and (cuts := _cuts(repository))):
+                break
+            _fetch(repository, f"--deepen={depth}", *sorted(cuts))
+    raise _unknown(repository, ref)
+
+
+def _unknown(repository: Path, ref: str) -> RockError:
+    known = words(repository, "for-each-ref", "--format=%(refname:short)")
+    return RockError(f'"{ref}" names no commit in {repository}', suggest(ref, ["HEAD", *known]))
+
+
+def _cuts(repository: Path) -> set[str]:
+    """The commits whose parents a shallow clone lacks."""
+    place = os.fsdecode(git(repository, "rev-parse", "--git-path", "shallow")).rstrip("\n")
+    file = repository / place
+    return set(file.read_text().split()) if file.exists() else set()
+
+
+def _remote(repository: Path) -> str | None:
+    remotes = words(repository, "remote")
+    return "origin" if "origin" in remotes else next(iter(remotes), None)
+
+
+def _from_remote(repository: Path, name: str) -> str | None:
+    if (remote := _remote(repository)) is None:
+        return None
+    name = name.removeprefix("refs/remotes/").removeprefix(f"{remote}/")
+    listed = _transfer(repository, "ls-remote", "--", remote, name).split()
+    commits = dict(zip(listed[1::2], listed[::2], strict=True))
+    for ref in (name, f"refs/heads/{name}", f"refs/tags/{name}"):
+        if ref in commits:
+            if commit_of(repository, commits[ref]) is None:
+                _fetch_commit(repository, commits[ref])
+            return commit_of(repository, commits[ref])
+    return None
+
+
+def _fetch_commit(repository: Path, commit: str) -> None:
+    # A depth would make a whole clone shallow.
+    _fetch(repository, "--depth=1" if _cuts(repository) else "--quiet", commit)
+
+
+def _fetch(repository: Path, how: str, *commits: str) -> None:
+    """Fetch by id, so that no ref of the user's moves."""
+    if (remote := _remote(repository)) is None:
+        raise NoBase(f"the history at {commits[0][:12]} is missing, and there is no remote")
+    quietly = ("--no-tags", "--no-write-fetch-head", "--no-recurse-submodules")
+    _transfer(repository, "fetch", *quietly, how, "--", remote, *commits)
+
+
+def _transfer(repository: Path, *arguments: str) -> str:
+    try:
+        return os.fsdecode(git(repository, *arguments, transfer=True))
+    except GitError as error:
+        said = error.message.splitlines()[0]
+        raise NoBase(f"the base is missing or beyond a shallow clone's cut, and {said}") from None

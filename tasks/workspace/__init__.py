@@ -1,0 +1,1 @@
+"""The layout of a workspace's `.rock` folder, and its history of runs."""

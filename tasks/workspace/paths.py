@@ -1,0 +1,80 @@
+"""Where things are in a workspace's `.rock`."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from tasks.fs.digests import digest_value
+from tasks.steps.events import Emit, Note
+from topology.graph.options import BuildOptions
+from topology.graph.units import Unit
+from topology.model.artifacts import DEFAULT, Profile
+
+STATE = ".rock"
+LOG = "build.log"
+INSTALL_PREFIX = "/rock-prefix"
+"""The prefix that every project is configured for. Nothing is ever there."""
+MAPPED_UNIT = "/rock-unit"
+"""What debug information and `__FILE__` call a unit's folder."""
+
+
+@dataclass(frozen=True)
+class WorkspacePaths:
+    workspace: Path
+
+    @property
+    def root(self) -> Path:
+        return self.workspace / STATE / "v1"
+
+    @property
+    def worker(self) -> Path:
+        """The folder of the worker of `--cluster local`."""
+        return self.root / "worker"
+
+    def create(self) -> None:
+        self.root.mkdir(parents=True, exist_ok=True)
+        ignore = self.workspace / STATE / ".gitignore"
+        if not ignore.is_file() or not ignore.stat().st_size:
+            ignore.write_text("*\n")
+
+    def unit(self, unit: Unit, choices: BuildOptions) -> Path:
+        """A profile that compiles differently keeps its own build directories."""
+        profile, plain = choices.profile, Profile()
+        differs = (profile.build_type, profile.toolchain) != (plain.build_type, plain.toolchain)
+        parts = [
+            unit.variant,
+            unit.target or "generic",
+            *([choices.profile_name] if differs and choices.profile_name != DEFAULT else []),
+        ]
+        return _unit_folder(self, unit.name, *parts)
+
+    def artifact(self, name: str) -> Path:
+        return self.root / "units" / file_name(name)
+
+    @contextmanager
+    def locked(self, emit: Emit) -> Iterator[None]:
+        """One run at a time. The kernel frees the lock however its holder ends."""
+        import fcntl
+
+        self.create()
+        with (self.workspace / STATE / "lock").open("a") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                emit(Note("waiting for another rock in this workspace to finish"))
+                fcntl.flock(file, fcntl.LOCK_EX)
+            yield
+
+
+@cache
+def _unit_folder(layout: WorkspacePaths, name: str, *parts: str) -> Path:
+    return layout.artifact(name) / "+".join(map(file_name, parts))
+
+
+def file_name(name: str) -> str:
+    """A name that shells, make and CMake all leave alone."""
+    safe = re.sub(r"[^A-Za-z0-9_.-]|^[.-]", "_", name)[:80]
+    return name if safe == name else f"{safe}-{digest_value(name)[:8]}"

@@ -1,0 +1,1 @@
+"""Which artifacts a change affects."""

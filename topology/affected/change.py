@@ -1,0 +1,122 @@
+"""A change to a workspace, and what it reaches, as plain values.
+
+Sources and links may lie above the workspace, so the paths of a `Change` are absolute. Those of an
+`Impact` are for people, and relative to the workspace.
+"""
+
+import posixpath
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from topology.model.fields import Strings
+
+
+class Bump(NamedTuple):
+    """A submodule that moved. An end is None where the submodule was added or removed."""
+
+    path: str
+    old: str | None
+    new: str | None
+    opened: bool = False
+    """Whether both commits were at hand, so that the files that differ are known."""
+    backwards: bool = False
+
+
+class Component(NamedTuple):
+    """A repository other than the workspace's, which holds the source of some artifacts."""
+
+    folder: str
+    """Where its files lie, as the topology sees them."""
+    names: frozenset[str]
+    """What it is called: by its remotes, or else by its folder."""
+
+
+@dataclass(frozen=True)
+class Change:
+    files: Strings = ()
+    folders: Strings = ()
+    """Folders in which any file may have changed."""
+    ignored: Strings = ()
+    """Files and folders that git ignores. No commit holds them, so any may have changed."""
+    bumps: tuple[Bump, ...] = ()
+    base: str | None = None
+    head: str | None = None
+    working_tree: bool = False
+    component: Component | None = None
+    unknown: str | None = None
+    """Why the change cannot be told."""
+
+
+class Reason(NamedTuple):
+    """One link of the chain from a change to an artifact."""
+
+    text: str
+    """What completes the sentence that begins with the artifact's name."""
+    file: str | None = None
+    """The changed file at the start of the chain."""
+    inferred: bool = False
+    """Whether the chain rests on a rule that no key proves."""
+    after: "tuple[str, Reason] | None" = None
+    """The artifact before this one in the chain, and its reason."""
+
+    def chain(self, name: str) -> list[str]:
+        """The sentences that lead from the change to the artifact `name`."""
+        link: tuple[str, Reason] | None = (name, self)
+        sentences = []
+        while link:
+            sentences.append(f"{link[0]} {link[1].text}")
+            link = link[1].after
+        return sentences[::-1]
+
+
+@dataclass(frozen=True)
+class Impact:
+    """What a change reaches. Names are sorted, and are those of the change's head."""
+
+    build: Strings
+    test: Strings
+    """All that is rebuilt, and what only has to be tested again."""
+    stages: Strings
+    """The stages that hold something to rebuild."""
+    owners: Strings
+    """The artifacts whose own files or table changed."""
+    everything: bool
+    reasons: Mapping[str, Reason] = field(repr=False)
+    """One for each artifact of `test`."""
+    base: str | None = None
+    head: str | None = None
+    working_tree: bool = False
+    """Whether edits that are not committed were counted on top of `head`."""
+    bumps: tuple[Bump, ...] = ()
+    projects: Strings = ()
+    """The folders of the monorepo projects that changed."""
+    notes: Strings = ()
+    """What a user should be told: why everything is selected, or what was not looked at."""
+
+
+def upwards(path: str) -> Iterator[str]:
+    """An absolute path, then each folder that holds it. The last is "", the root."""
+    while path:
+        yield path
+        path = path.rpartition("/")[0]
+    yield ""
+
+
+def joined(folder: str, path: str) -> str:
+    return posixpath.normpath(posixpath.join(folder or "/", path)).rstrip("/")
+
+
+def is_within(path: str, folder: str) -> bool:
+    return path == folder or path.startswith(f"{folder}/")
+
+
+def shown(path: str, root: str) -> str:
+    """A path as the topology would write it."""
+    inside = path.removeprefix(f"{root}/")
+    return inside if inside != path else posixpath.relpath(path or "/", root or "/")
+
+
+def repository_name(url: str) -> str:
+    """The last part of a URL, which a fork or a mirror keeps."""
+    return url.rstrip("/").replace(":", "/").rpartition("/")[2].removesuffix(".git").lower()

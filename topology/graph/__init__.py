@@ -1,0 +1,1 @@
+"""From a topology and a command line's options to units, their order and their inputs."""

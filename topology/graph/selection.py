@@ -1,0 +1,167 @@
+"""From what was asked for to the units that must be built."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+import networkx as nx
+
+from topology.errors import RockError
+from topology.graph.dependencies import cycles, reached
+from topology.graph.gpu_targets import Targets
+from topology.graph.options import BuildOptions, Settler, named
+from topology.graph.units import Edges, LeftOut, Node, Selection, Unit, walk
+from topology.model.artifacts import Artifact, Topology, split_edge
+
+
+def select(
+    topology: Topology, choices: BuildOptions, only: Iterable[str] | None = None
+) -> Selection:
+    """The named artifacts, or without `only` the profile's, and all that they need."""
+    names = _defaults(topology, choices) if only is None else named(topology, choices, only)
+    asked = [Node(name, choices.variant_of(name)) for name in names]
+    tables, edges, notes = _explore(topology, choices, asked)
+    roots = [node for node in asked if node in tables]
+    edges = replace(edges, withheld=_withheld(edges))
+
+    needs = _graph({node: edges.needs(node) for node in tables})
+    order = list(nx.lexicographical_topological_sort(needs.reverse(copy=False)))
+    specific = [node for node in order if tables[node].type == "target-specific"]
+    per_target = frozenset(reached(needs.reverse(copy=False), specific))
+    if specific and not choices.targets:
+        notes.append(f"no GPU target is chosen for {_some(specific)}; choose with --target")
+    selection = Selection(choices, (), (), frozenset(), (), (), tables, edges, per_target)
+
+    both = _graph({node: edges.build[node] + edges.runtime[node] for node in tables})
+    families = Targets(topology.document.gpu_families)
+    units: set[Unit] = set()
+    wanted: set[Unit] = set()
+    root_units: dict[Unit, None] = {}
+    left_out = list(_unchosen(topology, choices, tables)) if only is None else []
+    for target in choices.targets or (None,):
+        unfit = _unfit(both, {node: tables[node] for node in specific}, families, target)
+        left_out += (LeftOut(n.name, target, unfit[n]) for n in order if n in unfit)
+        fit = [node for node in roots if node not in unfit]
+        root_units.update(dict.fromkeys(selection.instances(fit, target)))
+        wanted.update(selection.instances(walk(fit, edges.runtime.__getitem__), target))
+        units.update(selection.instances(reached(both, fit), target))
+
+    rank = {node: index for index, node in enumerate(order)}
+    selection = replace(
+        selection,
+        units=tuple(sorted(units, key=lambda unit: (rank[unit.node], unit.target or ""))),
+        roots=tuple(root_units),
+        wanted=frozenset(wanted),
+        left_out=tuple(left_out),
+        notes=tuple(notes),
+    )
+    _refuse_mixed_variants(selection, both)
+    return selection
+
+
+def _defaults(topology: Topology, choices: BuildOptions) -> list[str]:
+    if choices.profile.artifacts is not None:
+        return list(choices.profile.artifacts)
+    return [name for name, artifact in topology.artifacts.items() if not artifact.opt_in]
+
+
+def _explore(
+    topology: Topology, choices: BuildOptions, roots: list[Node]
+) -> tuple[dict[Node, Artifact], Edges, list[str]]:
+    settler = Settler(topology, choices)
+    tables: dict[Node, Artifact] = {}
+    build: dict[Node, tuple[Node, ...]] = {}
+    runtime: dict[Node, tuple[Node, ...]] = {}
+    notes: dict[str, None] = {}
+
+    def enabled(node: Node, written: Iterable[str]) -> Iterator[Node]:
+        for name, variant in map(split_edge, written):
+            other = Node(name, variant or choices.variant_of(name))
+            if why := choices.why_disabled(topology.variant(*other)):
+                notes[f"{node} does without {other}, which {why}"] = None
+            else:
+                yield other
+
+    def visit(node: Node) -> tuple[Node, ...]:
+        table = tables[node] = settler.settle(*node)
+        build[node] = tuple(enabled(node, table.artifact_deps))
+        runtime[node] = tuple(enabled(node, table.needed_to_run))
+        return build[node] + runtime[node]
+
+    walk((node for node in roots if not choices.why_disabled(topology.variant(*node))), visit)
+    for cycle in cycles(_graph(build)):
+        raise RockError(
+            "build dependencies form a cycle: " + " -> ".join(map(str, cycle)),
+            "choose other variants, or remove one of these edges",
+        )
+    return tables, Edges(build, runtime), list(notes)
+
+
+def _graph(edges: "dict[Node, list[Node]] | dict[Node, tuple[Node, ...]]") -> "nx.DiGraph[Node]":
+    graph: nx.DiGraph[Node] = nx.DiGraph()
+    graph.add_nodes_from(edges)
+    graph.add_edges_from((node, other) for node, others in edges.items() for other in others)
+    return graph
+
+
+def _withheld(edges: Edges) -> dict[Node, frozenset[Node]]:
+    """The runtime dependencies that each prefix must do without, for an order to exist."""
+    build = _graph(dict(edges.build))
+    both = _graph({node: edges.build[node] + edges.runtime[node] for node in edges.build})
+    withheld: dict[Node, frozenset[Node]] = {}
+    for knot in nx.strongly_connected_components(both):
+        if len(knot) > 1:
+            dependents = build.subgraph(knot).reverse(copy=True)
+            withheld |= {node: frozenset(reached(dependents, [node])) for node in knot}
+    # Two plug-ins of one library would each still wait for the other. Neither gets the other.
+    trial = replace(edges, withheld=withheld)
+    waits = _graph({node: trial.prefix(node) for node in withheld})
+    for knot in nx.strongly_connected_components(waits):
+        if len(knot) > 1:
+            withheld |= {node: withheld[node] | knot for node in knot}
+    return withheld
+
+
+def _unfit(
+    both: "nx.DiGraph[Node]", specific: dict[Node, Artifact], families: Targets, target: str | None
+) -> dict[Node, str]:
+    """The nodes that cannot be had for a target, and why."""
+    reasons = {}
+    for node, table in specific.items():
+        if table.targets and not (target and families.match(table.targets, target)):
+            reasons[node] = f"it is built for {', '.join(table.targets)} only"
+        elif target and families.match(table.exclude_targets, target):
+            reasons[node] = f"it excludes {', '.join(table.exclude_targets)}"
+    for node in walk(reasons, both.predecessors):
+        for dependent in both.predecessors(node):
+            reasons.setdefault(dependent, f"it needs {node}, which is left out")
+    return reasons
+
+
+def _unchosen(
+    topology: Topology, choices: BuildOptions, tables: dict[Node, Artifact]
+) -> Iterator[LeftOut]:
+    taken = {node.name for node in tables}
+    profiles = topology.document.profiles
+    for name in (name for name in topology.artifacts if name not in taken):
+        if why := choices.why_disabled(topology.variant(name, choices.variant_of(name))):
+            yield LeftOut(name, None, f"it {why}")
+            continue
+        having = [each for each, profile in profiles.items() if name in (profile.artifacts or ())]
+        how = f"--profile {having[0]}" if having else "--only"
+        yield LeftOut(name, None, f"not in profile {choices.profile_name}; ask with {how}")
+
+
+def _refuse_mixed_variants(selection: Selection, both: "nx.DiGraph[Node]") -> None:
+    variants = Counter(node.name for node in selection.tables)
+    twins = [node for node in selection.tables if variants[node.name] > 1]
+    exposed = reached(both.reverse(copy=False), twins)
+    for unit in selection.units:
+        if unit.node in exposed:
+            selection.prefix(unit)
+            selection.closure(unit)
+
+
+def _some(nodes: list[Node]) -> str:
+    more = f" and {len(nodes) - 3} more" if len(nodes) > 3 else ""
+    return ", ".join(map(str, nodes[:3])) + more

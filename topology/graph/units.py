@@ -1,0 +1,159 @@
+"""Units, and the selection that says which to build against which.
+
+These are plain values: a run that takes its selection from the last one needs no graph library.
+Closures are walked when asked for, since storing them all is quadratic in a deep stack.
+"""
+
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple, TypeVar
+
+from topology.errors import RockError
+from topology.graph.options import BuildOptions
+from topology.model.artifacts import DEFAULT, Artifact
+
+T = TypeVar("T", bound=Hashable)
+
+
+class Node(NamedTuple):
+    """An artifact in one variant."""
+
+    name: str
+    variant: str = DEFAULT
+
+    def __str__(self) -> str:
+        return self.name if self.variant == DEFAULT else f"{self.name}:{self.variant}"
+
+
+class Unit(NamedTuple):
+    """An artifact in one variant, for one GPU target or for none."""
+
+    name: str
+    variant: str = DEFAULT
+    target: str | None = None
+
+    @property
+    def node(self) -> Node:
+        return Node(self.name, self.variant)
+
+    def __str__(self) -> str:
+        return f"{self.node}@{self.target}" if self.target else str(self.node)
+
+
+class LeftOut(NamedTuple):
+    name: str
+    target: str | None
+    reason: str
+
+
+def walk(start: Iterable[T], onward: Callable[[T], Iterable[T]]) -> list[T]:
+    """`start`, then all that is reached from it, each once."""
+    found = list(dict.fromkeys(start))
+    seen = set(found)
+    for each in found:
+        for other in onward(each):
+            if other not in seen:
+                seen.add(other)
+                found.append(other)
+    return found
+
+
+@dataclass(frozen=True)
+class Edges:
+    """Dependencies between nodes, less those on what the platform disables."""
+
+    build: Mapping[Node, tuple[Node, ...]]
+    runtime: Mapping[Node, tuple[Node, ...]]
+    withheld: Mapping[Node, frozenset[Node]] = field(default_factory=dict)
+    """For a node on a cycle: what its prefix does without, because that needs it built."""
+
+    def prefix(self, node: Node) -> list[Node]:
+        withheld = self.withheld.get(node, frozenset())
+        return walk(
+            self.build[node],
+            lambda each: (*self.build[each], *(n for n in self.runtime[each] if n not in withheld)),
+        )
+
+    def needs(self, node: Node) -> list[Node]:
+        """Enough of the prefix that, once these are built, all of it is."""
+        withheld = self.withheld.get(node, frozenset())
+
+        def beyond_its_own_prefix(each: Node) -> Iterable[Node]:
+            runtime = [other for other in self.runtime[each] if other not in withheld]
+            if each in self.withheld:
+                return (*self.build[each], *runtime)
+            return set(runtime).difference(self.build[each]) and runtime
+
+        return walk(self.build[node], beyond_its_own_prefix)
+
+    def closure(self, node: Node) -> list[Node]:
+        return walk([node], self.runtime.__getitem__)
+
+
+@dataclass(frozen=True)
+class Selection:
+    choices: BuildOptions
+    units: tuple[Unit, ...]
+    """Everything to build, dependencies first."""
+    roots: tuple[Unit, ...]
+    """What was asked for."""
+    wanted: frozenset[Unit]
+    """The roots and their runtime closures. The other units only serve to build these."""
+    left_out: tuple[LeftOut, ...]
+    notes: tuple[str, ...]
+    tables: Mapping[Node, Artifact]
+    edges: Edges
+    per_target: frozenset[Node]
+
+    def table(self, unit: Unit) -> Artifact:
+        """A unit's table, with its variant and the profile applied."""
+        return self.tables[unit.node]
+
+    def needs(self, unit: Unit) -> list[Unit]:
+        """The units to wait for before building this one."""
+        return self.instances(self.edges.needs(unit.node), unit.target)
+
+    def prefix(self, unit: Unit) -> list[Unit]:
+        """The units that this one builds against."""
+        nodes = _distinct(self.edges.prefix(unit.node), f"the prefix of {unit}")
+        return self.instances(nodes, unit.target)
+
+    def closure(self, unit: Unit, target: str | None = None) -> list[Unit]:
+        """The unit, and what it needs to run. A neutral one needs a `target` for some of that."""
+        nodes = _distinct(self.edges.closure(unit.node), f"the runtime closure of {unit}")
+        return self.instances(nodes, unit.target or target)
+
+    def run_targets(self, unit: Unit) -> tuple[str | None, ...]:
+        """The targets for which the unit has a runtime closure of its own."""
+        if unit.target or unit.node not in self._run_per_target:
+            return (unit.target,)
+        targets: tuple[str | None, ...] = self.choices.targets or (None,)
+        return tuple(each for each in targets if self.unit_set.issuperset(self.closure(unit, each)))
+
+    @cached_property
+    def unit_set(self) -> frozenset[Unit]:
+        return frozenset(self.units)
+
+    @cached_property
+    def _run_per_target(self) -> set[Node]:
+        users: dict[Node, list[Node]] = {}
+        for node, others in self.edges.runtime.items():
+            for other in others:
+                users.setdefault(other, []).append(node)
+        return set(walk(self.per_target, lambda each: users.get(each, ())))
+
+    def instances(self, nodes: Iterable[Node], target: str | None) -> list[Unit]:
+        return [Unit(*node, target if node in self.per_target else None) for node in nodes]
+
+
+def _distinct(nodes: list[Node], where: str) -> list[Node]:
+    seen: dict[str, Node] = {}
+    for node in nodes:
+        if (other := seen.setdefault(node.name, node)) != node:
+            raise RockError(
+                f"{where} would hold two variants of {node.name}: "
+                f"{other.variant} and {node.variant}",
+                f'make the edges agree, or choose with --variant "{node.name}=VARIANT"',
+            )
+    return nodes

@@ -1,0 +1,1 @@
+"""From TOML files to a checked topology, or to every error with its line."""

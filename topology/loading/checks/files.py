@@ -1,0 +1,34 @@
+"""Faults that only the disk shows: folders and files that the topology names and are not there.
+
+They stop a build of that artifact, but not the loading of the topology: a checkout may be partial.
+"""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from topology.errors import Fault, KeyPath
+from topology.model.artifacts import Artifact
+from topology.names import near
+
+
+def missing(root: Path, name: str, artifact: Artifact, path: KeyPath) -> Iterator[Fault]:
+    source = artifact.source
+    for key, what, given, exists in (
+        (("source", "path"), "source folder", [source.path] if source else [], Path.is_dir),
+        (("build", "project"), "project folder", [artifact.build.project], Path.is_dir),
+        (("source", "patches"), "patch", source.patches if source else [], Path.is_file),
+    ):
+        for each in given:
+            if each is not None and not exists(root / each):
+                message = f'the {what} of {name}, "{each}", does not exist'
+                yield Fault((*path, *key), message, _remedy(root, each), each)
+
+
+def _remedy(root: Path, given: str) -> str:
+    if "\\" in given:
+        return 'write "/" between folders'
+    folder, name = os.path.split(os.path.normpath(given))
+    if (root / folder).is_dir() and (close := near(name, os.listdir(root / folder), cutoff=0.8)):
+        return f'did you mean "{os.path.join(folder, close[0])}"?'
+    return "paths are relative to the topology; is a submodule not checked out?"

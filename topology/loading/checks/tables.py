@@ -1,0 +1,197 @@
+"""Faults that only show when the tables are taken together. No file is looked at."""
+
+import graphlib
+import posixpath
+import re
+from collections.abc import Iterator
+
+from msgspec.structs import asdict
+
+from topology import globs
+from topology.errors import Fault, KeyPath, RockError
+from topology.graph.gpu_targets import NATIVE, TARGET, Targets
+from topology.graph.inputs import is_outside
+from topology.graph.options import PLATFORMS
+from topology.loading.checks.ci import policy_faults
+from topology.loading.checks.suites import suite_faults
+from topology.model.affected_rules import EVERY
+from topology.model.artifacts import DEFAULT, Artifact, Source, Topology, split_edge, variants_of
+from topology.names import fold, suggest
+
+# What each kind of source needs, and what else it may have besides `patches`.
+_ARCHIVE = {"unpack", "subdir", "include"}
+_ORIGINS: dict[str, tuple[set[str], set[str]]] = {
+    "path": (set(), set()),
+    "git": ({"commit"}, {"subdir", "include"}),
+    "mirror": ({"file", "sha256"}, {"url", *_ARCHIVE}),
+    "pypi": ({"file", "sha256"}, {"url", *_ARCHIVE}),
+    "url": ({"sha256"}, _ARCHIVE),
+}
+_SYSTEM_MIRRORS = ("debian",)
+_BLANK_SOURCE = asdict(Source())
+
+
+def faults_of(topology: Topology) -> Iterator[Fault]:
+    targets = Targets(topology.document.gpu_families)
+    yield from _cycles(topology)
+    if topology.document.build_stages:
+        from topology.graph.stages import stage_faults
+
+        yield from stage_faults(topology)
+    yield from _aliases(topology)
+    yield from _target_tables(topology, targets)
+    yield from _affected(topology)
+    yield from policy_faults(topology, targets)
+    for name, artifact in topology.artifacts.items():
+        # A variant inherits its artifact's faults, which are to be mended once.
+        seen = set()
+        for path, table in tables_of(name, artifact):
+            for fault in _artifact(topology, targets, name, table, path):
+                if fault.message not in seen:
+                    seen.add(fault.message)
+                    yield fault
+
+
+def tables_of(name: str, artifact: Artifact) -> Iterator[tuple[KeyPath, Artifact]]:
+    """An artifact's variants, its own table first, each with its place in the file."""
+    for variant, table in variants_of(artifact).items():
+        yield ("artifacts", name, *(() if variant == DEFAULT else ("variants", variant))), table
+
+
+def _cycles(topology: Topology) -> Iterator[Fault]:
+    edges = {}
+    for name, artifact in topology.artifacts.items():
+        for variant, table in variants_of(artifact).items():
+            node = name if variant == DEFAULT else f"{name}:{variant}"
+            edges[node] = [edge.removesuffix(f":{DEFAULT}") for edge in table.artifact_deps]
+    try:
+        graphlib.TopologicalSorter(edges).prepare()
+    except graphlib.CycleError:
+        yield from _named_cycles(edges)
+
+
+def _named_cycles(edges: dict[str, list[str]]) -> Iterator[Fault]:
+    # Importing networkx takes longer than loading a large topology.
+    import networkx as nx
+
+    from topology.graph.dependencies import Graph, cycles
+
+    graph: Graph = nx.DiGraph(edges)
+    for cycle in cycles(graph):
+        name, named = split_edge(cycle[0])
+        yield Fault(
+            ("artifacts", name, *(("variants", named) if named else ()), "artifact_deps"),
+            "build dependencies form a cycle: " + " -> ".join(cycle),
+            "remove one of these edges, or move it to runtime_deps, which may form cycles",
+            cycle[1],
+        )
+
+
+def _aliases(topology: Topology) -> Iterator[Fault]:
+    shared = set()
+    for name, artifact in topology.artifacts.items():
+        for alias in (each for each in artifact.aliases if fold(each) not in shared):
+            if others := [each for each in topology.names.matches(alias) if each != name]:
+                shared.add(fold(alias))
+                message = f'the alias "{alias}" of {name} also names {", ".join(others)}'
+                path = ("artifacts", name, "aliases")
+                yield Fault(path, message, "give it to one artifact", alias, warning=True)
+
+
+def _affected(topology: Topology) -> Iterator[Fault]:
+    affected, path = topology.document.affected, ("affected", "rules")
+    yield from glob_faults(("affected", "ignore"), affected.ignore)
+    for rule in affected.rules:
+        yield from glob_faults(path, rule.paths)
+        for name in (each for each in rule.build + rule.test if each != EVERY):
+            try:
+                topology.resolve(name)
+            except RockError as error:
+                yield Fault(path, f"a rule of [affected] names {error.message}", error.hint, name)
+
+
+def _target_tables(topology: Topology, targets: Targets) -> Iterator[Fault]:
+    for family, members in topology.document.gpu_families.items():
+        for member in members:
+            if not TARGET.fullmatch(member.lower()):
+                message = f'"{member}" cannot be a GPU target'
+                yield Fault(("gpu_families", family), message, 'write one like "gfx942"', member)
+    for name, profile in topology.document.profiles.items():
+        for target in profile.targets:
+            try:
+                targets.expand([target] if fold(target) != NATIVE else [])
+            except RockError as error:
+                yield Fault(("profiles", name, "targets"), error.message, error.hint, target)
+
+
+def _artifact(
+    topology: Topology, targets: Targets, name: str, artifact: Artifact, path: KeyPath
+) -> Iterator[Fault]:
+    if artifact.source:
+        yield from _source(topology, name, artifact.source, (*path, "source"))
+    yield from _recipe(name, artifact, (*path, "build"))
+    yield from suite_faults(topology, targets, name, artifact, path)
+    for key in ("targets", "exclude_targets"):
+        for pattern in getattr(artifact, key):
+            try:
+                targets.check(pattern)
+            except RockError as error:
+                yield Fault((*path, key), error.message, error.hint, pattern)
+    for platform in artifact.disable_platforms:
+        if platform.lower() not in PLATFORMS:
+            message, hint = f'unknown platform "{platform}"', suggest(platform, PLATFORMS)
+            yield Fault((*path, "disable_platforms"), message, hint, platform, warning=True)
+    for place, patterns in (
+        (("inputs",), artifact.inputs),
+        (("source", "include"), artifact.source.include if artifact.source else ()),
+        (("build", "harmless_paths"), artifact.build.harmless_paths),
+        *((("tests", label, "inputs"), suite.inputs) for label, suite in artifact.tests.items()),
+        *((("tests", label, "programs"), each.programs) for label, each in artifact.tests.items()),
+    ):
+        yield from glob_faults((*path, *place), patterns)
+
+
+def glob_faults(path: KeyPath, patterns: tuple[str, ...]) -> Iterator[Fault]:
+    for pattern in patterns:
+        # Outside a class, no letter makes a glob unusable, so globs of one shape compile once.
+        if hint := globs.fault_in(pattern if "[" in pattern else re.sub(r"\w+", "a", pattern)):
+            yield Fault(path, f'"{pattern}" is not a usable glob', hint, pattern)
+
+
+def _source(topology: Topology, name: str, source: Source, path: KeyPath) -> Iterator[Fault]:
+    given = {key for key, value in asdict(source).items() if value != _BLANK_SOURCE[key]}
+    origin = next((key for key in _ORIGINS if key in given), None)
+    if origin is None:
+        hint = "give it one of " + ", ".join(_ORIGINS)
+        yield Fault(path, f"the source of {name} does not say where it is", hint)
+        return
+    needed, allowed = _ORIGINS[origin]
+    for key in sorted(needed - given):
+        message = f'the {origin} source of {name} has no "{key}"'
+        yield Fault(path, message, "add it: a source is pinned so that it cannot change unseen")
+    for key in sorted(given - needed - allowed - {origin, "patches"}):
+        yield Fault((*path, key), f'a {origin} source cannot have "{key}"', "remove one of them")
+    if is_outside(posixpath.normpath(source.subdir)):
+        message = f"the subdir of {name} leaves its source"
+        yield Fault((*path, "subdir"), message, "name a folder inside it", source.subdir)
+    mirrors = [*topology.document.mirrors, *_SYSTEM_MIRRORS]
+    if source.mirror is not None and source.mirror not in mirrors:
+        message, hint = f'unknown mirror "{source.mirror}"', suggest(source.mirror, mirrors)
+        yield Fault((*path, "mirror"), message, hint, source.mirror)
+
+
+def _recipe(name: str, artifact: Artifact, path: KeyPath) -> Iterator[Fault]:
+    build = artifact.build
+    if build.system == "script" and not build.commands:
+        yield Fault(path, f"the script recipe of {name} has no commands", 'add commands = ["..."]')
+    if build.commands and build.system not in (None, "script"):
+        message = f"{name} has commands, which a {build.system} recipe would not run"
+        yield Fault((*path, "commands"), message, 'use post_install, or system = "script"')
+    if build.preset and build.system not in (None, "cmake"):
+        message = f"{name} has a preset, which only CMake knows"
+        yield Fault((*path, "preset"), message, "remove it")
+    for key in ("project", "directory"):
+        if is_outside(posixpath.normpath(folder := getattr(build, key) or "")):
+            around = "workspace" if key == "project" else "source"
+            message = f"the {key} of {name} leaves the {around}"
+            yield Fault((*path, key), message, "name a folder inside it", folder)

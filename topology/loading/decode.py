@@ -1,0 +1,136 @@
+"""Hold parsed TOML against the model, and report every key and value that does not fit.
+
+msgspec stops at its first error, so tables are walked here and only their values handed to it.
+What does not fit is left out, so that later checks can still run on the rest.
+"""
+
+import types
+from collections.abc import Iterator
+from functools import cache
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
+
+import msgspec
+
+from topology.errors import Fault, KeyPath
+from topology.loading.overlays import Raw
+from topology.model.fields import OpenTable
+from topology.names import fold, near, suggest
+
+_UNFIT = object()
+_WORDS = {
+    bool: "true or false",
+    int: "a whole number",
+    float: "a number",
+    str: "a string in quotes",
+    dict: "a table",
+    tuple: "a list in [brackets]",
+}
+
+
+def sift(raw: Raw, table: type[msgspec.Struct], faults: list[Fault], path: KeyPath = ()) -> Raw:
+    """`raw` without what `table` cannot hold. What was left out is added to `faults`."""
+    fields = _fields(table)
+    kept = {}
+    for key, value in raw.items():
+        if key not in fields:
+            faults.append(_unknown_key(table, (*path, key)))
+        elif (value := _sift_value(value, fields[key], faults, (*path, key))) is not _UNFIT:
+            kept[key] = value
+    for key in _required(table) - raw.keys():
+        faults.append(Fault(path, f'{_dotted(path)} has no "{key}"', f"add {key} = ..."))
+    return kept
+
+
+def _sift_value(value: Any, hint: Any, faults: list[Fault], path: KeyPath) -> Any:
+    container, table = _nested_table(hint)
+    if table is not None and _is_written_as(container, value):
+        if container is None:
+            kept = sift(value, table, faults, path)
+            return kept if _required(table) <= kept.keys() else _UNFIT
+        if container is tuple:
+            items = (_sift_value(each, table, faults, path) for each in value)
+            return [each for each in items if each is not _UNFIT]
+        named = ((k, _sift_value(each, table, faults, (*path, k))) for k, each in value.items())
+        return {name: each for name, each in named if each is not _UNFIT}
+    if isinstance(value, str):
+        value = _choices(hint).get(fold(value), value)
+    try:
+        msgspec.convert(value, hint)
+    except msgspec.ValidationError as error:
+        faults.append(_unfit(value, hint, path, error))
+        return _UNFIT
+    if "\\x00" in repr(value).replace("\\\\", ""):
+        faults.append(Fault(path, f"{_dotted(path)} holds a NUL character", "remove it"))
+        return _UNFIT
+    return value
+
+
+def _is_written_as(container: Any, value: Any) -> bool:
+    return isinstance(value, list if container is tuple else dict)
+
+
+@cache
+def _fields(table: type[msgspec.Struct]) -> dict[str, Any]:
+    return {field.encode_name: field.type for field in msgspec.structs.fields(table)}
+
+
+@cache
+def _required(table: type[msgspec.Struct]) -> frozenset[str]:
+    return frozenset(each.encode_name for each in msgspec.structs.fields(table) if each.required)
+
+
+def _alternatives(hint: Any) -> Iterator[Any]:
+    """The types that a hint allows, and the constraints on them."""
+    if get_origin(hint) in (Annotated, Union, types.UnionType):
+        for each in get_args(hint):
+            yield from _alternatives(each)
+    elif hint is not type(None):
+        yield hint
+
+
+@cache
+def _nested_table(hint: Any) -> tuple[Any, type[msgspec.Struct] | None]:
+    """The table that a hint holds, and in what: `dict`, `tuple` or None."""
+    for each in _alternatives(hint):
+        for inner in get_args(each) or (each,):
+            if get_origin(inner) is None and msgspec.Struct in getattr(inner, "__mro__", ()):
+                return get_origin(each), inner
+    return None, None
+
+
+@cache
+def _choices(hint: Any) -> dict[str, str]:
+    literals = (each for each in _alternatives(hint) if get_origin(each) is Literal)
+    return {fold(choice): choice for each in literals for choice in get_args(each)}
+
+
+def _unknown_key(table: type[msgspec.Struct], path: KeyPath) -> Fault:
+    key, known = str(path[-1]), _fields(table)
+    message = f'unknown key "{key}"' + (f" in [{_dotted(path[:-1])}]" if path[:-1] else "")
+    if near(key, known, cutoff=0.75):
+        return Fault(path, message, suggest(key, known))
+    for name, hint in known.items():
+        container, nested = _nested_table(hint)
+        if container is None and nested is not None and key in _fields(nested) and path[:-1]:
+            return Fault(path, message, f"it belongs in [{_dotted((*path[:-1], name))}]")
+    if issubclass(table, OpenTable):
+        return Fault(path, message, "rock ignores it", warning=True)
+    return Fault(path, message, suggest(key, known))
+
+
+def _unfit(value: Any, hint: Any, path: KeyPath, error: Exception) -> Fault:
+    allowed = list(_alternatives(hint))
+    wanted = [each.extra["like"] for each in allowed if getattr(each, "extra", None)]
+    wanted = wanted or [
+        *(word for each in allowed if (word := _WORDS.get(get_origin(each) or each))),
+        *(f'"{choice}"' for choice in _choices(hint).values()),
+    ]
+    text = value if isinstance(value, str) else None
+    cause = f'cannot be "{text[:80]}"' if text is not None else f"is wrong: {error}"
+    return Fault(
+        path, f"{_dotted(path)} {cause}", f"write {' or '.join(wanted or ['a table'])}", text
+    )
+
+
+def _dotted(path: KeyPath) -> str:
+    return ".".join(map(str, path))

@@ -1,0 +1,135 @@
+"""From files to a checked `Topology`. Every fault is found in one pass."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import msgspec
+
+from topology.errors import Diagnostic, Fault, Faults, RockError, TooManyFaults, TopologyError
+from topology.loading.decode import sift
+from topology.loading.overlays import MAX_BYTES, Layer, Raw, locate, parse
+from topology.loading.projects import is_built_elsewhere, projects_of
+from topology.loading.references import link, overlay
+from topology.model.artifacts import FORMAT_VERSION, Document, Topology
+
+FILE = "BUILD_TOPOLOGY.toml"
+OVERLAYS = ("rock.toml", "rock.local.toml")
+"""Merged over the topology in this order. The second is for one developer, and not committed."""
+
+Read = Callable[[Path], bytes | None]
+"""A file's content, or None if there is no such file. It may come from a commit."""
+
+
+@dataclass(frozen=True)
+class Draft:
+    """As much of a topology as could be understood, with what is wrong with it."""
+
+    topology: Topology
+    layers: list[Layer]
+    diagnostics: list[Diagnostic]
+
+
+def load(path: str | os.PathLike[str] = ".") -> Topology:
+    """Load a topology file, or the one of the workspace around a folder.
+
+    Raises `TopologyError` with every fault, or `RockError` if there is no file to read.
+    """
+    given = Path(path)
+    return load_from(find(given) if given.is_dir() else given, read_disk)
+
+
+def load_from(file: Path, read: Read) -> Topology:
+    found = draft(file, read)
+    if errors := [each for each in found.diagnostics if not each.warning]:
+        raise TopologyError(errors)
+    return replace(found.topology, warnings=tuple(found.diagnostics))
+
+
+def find(start: Path) -> Path:
+    start = start.resolve()
+    for folder in (start, *start.parents):
+        for name in (FILE, OVERLAYS[0]):
+            if (folder / name).is_file():
+                return folder / name
+    raise RockError(
+        f"no {FILE} in {start} or above it", "name one with --topology, or run `rock init`"
+    )
+
+
+def files_of(file: Path) -> list[Path]:
+    """The files that make up a topology, whether or not they exist."""
+    file = file.parent.resolve() / file.name
+    return [file, *(file.with_name(name) for name in OVERLAYS if name != file.name)]
+
+
+def read_disk(file: Path) -> bytes | None:
+    try:
+        with file.open("rb") as stream:
+            return stream.read(MAX_BYTES + 1)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except OSError as error:
+        raise RockError(f"cannot read {file}: {error.strerror}") from None
+
+
+def draft(file: Path, read: Read) -> Draft:
+    from topology.loading.checks.tables import faults_of
+
+    main, *overlays = files_of(file)
+    if (content := read(main)) is None:
+        raise RockError(f"there is no topology at {file}", "check the path, or run `rock init`")
+    layers = [parse(main.name, content)]
+    layers += [parse(each.name, text) for each in overlays if (text := read(each)) is not None]
+
+    diagnostics: list[Diagnostic] = []
+    tables: Raw = {}
+    for layer in layers:
+        _refuse_newer_format(layer)
+        with _finding([layer], diagnostics) as unfit:
+            layer.tables = sift(layer.tables, Document, unfit)
+        diagnostics += locate(unfit, [layer])
+        tables = overlay(tables, layer)
+
+    with _finding(layers, diagnostics) as faults:
+        link(tables, faults)
+    topology = Topology(main.parent, document := msgspec.convert(tables, Document))
+    if is_built_elsewhere(document):
+        try:
+            topology = replace(topology, projects=projects_of(document, main.parent, read))
+        except TopologyError as error:
+            # Most commands can do without the names of projects.
+            diagnostics += (replace(each, warning=True) for each in error.diagnostics)
+    with _finding(layers, diagnostics, faults):
+        for fault in faults_of(topology):
+            faults.append(fault)
+    if not any(layer.text.strip() for layer in layers):
+        # A failed write leaves this, and CI would find nothing to do.
+        faults.append(Fault((), "the file is empty", "declare an artifact, or run `rock init`"))
+    # A value that was left out for its type would otherwise be reported again, as missing.
+    reported = {(each.file, each.line) for each in diagnostics if not each.warning}
+    diagnostics += (d for d in locate(faults, layers) if (d.file, d.line) not in reported)
+    order = {layer.file: index for index, layer in enumerate(layers)}
+    diagnostics.sort(key=lambda each: (order.get(each.file, len(order)), each.line))
+    return Draft(topology, layers, diagnostics)
+
+
+@contextmanager
+def _finding(
+    layers: list[Layer], earlier: list[Diagnostic], faults: Faults | None = None
+) -> Iterator[Faults]:
+    faults = Faults() if faults is None else faults
+    try:
+        yield faults
+    except TooManyFaults:
+        raise TopologyError([*earlier, *locate(faults, layers)]) from None
+
+
+def _refuse_newer_format(layer: Layer) -> None:
+    match layer.tables:
+        case {"metadata": {"rock_format": int(version)}} if version > FORMAT_VERSION:
+            message = f"the file is in format {version}, and this rock reads {FORMAT_VERSION}"
+            fault = Fault(("metadata", "rock_format"), message, "upgrade rock")
+            raise TopologyError(locate([fault], [layer]))

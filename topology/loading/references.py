@@ -1,0 +1,166 @@
+"""Resolve the names by which tables refer to each other, and complete variants and profiles."""
+
+import re
+from collections.abc import Callable
+
+from topology.errors import Fault, KeyPath, RockError
+from topology.loading.overlays import MAX_DEPTH, Layer, Raw, merge
+from topology.model.artifacts import DEFAULT, split_edge
+from topology.names import Names, fold
+
+_SECTIONS = {
+    "artifacts": "artifact",
+    "artifact_groups": "group",
+    "build_stages": "stage",
+    "source_sets": "source set",
+    "profiles": "profile",
+}
+# Keys that say what an artifact is, rather than how it is built.
+_NOT_IN_VARIANTS = ("variants", "aliases", "artifact_group")
+
+
+def _names(tables: Raw, section: str) -> Names:
+    named = tables.get(section, {})
+    aliases = {name: table.get("aliases", ()) for name, table in named.items()}
+    return Names(_SECTIONS[section], named, aliases)
+
+
+def overlay(base: Raw, layer: Layer) -> Raw:
+    """Merge a file over the ones before it, however it spells the tables that they declare."""
+    over = dict(layer.tables)
+    for section in _SECTIONS.keys() & over.keys():
+        names, respelt = _names(base, section), dict[str, Raw]()
+        for spelling, table in over[section].items():
+            matches = names.matches(spelling)
+            name = matches[0] if len(matches) == 1 else spelling
+            layer.spelt[section, name] = (section, spelling)
+            respelt[name] = merge(respelt.get(name, {}), table)
+        over[section] = respelt
+    return merge(base, over)
+
+
+def link(tables: Raw, faults: list[Fault]) -> None:
+    """Respell every reference in place, leaving out and reporting those that name nothing."""
+    _Linker(tables, faults).run()
+
+
+class _Linker:
+    def __init__(self, tables: Raw, faults: list[Fault]) -> None:
+        self._tables = {section: tables.get(section, {}) for section in _SECTIONS}
+        self._names = {section: _names(tables, section) for section in _SECTIONS}
+        self._faults = faults
+
+    def run(self) -> None:
+        for section, named in self._tables.items():
+            self._check_names((section,), named)
+        for name, artifact in self._tables["artifacts"].items():
+            self._artifact(artifact, ("artifacts", name))
+        for name, group in self._tables["artifact_groups"].items():
+            path = ("artifact_groups", name)
+            self._refer(group, path, "artifact_group_deps", self._names["artifact_groups"].resolve)
+            self._refer(group, path, "source_sets", self._names["source_sets"].resolve)
+        for name, stage in self._tables["build_stages"].items():
+            path = ("build_stages", name)
+            self._refer(stage, path, "artifact_groups", self._names["artifact_groups"].resolve)
+        profiles = self._tables["profiles"]
+        for name, profile in profiles.items():
+            self._profile(profile, ("profiles", name))
+        profiles.update({name: self._inherited(name) for name in profiles})
+
+    def _check_names(self, path: KeyPath, named: Raw) -> None:
+        seen: dict[str, str] = {}
+        for name in named:
+            if not fold(name).strip() or re.search(r"[:,=\x00-\x1f]", name):
+                hint = "a name has letters, and no colon, comma, equals sign or control character"
+                self._faults.append(Fault((*path, name), f"{name!r} cannot be a name", hint))
+            elif (first := seen.setdefault(fold(name), name)) != name:
+                message = f'"{name}" and "{first}" are the same name'
+                hint = 'names match without regard to case, "-" and "_"; rename or merge them'
+                self._faults.append(Fault((*path, name), message, hint))
+
+    def _artifact(self, artifact: Raw, path: KeyPath) -> None:
+        self._refer(artifact, path, "artifact_group", self._names["artifact_groups"].resolve)
+        self._edges(artifact, path)
+        variants = artifact.get("variants", {})
+        self._check_names((*path, "variants"), {DEFAULT: {}} | variants)
+        base = {key: value for key, value in artifact.items() if key != "variants"}
+        for name, variant in variants.items():
+            here = (*path, "variants", name)
+            if name == DEFAULT:
+                hint = "the artifact's own table is its default variant"
+                self._faults.append(Fault(here, f'a variant cannot be named "{DEFAULT}"', hint))
+            for key in _NOT_IN_VARIANTS:
+                if variant.pop(key, None) is not None:
+                    message = f'a variant cannot set "{key}"'
+                    self._faults.append(Fault((*here, key), message, "set it on the artifact"))
+            self._edges(variant, here)
+            variants[name] = merge(base, variant)
+
+    def _edges(self, artifact: Raw, path: KeyPath) -> None:
+        for key in ("artifact_deps", "runtime_deps", "test_artifacts"):
+            self._refer(artifact, path, key, self._edge, verb="depends on")
+        build = artifact.get("build", {})
+        self._refer(build, (*path, "build"), "from_host", self._names["artifacts"].resolve)
+        self._refer(
+            build.get("toolchain", {}), (*path, "build", "toolchain"), "artifact", self._edge
+        )
+
+    def _edge(self, edge: str) -> str:
+        name, variant = split_edge(edge)
+        name = self._names["artifacts"].resolve(name)
+        if variant is None:
+            return name
+        known = [DEFAULT, *self._tables["artifacts"][name].get("variants", ())]
+        return f"{name}:{Names(f'{name} variant', known).resolve(variant)}"
+
+    def _profile(self, profile: Raw, path: KeyPath) -> None:
+        self._refer(profile, path, "extends", self._names["profiles"].resolve)
+        self._refer(profile, path, "artifacts", self._names["artifacts"].resolve)
+        self._refer(profile.get("toolchain", {}), (*path, "toolchain"), "artifact", self._edge)
+        chosen = {}
+        for spelling, variant in profile.get("variants", {}).items():
+            try:
+                name, resolved = split_edge(self._edge(f"{spelling}:{variant}"))
+                chosen[name] = resolved or DEFAULT
+            except RockError as error:
+                message = f"{path[1]} names {error.message}"
+                self._faults.append(Fault((*path, "variants", spelling), message, error.hint))
+        profile["variants"] = chosen
+
+    def _inherited(self, name: str) -> Raw:
+        profiles, chain = self._tables["profiles"], [name]
+        whole: Raw = profiles[name]
+        while parent := profiles[chain[-1]].get("extends"):
+            if parent in chain:
+                message = "profiles extend each other: " + " -> ".join([*chain, parent])
+                self._faults.append(Fault(("profiles", name, "extends"), message, "remove one"))
+                break
+            if len(chain) == MAX_DEPTH:
+                message = f"{name} extends a chain of over {MAX_DEPTH} profiles"
+                self._faults.append(Fault(("profiles", name, "extends"), message, "shorten it"))
+                break
+            chain.append(parent)
+            # A description and CI's triggers are about one profile, not about those made from it.
+            shared = {k: v for k, v in profiles[parent].items() if k not in ("description", "ci")}
+            whole = merge(shared, whole)
+        return whole
+
+    def _refer(
+        self,
+        table: Raw,
+        path: KeyPath,
+        key: str,
+        resolve: Callable[[str], str],
+        verb: str = "names",
+    ) -> None:
+        if key not in table:
+            return
+        single = isinstance(table[key], str)
+        resolved = []
+        for spelling in [table[key]] if single else table[key]:
+            try:
+                resolved.append(resolve(spelling))
+            except RockError as error:
+                message = f"{path[1]} {verb} {error.message}"
+                self._faults.append(Fault((*path, key), message, error.hint, spelling))
+        table[key] = next(iter(resolved), None) if single else list(dict.fromkeys(resolved))

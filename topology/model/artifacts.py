@@ -1,0 +1,319 @@
+"""The tables of a topology, as immutable values.
+
+These classes are the format: decoding, the JSON Schema and the reference all derive from them.
+In a loaded topology every reference is spelt as its table is, and a variant or profile is whole.
+"""
+
+# Python 3.10 does not resolve a quoted name inside `dict[...]`, and `Artifact` holds itself.
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Literal
+
+from topology.errors import Diagnostic
+from topology.model.affected_rules import Affected
+from topology.model.ci import Ci, ProfileCi
+from topology.model.fields import Duration, OpenTable, Size, Strings, Table, doc, shaped
+from topology.model.packing import Pack
+from topology.model.suites import Condition, Suite, Tier, Variable
+from topology.names import Names, fold
+
+FORMAT_VERSION = 1
+DEFAULT = "default"
+"""The name of an artifact's own table among its variants, and of the profile used unasked."""
+
+Description = Annotated[str, doc("Free text. It affects no build.")]
+System = Literal["cmake", "meson", "autotools", "make", "python", "script"]
+BuildType = Literal["Release", "Debug", "RelWithDebInfo", "MinSizeRel", "None"]
+Option = bool | int | float | str | Strings
+Sha256 = Annotated[str, shaped("^[0-9a-fA-F]{64}$", "the 64 hex digits that sha256sum prints")]
+Commit = Annotated[
+    str,
+    shaped("^[0-9a-fA-F]{40}$", "a whole commit id of 40 hex digits; a branch or tag can move"),
+]
+
+
+class Source(Table, frozen=True):
+    """Where an artifact's files come from: one of `path`, `git`, `url`, `mirror` and `pypi`."""
+
+    path: Annotated[str | None, doc("A folder, relative to the topology.")] = None
+    git: Annotated[str | None, doc("A repository's URL. Needs `commit`.")] = None
+    commit: Annotated[Commit | None, doc("The commit of `git` to build.")] = None
+    url: Annotated[str | Strings, doc("An archive's URL, or several to try in order.")] = ()
+    mirror: Annotated[str | None, doc("A name from `[mirrors]`, or `debian`. Needs `file`.")] = None
+    pypi: Annotated[str | None, doc("A project of the Python index. Needs `file`.")] = None
+    file: Annotated[str | None, doc("The archive's path on `mirror`, or name on `pypi`.")] = None
+    sha256: Annotated[Sha256 | None, doc("The archive's checksum.")] = None
+    unpack: Annotated[bool, doc("False makes the downloaded file itself the source.")] = True
+    subdir: Annotated[str, doc("The folder of the repository or archive to build.")] = ""
+    include: Annotated[Strings, doc("Globs of files outside `subdir` that the build reads.")] = ()
+    patches: Annotated[Strings, doc("Patch files, applied in order with `-p1` in `subdir`.")] = ()
+
+    @property
+    def pinned(self) -> bool:
+        return self.path is None
+
+    @property
+    def urls(self) -> Strings:
+        return (self.url,) if isinstance(self.url, str) else self.url
+
+
+class Toolchain(Table, frozen=True):
+    """The programs that compile. Each is a name on `PATH` or a path."""
+
+    cc: Annotated[str | None, doc("The C compiler. Default: `$CC`, or the first on `PATH`.")] = None
+    cxx: Annotated[str | None, doc("The C++ compiler. Default: `$CXX`, or likewise.")] = None
+    cmake: Annotated[str | None, doc("A CMake to use in place of rock's own.")] = None
+    python: Annotated[str | None, doc("The Python of a `python` recipe. Default: rock's.")] = None
+    launcher: Annotated[
+        Literal["ccache", "sccache"] | None, doc("A compiler cache to compile through.")
+    ] = None
+    artifact: Annotated[
+        str | None, doc("The artifact that provides `cc` and `cxx`, as paths in its tree.")
+    ] = None
+
+
+class Build(Table, frozen=True):
+    """How an artifact is built. `${ROCK_PREFIX}` and its like are expanded in values."""
+
+    system: Annotated[System | None, doc("The build system. Detected when absent.")] = None
+    project: Annotated[
+        str | None, doc("A workspace folder whose build files replace the source's own.")
+    ] = None
+    directory: Annotated[str, doc("The folder of the source that holds the build files.")] = ""
+    options: Annotated[
+        dict[str, Option], doc("CMake or Meson options, or configure or make variables.")
+    ] = {}
+    args: Annotated[Strings, doc("More arguments for the configure command.")] = ()
+    preset: Annotated[str | None, doc("A CMake configure preset.")] = None
+    goals: Annotated[Strings, doc("The inner build's targets to make. Default: all.")] = ()
+    commands: Annotated[Strings, doc("The shell lines of a `script` recipe.")] = ()
+    post_install: Annotated[Strings, doc("Shell lines to run after the install.")] = ()
+    build_type: Annotated[BuildType | None, doc("Overrides the profile's build type.")] = None
+    toolchain: Annotated[Toolchain, doc("Overrides the profile's, key by key.")] = Toolchain()
+    tools: Annotated[Strings, doc("Other programs on `PATH` that the build runs.")] = ()
+    env: Annotated[dict[Variable, str], doc("Variables to set for the build.")] = {}
+    pass_env: Annotated[
+        tuple[Variable, ...], doc("The caller's variables to let through, into the key too.")
+    ] = ()
+    version_stamp: Annotated[
+        bool, doc("Put `git describe` of the source in `ROCK_VERSION`, and in the key.")
+    ] = False
+    from_host: Annotated[
+        Strings, doc("Artifacts of the stack whose copy on the host this build may use.")
+    ] = ()
+    harmless_paths: Annotated[
+        Strings, doc("Globs of installed files that hold a build path and never use it.")
+    ] = ()
+    memory_per_job: Annotated[Size | None, doc("The memory that one compiler needs.")] = None
+    timeout: Annotated[Duration | None, doc("The longest that the build may run.")] = None
+    budget: Annotated[Duration | None, doc("The time past which `rock report` objects.")] = None
+
+
+class Artifact(OpenTable, frozen=True):
+    """One component of the stack."""
+
+    description: Description = ""
+    aliases: Annotated[Strings, doc("Other names for it.")] = ()
+    artifact_group: Annotated[str | None, doc("The group that it belongs to.")] = None
+    type: Annotated[
+        Literal["target-neutral", "target-specific"], doc("Whether it is built per GPU target.")
+    ] = "target-neutral"
+    artifact_deps: Annotated[Strings, doc("Needed to build it: `NAME` or `NAME:VARIANT`.")] = ()
+    runtime_deps: Annotated[Strings | None, doc("Needed to run it. Default: `artifact_deps`.")] = (
+        None
+    )
+    test_artifacts: Annotated[Strings, doc("Artifacts that are needed to test it.")] = ()
+    source: Annotated[Source | None, doc("Where its files come from.")] = None
+    inputs: Annotated[Strings, doc("Globs of files outside the source that the build reads.")] = ()
+    build: Annotated[Build, doc("How it is built.")] = Build()
+    tests: Annotated[dict[str, Suite], doc("Its test suites, by name.")] = {}
+    pack: Annotated[Pack, doc("How it is split into archives.")] = Pack()
+    variants: Annotated[dict[str, Artifact], doc("Named overrides of this table.")] = {}
+    targets: Annotated[Strings, doc("The GPU targets, families or globs it is built for.")] = ()
+    exclude_targets: Annotated[Strings, doc("GPU targets, families or globs to leave out.")] = ()
+    host_packages: Annotated[Strings, doc("System packages that the build needs.")] = ()
+    provides: Annotated[
+        Strings, doc("Its CMake packages and libraries, where not named like the artifact.")
+    ] = ()
+    interface: Annotated[
+        Literal["full", "abi"], doc("What dependents are keyed on: every byte, or the ABI.")
+    ] = "full"
+    opt_in: Annotated[bool, doc("Build it only when it is named, or needed by what is.")] = False
+    expected_failures: Annotated[
+        tuple[Condition, ...],
+        doc("Where `rock test` expects its build or its suites to fail. Needs `opt_in`."),
+    ] = ()
+    disable_platforms: Annotated[Strings, doc("Platforms on which it is not built.")] = ()
+    disable_platforms_if_flags_not_set: Annotated[
+        dict[str, str], doc("Platforms on which it is built only with a profile's flag.")
+    ] = {}
+    disable_processors: Annotated[Strings, doc("CPU architectures on which it is not built.")] = ()
+    feature_name: Annotated[str | None, doc("TheRock's `THEROCK_ENABLE_*` suffix.")] = None
+    feature_group: Annotated[str | None, doc("TheRock's; no effect.")] = None
+    platform: Annotated[str | None, doc("TheRock's; no effect, there or here.")] = None
+    python_requires: Annotated[Strings, doc("TheRock's; no effect.")] = ()
+    split_databases: Annotated[Strings, doc("TheRock's; each is also an alias.")] = ()
+    group_deps: Annotated[Strings, doc("TheRock's; no effect, there or here.")] = ()
+
+    @property
+    def needed_to_run(self) -> Strings:
+        return self.artifact_deps if self.runtime_deps is None else self.runtime_deps
+
+    @property
+    def has_recipe(self) -> bool:
+        """Whether rock is told enough to build it."""
+        return bool(self.source or self.build.commands or self.build.project)
+
+
+class Group(OpenTable, frozen=True):
+    """Artifacts that are built in the same stage."""
+
+    description: Description = ""
+    type: Annotated[Literal["generic", "per-arch"], doc("TheRock's; no effect.")] = "generic"
+    artifact_group_deps: Annotated[Strings, doc("Groups that come before it.")] = ()
+    source_sets: Annotated[Strings, doc("The source sets that it is built from.")] = ()
+    disable_platforms: Annotated[Strings, doc("TheRock's; no effect, there or here.")] = ()
+    artifact_deps: Annotated[Strings, doc("TheRock's; no effect, there or here.")] = ()
+    feature_name: Annotated[str | None, doc("TheRock's; no effect, there or here.")] = None
+    feature_group: Annotated[str | None, doc("TheRock's; no effect, there or here.")] = None
+
+
+class Stage(OpenTable, frozen=True):
+    """Groups that CI builds in one job. The order of stages in the file means nothing."""
+
+    description: Description = ""
+    artifact_groups: Annotated[Strings, doc("The groups that it builds.")] = ()
+    type: Annotated[Literal["generic", "per-arch"], doc("TheRock's; no effect.")] = "generic"
+
+
+class ExternalSource(OpenTable, frozen=True):
+    """A repository that TheRock checks out beside its submodules."""
+
+    name: Annotated[str, doc("Its name.")] = ""
+    origin: Annotated[str, doc("Its URL.")] = ""
+    commit: Annotated[str, doc("The commit to check out.")] = ""
+    path: Annotated[str, doc("Where it is checked out.")] = ""
+
+
+class SourceSet(OpenTable, frozen=True):
+    """Submodules that groups are built from."""
+
+    description: Description = ""
+    submodules: Annotated[Strings, doc("Names from `.gitmodules`.")] = ()
+    disable_platforms: Annotated[Strings, doc("Platforms on which it is not used.")] = ()
+    external_git_sources: Annotated[tuple[ExternalSource, ...], doc("Other repositories.")] = ()
+    path_prefixes: Annotated[Strings, doc("Folders that it owns.")] = ()
+
+
+class Profile(Table, frozen=True):
+    """What a kind of build means. The profile `default` is used when none is named."""
+
+    description: Description = ""
+    extends: Annotated[str | None, doc("A profile that this one is merged over.")] = None
+    artifacts: Annotated[Strings | None, doc("The default for `--only`.")] = None
+    variants: Annotated[dict[str, str], doc("The variant to build, by artifact.")] = {}
+    targets: Annotated[Strings, doc("GPU targets or families.")] = ()
+    build_type: Annotated[BuildType, doc("How to optimise, in CMake's terms.")] = "Release"
+    toolchain: Annotated[Toolchain, doc("The programs that compile.")] = Toolchain()
+    image: Annotated[str | None, doc("The container image of CI jobs. Part of every key.")] = None
+    flags: Annotated[Strings, doc("Flags for `disable_platforms_if_flags_not_set`.")] = ()
+    tier: Annotated[Tier | None, doc("The tier of tests to run.")] = None
+    ci: Annotated[ProfileCi, doc("When CI uses this profile.")] = ProfileCi()
+
+
+class Metadata(OpenTable, frozen=True):
+    """About the file."""
+
+    description: Description = ""
+    version: Annotated[str | int | float, doc("TheRock's; no effect.")] = ""
+    rock_format: Annotated[int, doc("The version of rock's format that the file needs.", ge=1)] = 1
+
+
+class Document(OpenTable, frozen=True):
+    """A `BUILD_TOPOLOGY.toml`, or a `rock.toml` to merge over one."""
+
+    metadata: Annotated[Metadata, doc("About the file.")] = Metadata()
+    artifacts: Annotated[dict[str, Artifact], doc("The components, by name.")] = {}
+    artifact_groups: Annotated[dict[str, Group], doc("Groups of artifacts, by name.")] = {}
+    build_stages: Annotated[dict[str, Stage], doc("Stages of groups, by name.")] = {}
+    source_sets: Annotated[dict[str, SourceSet], doc("Sets of submodules, by name.")] = {}
+    profiles: Annotated[dict[str, Profile], doc("Kinds of build, by name.")] = {}
+    gpu_families: Annotated[dict[str, Strings], doc("More families, and their targets.")] = {}
+    mirrors: Annotated[dict[str, Strings], doc("Base URLs to try in order, by mirror.")] = {}
+    affected: Annotated[Affected, doc("Rules for `rock affected`.")] = Affected()
+    ci: Annotated[Ci, doc("Settings for `rock ci`.")] = Ci()
+
+
+@dataclass(frozen=True)
+class Projects:
+    """What TheRock's mapping files say of its projects."""
+
+    artifacts: dict[str, str] = field(default_factory=dict)
+    """The artifact that holds each."""
+    features: dict[str, str] = field(default_factory=dict)
+    """By folded name, the feature of each that has one of its own."""
+
+
+@dataclass(frozen=True)
+class Topology:
+    """A checked topology. `root`, `artifacts`, `warnings` and `resolve` are public."""
+
+    root: Path
+    """The workspace: the folder of the topology file."""
+    document: Document
+    warnings: tuple[Diagnostic, ...] = field(default=(), compare=False)
+    projects: Projects = field(default_factory=Projects)
+
+    @property
+    def artifacts(self) -> dict[str, Artifact]:
+        return self.document.artifacts
+
+    def resolve(self, name: str) -> str:
+        """The artifact that a name or alias means. Raises `RockError` if not exactly one."""
+        return self.names.resolve(name)
+
+    @cached_property
+    def names(self) -> Names:
+        return artifact_names(self.artifacts, self.projects)
+
+    @cached_property
+    def _stage_of_group(self) -> dict[str | None, str]:
+        stages = self.document.build_stages
+        return {group: name for name, stage in stages.items() for group in stage.artifact_groups}
+
+    def stage_of(self, name: str) -> str | None:
+        return self._stage_of_group.get(self.artifacts[name].artifact_group)
+
+    def feature_of(self, name: str) -> str:
+        return self.artifacts[name].feature_name or name.upper().replace("-", "_")
+
+    def variant(self, name: str, variant: str) -> Artifact:
+        artifact = self.artifacts[name]
+        return artifact if variant == DEFAULT else artifact.variants[variant]
+
+
+def artifact_names(artifacts: dict[str, Artifact], projects: Projects) -> Names:
+    """A declared alias wins over a split database's name, and that over a project's."""
+    aliases = {name: list(each.aliases) for name, each in artifacts.items()}
+    taken = {fold(alias) for some in aliases.values() for alias in some}
+    databases = [
+        (alias, name) for name, each in artifacts.items() for alias in each.split_databases
+    ]
+    for alias, name in (*reversed(databases), *projects.artifacts.items()):
+        if fold(alias) not in taken:
+            taken.add(fold(alias))
+            aliases[name].append(alias)
+    return Names("artifact", artifacts, aliases)
+
+
+def variants_of(artifact: Artifact) -> dict[str, Artifact]:
+    return {DEFAULT: artifact, **artifact.variants}
+
+
+def split_edge(edge: str) -> tuple[str, str | None]:
+    """An edge's artifact, and its variant if it names one."""
+    name, _, variant = edge.partition(":")
+    return name, variant or None

@@ -1,0 +1,107 @@
+"""The table of a test suite."""
+
+from typing import Annotated, Literal
+
+from topology.model.fields import Duration, Strings, Table, doc, shaped
+
+Tier = Literal["quick", "standard", "full"]
+Runner = Literal["ctest", "gtest", "pytest", "command", "install"]
+Variable = Annotated[str, shaped("^[A-Za-z_][A-Za-z0-9_]*$", "the name of a variable")]
+Reason = Annotated[str, shaped(r"\S", "a few words on why")]
+
+INSTALL = "install"
+"""The suite that every artifact has unasked: the checks of its installed tree."""
+
+
+class Requires(Table, frozen=True):
+    """The hardware that a suite needs."""
+
+    gpu: Annotated[
+        Strings, doc('The GPU targets, families or globs that can run it. `"*"` is any GPU.')
+    ] = ()
+    count: Annotated[int, doc("How many such GPUs one shard needs at once.", ge=1, le=1024)] = 1
+
+
+class Condition(Table, frozen=True):
+    """Where something holds, and why."""
+
+    reason: Annotated[Reason, doc("Why. It is printed whenever the rule applies.")]
+    platforms: Annotated[Strings, doc("The platforms where it holds. Default: all.")] = ()
+    targets: Annotated[
+        Strings, doc("The GPU targets, families or globs where it holds. Default: all.")
+    ] = ()
+
+
+class Rule(Condition, frozen=True):
+    """Cases that are expected to fail."""
+
+    cases: Annotated[
+        Strings, doc("Names of cases, with `*` and `?` as wildcards. Default: the whole suite.")
+    ] = ()
+
+
+class Exclusion(Rule, frozen=True):
+    """Cases that are not run."""
+
+    below_tier: Annotated[
+        Literal["standard", "full"] | None,
+        doc("Leave them out of lower tiers only. Default: out of every tier."),
+    ] = None
+
+
+class Suite(Table, frozen=True):
+    """Tests of one artifact. `${ROCK_PREFIX}` and its like are expanded in values."""
+
+    runner: Annotated[
+        Runner | None,
+        doc("What runs the cases. Default: `command` or `gtest`, by the keys that are given."),
+    ] = None
+    command: Annotated[str | None, doc("The shell line of a `command` suite.")] = None
+    report: Annotated[
+        Literal["automake", "tap", "junit"] | None,
+        doc("How a `command` tells of its cases. Default: it is one case."),
+    ] = None
+    programs: Annotated[
+        Strings,
+        doc("Globs of its gtest programs; for `install`, of programs to start with `--help`."),
+    ] = ()
+    directory: Annotated[
+        str | None, doc("Where the runner starts, relative to the tree that it runs against.")
+    ] = None
+    args: Annotated[Strings, doc("More arguments for ctest, pytest or each gtest program.")] = ()
+    python: Annotated[
+        str | None, doc("The Python that runs pytest, on the suite's `PATH`. Default: rock's own.")
+    ] = None
+    env: Annotated[dict[Variable, str], doc("Variables to set for the tests.")] = {}
+    pass_env: Annotated[
+        tuple[Variable, ...], doc("The caller's variables to let through, into the key too.")
+    ] = ()
+    inputs: Annotated[
+        Strings, doc("Globs of workspace files that the tests read, under `$ROCK_WORKSPACE`.")
+    ] = ()
+    tree: Annotated[Literal["install", "build"], doc("The tree that it runs against.")] = "install"
+    tier: Annotated[Tier, doc("The lowest tier that runs it.")] = "quick"
+    requires: Annotated[Requires, doc("The hardware that it needs.")] = Requires()
+    exclude: Annotated[tuple[Exclusion, ...], doc("What is not run, where, and why.")] = ()
+    expected_failures: Annotated[tuple[Rule, ...], doc("What fails, where, and why.")] = ()
+    shards: Annotated[
+        Annotated[int, doc("A number of parts.", ge=1, le=256)] | Literal["auto"],
+        doc('How many parts it is split into. `"auto"` takes the fewest that fit `shard_budget`.'),
+    ] = 1
+    shard_budget: Annotated[Duration, doc('The time that an `"auto"` shard should take.')] = "15m"
+    retries: Annotated[
+        int, doc("How often to try a failed case again. One that then passes is flaky.", ge=0, le=9)
+    ] = 0
+    timeout: Annotated[Duration | None, doc("The longest that one shard may run.")] = None
+    case_timeout: Annotated[Duration | None, doc("The longest that one case may run.")] = None
+    allowed_libraries: Annotated[
+        Strings, doc("For `install`: libraries that may come from the host, such as `libdrm*`.")
+    ] = ()
+    forbidden_libraries: Annotated[
+        Strings, doc("For `install`: libraries that nothing may load, such as `libcuda*`.")
+    ] = ()
+
+    @property
+    def kind(self) -> Runner:
+        """The runner, named or not."""
+        return self.runner or ("gtest" if self.programs and self.command is None else "command")

@@ -1,0 +1,1 @@
+"""Which suites and cases run, and how cases are split into shards."""

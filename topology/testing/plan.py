@@ -1,0 +1,197 @@
+"""Which suites run for a tier, platform, target and set of GPUs, and why the others do not.
+
+`rock test` acts on these plans and `rock ci` reads them, so the two cannot disagree.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from typing import get_args
+
+from msgspec.structs import replace
+
+from topology.graph.gpu_targets import Targets
+from topology.graph.units import Node, Selection, Unit
+from topology.model.artifacts import Artifact, Topology, split_edge
+from topology.model.fields import seconds
+from topology.model.suites import INSTALL, Condition, Exclusion, Requires, Rule, Suite, Tier
+from topology.testing.filters import covers
+from topology.testing.shards import Timings, fewest_within
+
+TIERS: tuple[Tier, ...] = get_args(Tier)
+DEFAULT_TIER: Tier = "standard"
+
+
+@dataclass(frozen=True)
+class SuitePlan:
+    """One suite of one unit, on one kind of machine."""
+
+    unit: Unit
+    target: str | None
+    """That of its runtime closure, which a neutral unit may have too."""
+    name: str
+    suite: Suite
+    tier: Tier
+    gpu: str | None
+    """The target of the GPUs that it gets."""
+    gated: str
+    """Why the GPUs do not suffice, if they do not."""
+    exclusions: tuple[Exclusion, ...]
+    """Those that hold on this platform and target, in some tier."""
+    expected: tuple[Rule, ...]
+    """The expected failures that hold here."""
+
+    def __str__(self) -> str:
+        return f"{self.unit._replace(target=self.target)}/{self.name}"
+
+    @property
+    def excluded(self) -> str:
+        """Why none of it runs, if none does."""
+        if is_below(self.tier, self.suite.tier):
+            return f"it runs from tier {self.suite.tier} up"
+        return next((_said(rule) for rule in self.in_force(self.tier) if not rule.cases), "")
+
+    @property
+    def divisible(self) -> bool:
+        return self.suite.kind not in ("command", "install")
+
+    def in_force(self, tier: Tier) -> list[Exclusion]:
+        return [e for e in self.exclusions if not e.below_tier or is_below(tier, e.below_tier)]
+
+    def why_excluded(self, case: str, tier: Tier | None = None) -> str:
+        rules = self.in_force(tier or self.tier)
+        return next((_said(rule) for rule in rules if covers(rule.cases, case)), "")
+
+    def shards(self, timings: Timings) -> int:
+        """How many shards it takes, unless a command line says otherwise."""
+        if self.suite.shards != "auto":
+            return self.suite.shards
+        chosen = {case: time for case, time in timings.items() if not self.why_excluded(case)}
+        return fewest_within(seconds(self.suite.shard_budget), chosen)
+
+
+def is_below(tier: Tier, other: Tier) -> bool:
+    return TIERS.index(tier) < TIERS.index(other)
+
+
+def _said(rule: Exclusion) -> str:
+    return rule.reason + (f" (runs from tier {rule.below_tier} up)" if rule.below_tier else "")
+
+
+def suites_of(artifact: Artifact) -> dict[str, Suite]:
+    """The declared suites, after the checks of the installed tree."""
+    checks = artifact.tests.get(INSTALL, Suite())
+    if checks.command is None and checks.runner is None:
+        checks = replace(checks, runner="install")
+    others = {name: suite for name, suite in artifact.tests.items() if name != INSTALL}
+    return {INSTALL: checks, **others}
+
+
+def plan_suites(
+    topology: Topology,
+    selection: Selection,
+    tier: Tier | None,
+    gpus: Sequence[str],
+    units: Iterable[Unit] | None = None,
+    holder: str = "the machine",
+) -> list[SuitePlan]:
+    """The suites of some units, by default the roots. `gpus` has the target of each card.
+
+    The platform and the targets are the selection's, and so is the tier if none is given.
+    """
+    families, choices = Targets(topology.document.gpu_families), selection.choices
+    tier = tier or choices.profile.tier or DEFAULT_TIER
+
+    def plan(unit: Unit, name: str, suite: Suite, target: str | None) -> SuitePlan:
+        conditions = selection.table(unit).expected_failures
+        whole = [Rule(each.reason, each.platforms, each.targets) for each in conditions]
+        gpu, gated = _gate(suite.requires, target, gpus, choices.targets, families, holder)
+        here = (choices.platform, target or gpu, families)
+        exclusions = tuple(each for each in suite.exclude if holds(each, *here))
+        expected = tuple(each for each in (*suite.expected_failures, *whole) if holds(each, *here))
+        return SuitePlan(unit, target, name, suite, tier, gpu, gated, exclusions, expected)
+
+    return [
+        plan(unit, name, suite, target)
+        for unit in (selection.roots if units is None else units)
+        for name, suite in suites_of(selection.table(unit)).items()
+        for target in _targets_of(topology, selection, unit, suite)
+    ]
+
+
+def _targets_of(
+    topology: Topology, selection: Selection, unit: Unit, suite: Suite
+) -> tuple[str | None, ...]:
+    """A neutral unit is tested once for each target if anything in the suite's prefix has one."""
+    own = selection.run_targets(unit)
+    helpers = [] if suite.kind == "install" else helpers_of(topology, selection, unit.node)
+    brought = (
+        n for each in helpers if each in selection.tables for n in selection.edges.closure(each)
+    )
+    if own == (None,) and not selection.per_target.isdisjoint(brought):
+        return selection.choices.targets or own
+    return own
+
+
+def holds(condition: Condition, platform: str, target: str | None, families: Targets) -> bool:
+    if condition.platforms and platform not in map(str.lower, condition.platforms):
+        return False
+    return not condition.targets or bool(target and families.match(condition.targets, target))
+
+
+def _gate(
+    requires: Requires,
+    target: str | None,
+    gpus: Sequence[str],
+    preferred: Sequence[str],
+    families: Targets,
+    holder: str,
+) -> tuple[str | None, str]:
+    """The kind of GPU to run on, or else why there is none. Code for one runs on no other."""
+    if not requires.gpu:
+        return None, ""
+    card = target and target.partition(":")[0]
+    wanted = " or ".join(requires.gpu)
+    if card and not families.match(requires.gpu, card):
+        return None, f"it needs a GPU that is {wanted}, and is built for {target}"
+    found = Counter(gpus)
+    fitting = [
+        kind
+        for kind, count in sorted(found.items(), key=lambda each: (each[0] not in preferred, each))
+        if count >= requires.count and families.match((card,) if card else requires.gpu, kind)
+    ]
+    if fitting:
+        return fitting[0], ""
+    needed = "a GPU" if requires.count == 1 else f"{requires.count} GPUs"
+    needed += "" if (card or wanted) == "*" else f" ({card or wanted})"
+    has = ", ".join(f"{count} {kind}" for kind, count in sorted(found.items())) or "none"
+    return None, f"it needs {needed}, and {holder} has {has}"
+
+
+def helpers_of(topology: Topology, selection: Selection, node: Node) -> list[Node]:
+    """An artifact's `test_artifacts`, less those that the platform disables."""
+    choices = selection.choices
+    edges = map(split_edge, selection.tables[node].test_artifacts)
+    nodes = (Node(name, variant or choices.variant_of(name)) for name, variant in edges)
+    return [each for each in nodes if not choices.why_disabled(topology.variant(*each))]
+
+
+def tested_with(topology: Topology, selection: Selection, plan: SuitePlan) -> list[Unit]:
+    """The units of a suite's prefix, its own first. The selection must hold their artifacts."""
+    helpers = (
+        [] if plan.suite.kind == "install" else helpers_of(topology, selection, plan.unit.node)
+    )
+    tops = [plan.unit, *selection.instances(helpers, plan.target)]
+    own, *others = (selection.closure(t, plan.target) for t in tops if t.node in selection.tables)
+    built = (each for each in others if selection.wanted.issuperset(each))
+    return list(dict.fromkeys(chain(own, *built)))
+
+
+def expected_to_fail(topology: Topology, selection: Selection, unit: Unit) -> str:
+    """Why the build of a downstream check is expected to fail, if it is."""
+    for condition in selection.table(unit).expected_failures:
+        families = Targets(topology.document.gpu_families)
+        if holds(condition, selection.choices.platform, unit.target, families):
+            return condition.reason
+    return ""
