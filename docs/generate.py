@@ -62,11 +62,11 @@ def pages() -> dict[str, str]:
     )
     return {
         "topology.schema.json": json.dumps(json_schema(), indent=2) + "\n",
-        "reference.md": "\n".join(keys()) + "\n",
-        "commands.md": "\n".join([introduction, *commands(rock, None, "rock")]) + "\n",
+        "reference/keys.md": "\n".join(keys()) + "\n",
+        "reference/commands.md": "\n".join([introduction, *commands(rock, None, "rock")]) + "\n",
     }
 
 
 if __name__ == "__main__":
     for file, text in pages().items():
-        Path(__file__).with_name(file).write_text(text)
+        (Path(__file__).parent / file).write_text(text)

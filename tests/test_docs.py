@@ -1,4 +1,4 @@
-"""The manual is held against the product."""
+"""The manual is checked against the product."""
 
 import re
 import runpy
@@ -11,7 +11,7 @@ import tomli
 
 from support import REPOSITORY
 
-PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
+PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").rglob("*.md"))]
 
 
 def blocks(page, language):

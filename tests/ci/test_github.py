@@ -181,6 +181,6 @@ def test_this_repositorys_jobs_install_what_their_artifacts_need():
 def test_this_repository_leaves_unrun_what_the_manual_says():
     found = in_process(REPOSITORY, "ci", "coverage", code=1).json["uncovered"]
 
-    section = (REPOSITORY / "docs/ci.md").read_text().partition("## This repository")[2]
+    section = (REPOSITORY / "docs/how-to/ci.md").read_text().partition("## This repository")[2]
     suites = {gap["artifact"] for gap in found if not gap["cases"]}
     assert suites == set(re.findall(r"(?m)^\| `([\w-]+)`", section))
