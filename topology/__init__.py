@@ -1,4 +1,4 @@
-"""What a stack declares. The names below are rock's whole Python API; the rest is private.
+"""Loads a stack's topology. The names below are rock's Python API; the rest is private.
 
 >>> stack = load("BUILD_TOPOLOGY.toml")
 >>> stack.resolve("ck")

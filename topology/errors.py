@@ -23,38 +23,38 @@ class RockError(Exception):
 
 
 @dataclass(frozen=True, slots=True)
-class Fault:
-    """A finding that knows its place in the topology, but not yet in any file."""
+class Problem:
+    """An error or warning at a key path. `overlays.locate` turns it into a `Diagnostic`."""
 
     path: KeyPath
     message: str
     hint: str = ""
     value: str | None = None
-    """The string at `path`, or in the list there, that is at fault. None blames the key."""
+    """The offending string at `path`, or in the list there. None points at the key itself."""
     warning: bool = False
 
 
-class TooManyFaults(Exception):
+class TooManyProblems(Exception):
     pass
 
 
-class Faults(list[Fault]):
-    """Finding each error's near names takes time, so the search ends at some number of them."""
+class Problems(list[Problem]):
+    """Raises `TooManyProblems` after `MAX_ERRORS`, since suggesting names for each is slow."""
 
     errors = 0
 
-    def append(self, fault: Fault) -> None:
-        self.errors += not fault.warning
+    def append(self, problem: Problem) -> None:
+        self.errors += not problem.warning
         if self.errors > MAX_ERRORS:
-            hint = "mend these, and check again"
-            super().append(Fault(fault.path, f"there are over {MAX_ERRORS} errors", hint))
-            raise TooManyFaults
-        super().append(fault)
+            hint = "fix these, and check again"
+            super().append(Problem(problem.path, f"there are over {MAX_ERRORS} errors", hint))
+            raise TooManyProblems
+        super().append(problem)
 
 
 @dataclass(frozen=True, slots=True)
 class Diagnostic:
-    """A finding at a line of a file."""
+    """An error or warning at a line of a file."""
 
     file: str
     line: int
@@ -62,7 +62,7 @@ class Diagnostic:
     hint: str = ""
     warning: bool = False
     excerpt: str = ""
-    """The line itself, and carets under the part at fault."""
+    """The source line, and carets under the offending part."""
 
     def __str__(self) -> str:
         lines = [
@@ -76,7 +76,7 @@ class Diagnostic:
 
 
 class TopologyError(RockError):
-    """Every fault that was found in a topology."""
+    """All the errors found in a topology."""
 
     def __init__(self, diagnostics: Sequence[Diagnostic]) -> None:
         super().__init__("\n\n".join(map(str, diagnostics)))

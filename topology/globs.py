@@ -16,15 +16,15 @@ def _compiled(patterns: tuple[str, ...]) -> "GitIgnoreSpec":
 
 
 def matches(patterns: tuple[str, ...], path: str) -> bool:
-    """Whether a relative path, with `/` between its parts, is matched."""
+    """True if the patterns match a relative path, which has `/` between its parts."""
     return bool(patterns) and _compiled(patterns).match_file(path, separators=("/",))
 
 
-def fault_in(pattern: str) -> str | None:
-    """Why a pattern can never match as its author means it to."""
+def why_invalid(pattern: str) -> str | None:
+    """A hint for the user if the pattern cannot match as intended, or else None."""
     parts = pattern.removeprefix("!").split("/")
     if ".." in parts or "." in parts:
-        return 'a glob cannot hold "." or ".." as a folder; write it from the workspace\'s root'
+        return 'a glob cannot contain "." or ".." as a folder; write it from the workspace\'s root'
     if re.search(r"\\[\w]", pattern):
         return 'a backslash escapes in a glob; write "/" between folders'
     try:
@@ -35,7 +35,7 @@ def fault_in(pattern: str) -> str | None:
 
 
 def anchors(patterns: tuple[str, ...]) -> set[str]:
-    """Paths at or below which every match lies. The empty path is the root."""
+    """The fixed leading folders of the patterns: every match is at or below one. "" is the root."""
     found = set()
     for pattern in patterns:
         pattern = pattern.rstrip()

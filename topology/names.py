@@ -13,7 +13,7 @@ def fold(name: str) -> str:
 
 
 def near(name: str, known: Iterable[str], cutoff: float = 0.6) -> list[str]:
-    """The known names that `name` may be a slip for, likeliest first."""
+    """The known names of which `name` may be a misspelling, most likely first."""
     import difflib
 
     folded = {fold(each): each for each in known}
@@ -21,17 +21,17 @@ def near(name: str, known: Iterable[str], cutoff: float = 0.6) -> list[str]:
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
-    """A hint for an unknown name: the near ones, or else the choice."""
-    choice = sorted(known)
-    if close := near(name, choice):
+    """A hint for an unknown name: the similar names, or else the valid ones."""
+    valid = sorted(known)
+    if close := near(name, valid):
         return "did you mean " + " or ".join(f'"{each}"' for each in close) + "?"
-    if not choice:
+    if not valid:
         return "none is declared"
-    return "choose from " + ", ".join(choice[:12]) + (", ..." if len(choice) > 12 else "")
+    return "choose from " + ", ".join(valid[:12]) + (", ..." if len(valid) > 12 else "")
 
 
 class Names:
-    """The names of one kind of thing. A thing's own name wins over another's alias."""
+    """Resolves names of one kind, such as artifacts. A canonical name wins over an alias."""
 
     def __init__(
         self, kind: str, names: Iterable[str], aliases: Mapping[str, Iterable[str]] | None = None

@@ -1,11 +1,11 @@
-"""Report every fault of the topology at once."""
+"""Report every problem of the topology at once."""
 
 import click
 
 from rock.options.request import Request, with_request
 from rock.ui.output import counted, diagnostics_as_json, print_json, remark
 from tasks.vcs import audit
-from topology.errors import Diagnostic, Fault, RockError, TopologyError
+from topology.errors import Diagnostic, Problem, RockError, TopologyError
 from topology.graph.gpu_targets import NATIVE, Targets
 from topology.graph.options import choose
 from topology.graph.selection import select
@@ -26,33 +26,33 @@ def command(request: Request, ownership: bool) -> int:
         draft = loader.draft(request.file, loader.read_disk)
     except TopologyError as unreadable:
         return _report(request, list(unreadable.diagnostics), artifacts=0)
-    faults, found = _missing(draft.topology), list(draft.diagnostics)
+    problems, found = _missing(draft.topology), list(draft.diagnostics)
     if all(each.warning for each in draft.diagnostics):
         choices = choose(draft.topology, request.profile, platform=request.platform)
-        faults += _unplannable(draft.topology, request.platform)
+        problems += _unplannable(draft.topology, request.platform)
         try:
-            faults += audit.undeclared_edges(draft.topology)
+            problems += audit.undeclared_edges(draft.topology)
             if ownership:
-                faults += audit.idle_globs(draft.topology)
+                problems += audit.idle_globs(draft.topology)
                 found += audit.unowned_files(request.file, draft.topology, choices)
         except TopologyError as unreadable:
             found += unreadable.diagnostics
-    found += locate(faults, draft.layers)
+    found += locate(problems, draft.layers)
     return _report(request, found, len(draft.topology.artifacts))
 
 
-def _missing(topology: Topology) -> list[Fault]:
-    faults: dict[str, Fault] = {}
+def _missing(topology: Topology) -> list[Problem]:
+    problems: dict[str, Problem] = {}
     for name, artifact in topology.artifacts.items():
         for path, table in tables_of(name, artifact):
-            for fault in missing(topology.root, name, table, path):
-                faults.setdefault(fault.message, fault)
-    return list(faults.values())
+            for problem in missing(topology.root, name, table, path):
+                problems.setdefault(problem.message, problem)
+    return list(problems.values())
 
 
-def _unplannable(topology: Topology, platform: str | None) -> list[Fault]:
+def _unplannable(topology: Topology, platform: str | None) -> list[Problem]:
     """What goes wrong only with a profile's choice of variants."""
-    faults: dict[str, Fault] = {}
+    problems: dict[str, Problem] = {}
     any_target = min(Targets({}).known)
     for name in dict.fromkeys(["default", *topology.document.profiles]):
         profile = topology.document.profiles.get(name)
@@ -61,8 +61,8 @@ def _unplannable(topology: Topology, platform: str | None) -> list[Fault]:
             select(topology, choose(topology, name, targets, platform=platform))
         except RockError as error:
             message = f"in profile {name}, {error.message}" if profile else error.message
-            faults.setdefault(error.message, Fault(("profiles", name), message, error.hint))
-    return list(faults.values())
+            problems.setdefault(error.message, Problem(("profiles", name), message, error.hint))
+    return list(problems.values())
 
 
 def _report(request: Request, found: list[Diagnostic], artifacts: int) -> int:

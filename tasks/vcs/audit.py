@@ -8,7 +8,7 @@ from tasks.vcs.trees import GITLINK, WorkingTree, files_in, is_repository, worki
 from topology import globs
 from topology.affected.change import is_within, joined, shown
 from topology.affected.diff import Revision
-from topology.errors import Diagnostic, Fault, KeyPath
+from topology.errors import Diagnostic, KeyPath, Problem
 from topology.graph.options import BuildOptions
 from topology.graph.units import Node
 from topology.loading.checks.tables import tables_of
@@ -17,7 +17,7 @@ from topology.model.artifacts import Topology, variants_of
 from topology.model.fields import Strings
 
 
-def undeclared_edges(topology: Topology) -> list[Fault]:
+def undeclared_edges(topology: Topology) -> list[Problem]:
     if not is_built_elsewhere(topology.document):
         return []
     checkout = checkout_of(topology, working_tree_of(topology.root))
@@ -40,7 +40,7 @@ def unowned_files(file: Path, topology: Topology, choices: BuildOptions) -> Iter
             yield Diagnostic(name, 1, f"nobody owns {name}", hint, warning=True)
 
 
-def idle_globs(topology: Topology) -> Iterator[Fault]:
+def idle_globs(topology: Topology) -> Iterator[Problem]:
     """Globs that match no file on disk."""
     root = str(topology.root)
     listed: dict[str, list[str]] = {}
@@ -56,7 +56,7 @@ def idle_globs(topology: Topology) -> Iterator[Fault]:
             found = (globs.matches(plain, path) for each in anchors for path in listed[each])
             if anchors and (place[:2], pattern) not in seen and not any(found):
                 hint = "mend or remove it; a glob has gitignore's meaning"
-                yield Fault(place, f'"{pattern}" matches no file', hint, pattern, warning=True)
+                yield Problem(place, f'"{pattern}" matches no file', hint, pattern, warning=True)
             seen.add((place[:2], pattern))
 
 

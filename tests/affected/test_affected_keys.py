@@ -192,6 +192,6 @@ def test_an_edit_of_content_reaches_only_its_readers_and_their_dependents(
     }
     answer = affected(workspace)
     assert moved(builds, new_builds) <= set(answer["build"]) <= dependents
-    if not edges.withheld:
+    if not edges.cycle_breaks:
         assert set(answer["build"]) == moved(builds, new_builds)
         assert set(answer["test"]) == moved(tests, new_tests)

@@ -41,7 +41,9 @@ def test_why_names_the_part_that_moved_and_the_chain(chain):
 def test_a_dependency_that_the_platform_disables_is_dropped_and_why_says_so(chain):
     chain.artifact("base", disable_platforms=["linux"])
     assert chain.rock("build").statuses == {"middle": "built", "top": "built"}
-    assert "does without base, which is disabled on linux" in chain.plain("why", "middle").stdout
+    assert (
+        "is built without base, which is disabled on linux" in chain.plain("why", "middle").stdout
+    )
     assert "is disabled on linux" in chain.plain("build", "--only", "base", code=2).stderr
 
 

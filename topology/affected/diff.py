@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import asdict, replace
 
-from topology.graph.options import BuildOptions, Settler
+from topology.graph.options import BuildOptions, ProfileResolver
 from topology.graph.units import Node, walk
 from topology.model.artifacts import Artifact, Topology, split_edge
 
@@ -62,7 +62,7 @@ class Revision:
 
     @classmethod
     def of(cls, topology: Topology, choices: BuildOptions) -> "Revision":
-        settler = Settler(topology, choices)
+        resolver = ProfileResolver(topology, choices)
         revision = cls(topology, choices, {}, {key: {} for key in EDGES})
         enabled: dict[str, Node | None] = {}
 
@@ -76,7 +76,7 @@ class Revision:
                     yield found
 
         def visit(node: Node) -> Iterator[Node]:
-            table = revision.tables[node] = settler.settle(*node)
+            table = revision.tables[node] = resolver.resolve(*node)
             for key, edges in revision.edges.items():
                 edges[node] = list(nodes(getattr(table, key)))
                 yield from edges[node]

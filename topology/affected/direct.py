@@ -10,13 +10,13 @@ from topology.affected.change import Change, Reason, is_within, shown
 from topology.affected.diff import Effect, Revision
 from topology.affected.owners import Owners, Reader
 from topology.graph.units import Node
-from topology.model.affected_rules import EVERY, Rule, Verdict, applying
+from topology.model.affected_rules import EVERY, PathRule, RuleMatch, matching_rules
 
 
 class Adapter(Protocol):
     """Knowledge of artifacts that something other than rock builds."""
 
-    def judge(self, path: str, folder: bool) -> list[Verdict]: ...
+    def judge(self, path: str, folder: bool) -> list[RuleMatch]: ...
 
     def project_of(self, path: str) -> str | None: ...
 
@@ -38,12 +38,12 @@ class End:
     def root(self) -> str:
         return str(self.revision.topology.root).rstrip("/")
 
-    def judge(self, path: str, folder: bool) -> list[Verdict]:
+    def judge(self, path: str, folder: bool) -> list[RuleMatch]:
         """What the rules say of a path. The topology's own come before the adapter's."""
         if not ((self._rules or self.adapter) and is_within(path, self.root)):
             return []
         inside = shown(path, self.root)
-        rules, settled = applying(self._rules, inside, folder)
+        rules, settled = matching_rules(self._rules, inside, folder)
         verdicts = [self._rules[rule] for rule in rules]
         return (
             verdicts
@@ -56,16 +56,16 @@ class End:
         return path in self.files or any(readers) or bool(self.judge(path, folder))
 
     @cached_property
-    def _rules(self) -> dict[Rule, Verdict]:
+    def _rules(self) -> dict[PathRule, RuleMatch]:
         topology = self.revision.topology
-        affected, rules = topology.document.affected, dict[Rule, Verdict]()
-        for number, rule in enumerate((*affected.rules, Rule(affected.ignore)), 1):
+        affected, rules = topology.document.affected, dict[PathRule, RuleMatch]()
+        for number, rule in enumerate((*affected.rules, PathRule(affected.ignore)), 1):
             build, test = (
                 tuple(each if each == EVERY else topology.resolve(each) for each in names)
                 for names in (rule.build, rule.test)
             )
             if rule.paths:
-                rules.setdefault(rule, Verdict(build, test, f"rule {number} of [affected]"))
+                rules.setdefault(rule, RuleMatch(build, test, f"rule {number} of [affected]"))
         return rules
 
 
@@ -79,7 +79,7 @@ class Touches:
         """Files outside the workspace that nothing in it reads."""
         self.inferred = False
         self._head = head
-        self._taken: set[int | Verdict] = set()
+        self._taken: set[int | RuleMatch] = set()
         self._nodes: dict[str, list[Node]] = defaultdict(list)
         for node in head.revision.tables:
             self._nodes[node.name].append(node)
@@ -146,7 +146,7 @@ class Touches:
                     self.add(node, effect, Reason(f"reads {file} {how}{remark}", file))
         return known
 
-    def _add_verdict(self, verdict: Verdict, path: str) -> None:
+    def _add_verdict(self, verdict: RuleMatch, path: str) -> None:
         if verdict in self._taken:
             return
         self._taken.add(verdict)

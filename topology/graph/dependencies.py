@@ -5,7 +5,7 @@ from typing import TypeAlias, TypeVar
 
 import networkx as nx
 
-from topology.graph.options import BuildOptions, Settler
+from topology.graph.options import BuildOptions, ProfileResolver
 from topology.model.artifacts import Topology, split_edge
 
 BUILD = "build"
@@ -18,12 +18,12 @@ Node = TypeVar("Node", bound=Hashable)
 def artifact_graph(topology: Topology, choices: BuildOptions) -> Graph:
     """Every artifact of the platform, in its chosen variant.
 
-    A node's `artifact` is its settled table. An edge's `kinds` holds `BUILD`, `RUNTIME` or both.
+    A node's `artifact` is its resolved table. An edge's `kinds` holds `BUILD`, `RUNTIME` or both.
     """
     graph: Graph = nx.DiGraph()
-    settler = Settler(topology, choices)
+    resolver = ProfileResolver(topology, choices)
     for name in topology.artifacts:
-        artifact = settler.settle(name, choices.variant_of(name))
+        artifact = resolver.resolve(name, choices.variant_of(name))
         if not choices.why_disabled(artifact):
             graph.add_node(name, artifact=artifact)
     for name in graph:
@@ -46,31 +46,33 @@ def of_kind(graph: Graph, kind: str) -> Graph:
 
 
 def reached(graph: "nx.DiGraph[Node]", start: Iterable[Node]) -> set[Node]:
-    """`start`, and all that its edges lead to."""
+    """The nodes of `start` and their descendants."""
     return {node for layer in nx.bfs_layers(graph, list(start)) for node in layer}
 
 
 def build_order(graph: Graph) -> list[str]:
     """Dependencies first, runtime ones too unless they form a cycle; otherwise by name."""
-    knots = nx.condensation(graph.reverse(copy=False))
-    members = {knot: knots.nodes[knot]["members"] for knot in knots}
+    components = nx.condensation(graph.reverse(copy=False))
+    members = {component: components.nodes[component]["members"] for component in components}
     order: list[str] = []
-    for knot in nx.lexicographical_topological_sort(knots, key=lambda each: min(members[each])):
-        if len(members[knot]) == 1:
-            order += members[knot]
+    for component in nx.lexicographical_topological_sort(
+        components, key=lambda each: min(members[each])
+    ):
+        if len(members[component]) == 1:
+            order += members[component]
         else:
-            inner = of_kind(graph.subgraph(members[knot]), BUILD)
+            inner = of_kind(graph.subgraph(members[component]), BUILD)
             order += nx.lexicographical_topological_sort(inner.reverse(copy=False))
     return order
 
 
 def cycles(graph: "nx.DiGraph[Node]") -> list[list[Node]]:
-    """A shortest cycle through the least node of each knot, with that node at both ends."""
+    """A shortest cycle in each strongly connected component. Both ends are its first node."""
     found = []
-    for knot in nx.strongly_connected_components(graph):
-        first = min(knot, key=str)
-        if len(knot) > 1 or graph.has_edge(first, first):
-            inside = graph.subgraph(knot)
+    for component in nx.strongly_connected_components(graph):
+        first = min(component, key=str)
+        if len(component) > 1 or graph.has_edge(first, first):
+            inside = graph.subgraph(component)
             distances = nx.single_source_shortest_path_length(inside, first)
             last = min(inside.predecessors(first), key=distances.__getitem__)
             found.append([*nx.bidirectional_shortest_path(inside, first, last), first])

@@ -48,7 +48,7 @@ TARGET = re.compile(r"[a-z][a-z0-9_:+-]*")
 
 
 class Targets:
-    """The built-in families with a topology's own, which replace those of the same name."""
+    """The built-in GPU families and a topology's own, which replace those of the same name."""
 
     def __init__(self, declared: Mapping[str, Strings]) -> None:
         named = {**FAMILIES, **declared}
@@ -59,7 +59,7 @@ class Targets:
         self._spellings = {*named, *self.known}
 
     def expand(self, names: Iterable[str]) -> Strings:
-        """The targets that names of targets and families stand for, each once."""
+        """Expand family names into targets, without duplicates."""
         found: list[str] = []
         for name in names:
             if fold(name) in self._families:
@@ -74,13 +74,13 @@ class Targets:
         return tuple(dict.fromkeys(found))
 
     def match(self, patterns: Iterable[str], target: str) -> bool:
-        """Whether a target is among some targets, families and globs."""
+        """True if `target` matches any of the targets, families or globs in `patterns`."""
         return any(
             target in self._families.get(fold(each), ()) or fnmatchcase(target, each.lower())
             for each in patterns
         )
 
     def check(self, pattern: str) -> None:
-        """Raise `RockError` for what is no target, family or glob."""
+        """Raise `RockError` unless the pattern is a known target, a family or a glob."""
         if not re.search(r"[*?[]", pattern):
             self.expand([pattern])

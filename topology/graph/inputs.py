@@ -14,9 +14,9 @@ class InputPaths:
     """Paths are relative to the workspace, unless they were written as absolute ones."""
 
     folders: tuple[str, ...]
-    """All that git tracks or would track in these, and whatever links there point to."""
+    """Every file that git tracks or would track in these, and the targets of symlinks there."""
     globs: tuple[str, ...]
-    """Every file that matches, ignored or not, and whatever links among them point to."""
+    """Every file that matches, ignored or not, and the targets of symlinks among them."""
     patches: tuple[str, ...]
 
 
@@ -31,5 +31,5 @@ def claims(artifact: Artifact) -> InputPaths:
 
 
 def is_outside(path: str) -> bool:
-    """Whether a normalised path leaves the folder that it is relative to."""
+    """True if a normalised path leaves the folder that it is relative to."""
     return posixpath.isabs(path) or path.partition("/")[0] == ".."

@@ -1,4 +1,4 @@
-"""What a command line and a profile choose, before any graph is looked at."""
+"""Build options: the profile, platform, GPU targets and variants that a command uses."""
 
 import platform as host
 from collections.abc import Iterable
@@ -53,7 +53,7 @@ def choose(
     variants: Iterable[tuple[str, str]] = (),
     platform: str | None = None,
 ) -> BuildOptions:
-    """`targets` replace the profile's, and `variants` are laid over its own."""
+    """`targets` replace the profile's, and `variants` override the profile's one by one."""
     profiles = topology.document.profiles
     name = Names("profile", [DEFAULT, *profiles]).resolve(profile or DEFAULT)
     chosen = profiles.get(name, Profile())
@@ -72,15 +72,15 @@ def choose(
     )
 
 
-class Settler:
-    """Lays the profile under an artifact's table, so that nothing later needs to look at both."""
+class ProfileResolver:
+    """Fills an artifact's table with the profile's defaults, so later code reads only the table."""
 
     def __init__(self, topology: Topology, choices: BuildOptions) -> None:
         self._topology = topology
         self._choices = choices
-        self._bootstrap = self._needed_by(choices.profile.toolchain.artifact)
+        self._bootstrap = self._bootstrap_artifacts(choices.profile.toolchain.artifact)
 
-    def settle(self, name: str, variant: str) -> Artifact:
+    def resolve(self, name: str, variant: str) -> Artifact:
         artifact = self._topology.variant(name, variant)
         profile = self._choices.profile
         inherited = profile.toolchain
@@ -101,8 +101,8 @@ class Settler:
             ),
         )
 
-    def _needed_by(self, provider: str | None) -> set[str]:
-        """A compiler, and what it needs, cannot be compiled with itself."""
+    def _bootstrap_artifacts(self, provider: str | None) -> set[str]:
+        """The toolchain artifact and its dependencies, which cannot be compiled with it."""
         names: set[str] = set()
         edges = [provider] if provider else []
         while edges:
@@ -119,7 +119,7 @@ def _without_provider(toolchain: Toolchain) -> Toolchain:
 
 
 def named(topology: Topology, choices: BuildOptions, spellings: Iterable[str]) -> list[str]:
-    """The artifacts that a user asks for. One that cannot be had on the platform is an error."""
+    """Resolve the artifact names that a user gave. One that is disabled here is an error."""
     names = list(dict.fromkeys(map(topology.resolve, spellings)))
     for name in names:
         if why := choices.why_disabled(topology.variant(name, choices.variant_of(name))):

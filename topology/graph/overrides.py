@@ -1,4 +1,4 @@
-"""Swaps pinned sources for working checkouts."""
+"""`--source NAME=DIR`: replaces a pinned source with a local checkout."""
 
 import os
 from collections.abc import Callable, Iterable
@@ -14,7 +14,7 @@ def swap_sources(
 ) -> Topology:
     """A checkout is built as it is, so the pin's patches are not applied to it.
 
-    It may be of the pin's `subdir`, or of the whole repository around that.
+    The folder may be the pin's `subdir`, or the root of the repository.
     """
 
     def swapped(table: Artifact, folder: str) -> Artifact:

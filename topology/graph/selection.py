@@ -1,7 +1,7 @@
-"""From what was asked for to the units that must be built."""
+"""Selects the units to build for the requested artifacts."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 import networkx as nx
@@ -9,42 +9,45 @@ import networkx as nx
 from topology.errors import RockError
 from topology.graph.dependencies import cycles, reached
 from topology.graph.gpu_targets import Targets
-from topology.graph.options import BuildOptions, Settler, named
+from topology.graph.options import BuildOptions, ProfileResolver, named
 from topology.graph.units import Edges, LeftOut, Node, Selection, Unit, walk
 from topology.model.artifacts import Artifact, Topology, split_edge
+from topology.wording import few
 
 
 def select(
     topology: Topology, choices: BuildOptions, only: Iterable[str] | None = None
 ) -> Selection:
-    """The named artifacts, or without `only` the profile's, and all that they need."""
+    """The artifacts in `only`, or else the profile's, with all of their dependencies."""
     names = _defaults(topology, choices) if only is None else named(topology, choices, only)
-    asked = [Node(name, choices.variant_of(name)) for name in names]
-    tables, edges, notes = _explore(topology, choices, asked)
-    roots = [node for node in asked if node in tables]
-    edges = replace(edges, withheld=_withheld(edges))
+    requested = [Node(name, choices.variant_of(name)) for name in names]
+    tables, edges, notes = _explore(topology, choices, requested)
+    roots = [node for node in requested if node in tables]
+    edges = replace(edges, cycle_breaks=_cycle_breaks(edges))
 
     needs = _graph({node: edges.needs(node) for node in tables})
     order = list(nx.lexicographical_topological_sort(needs.reverse(copy=False)))
     specific = [node for node in order if tables[node].type == "target-specific"]
     per_target = frozenset(reached(needs.reverse(copy=False), specific))
     if specific and not choices.targets:
-        notes.append(f"no GPU target is chosen for {_some(specific)}; choose with --target")
+        notes.append(f"no GPU target is chosen for {few(specific)}; choose with --target")
     selection = Selection(choices, (), (), frozenset(), (), (), tables, edges, per_target)
 
-    both = _graph({node: edges.build[node] + edges.runtime[node] for node in tables})
+    all_edges = _graph({node: edges.build[node] + edges.runtime[node] for node in tables})
     families = Targets(topology.document.gpu_families)
     units: set[Unit] = set()
     wanted: set[Unit] = set()
     root_units: dict[Unit, None] = {}
-    left_out = list(_unchosen(topology, choices, tables)) if only is None else []
+    left_out = list(_not_in_profile(topology, choices, tables)) if only is None else []
     for target in choices.targets or (None,):
-        unfit = _unfit(both, {node: tables[node] for node in specific}, families, target)
-        left_out += (LeftOut(n.name, target, unfit[n]) for n in order if n in unfit)
-        fit = [node for node in roots if node not in unfit]
-        root_units.update(dict.fromkeys(selection.instances(fit, target)))
-        wanted.update(selection.instances(walk(fit, edges.runtime.__getitem__), target))
-        units.update(selection.instances(reached(both, fit), target))
+        unsupported = _unsupported(
+            all_edges, {node: tables[node] for node in specific}, families, target
+        )
+        left_out += (LeftOut(n.name, target, unsupported[n]) for n in order if n in unsupported)
+        supported = [node for node in roots if node not in unsupported]
+        root_units.update(dict.fromkeys(selection.instances(supported, target)))
+        wanted.update(selection.instances(walk(supported, edges.runtime.__getitem__), target))
+        units.update(selection.instances(reached(all_edges, supported), target))
 
     rank = {node: index for index, node in enumerate(order)}
     selection = replace(
@@ -55,7 +58,7 @@ def select(
         left_out=tuple(left_out),
         notes=tuple(notes),
     )
-    _refuse_mixed_variants(selection, both)
+    _refuse_mixed_variants(selection, all_edges)
     return selection
 
 
@@ -68,7 +71,7 @@ def _defaults(topology: Topology, choices: BuildOptions) -> list[str]:
 def _explore(
     topology: Topology, choices: BuildOptions, roots: list[Node]
 ) -> tuple[dict[Node, Artifact], Edges, list[str]]:
-    settler = Settler(topology, choices)
+    resolver = ProfileResolver(topology, choices)
     tables: dict[Node, Artifact] = {}
     build: dict[Node, tuple[Node, ...]] = {}
     runtime: dict[Node, tuple[Node, ...]] = {}
@@ -78,12 +81,12 @@ def _explore(
         for name, variant in map(split_edge, written):
             other = Node(name, variant or choices.variant_of(name))
             if why := choices.why_disabled(topology.variant(*other)):
-                notes[f"{node} does without {other}, which {why}"] = None
+                notes[f"{node} is built without {other}, which {why}"] = None
             else:
                 yield other
 
     def visit(node: Node) -> tuple[Node, ...]:
-        table = tables[node] = settler.settle(*node)
+        table = tables[node] = resolver.resolve(*node)
         build[node] = tuple(enabled(node, table.artifact_deps))
         runtime[node] = tuple(enabled(node, table.needed_to_run))
         return build[node] + runtime[node]
@@ -97,48 +100,51 @@ def _explore(
     return tables, Edges(build, runtime), list(notes)
 
 
-def _graph(edges: "dict[Node, list[Node]] | dict[Node, tuple[Node, ...]]") -> "nx.DiGraph[Node]":
+def _graph(edges: Mapping[Node, Iterable[Node]]) -> "nx.DiGraph[Node]":
     graph: nx.DiGraph[Node] = nx.DiGraph()
     graph.add_nodes_from(edges)
     graph.add_edges_from((node, other) for node, others in edges.items() for other in others)
     return graph
 
 
-def _withheld(edges: Edges) -> dict[Node, frozenset[Node]]:
-    """The runtime dependencies that each prefix must do without, for an order to exist."""
-    build = _graph(dict(edges.build))
-    both = _graph({node: edges.build[node] + edges.runtime[node] for node in edges.build})
-    withheld: dict[Node, frozenset[Node]] = {}
-    for knot in nx.strongly_connected_components(both):
-        if len(knot) > 1:
-            dependents = build.subgraph(knot).reverse(copy=True)
-            withheld |= {node: frozenset(reached(dependents, [node])) for node in knot}
+def _cycle_breaks(edges: Edges) -> dict[Node, frozenset[Node]]:
+    """The runtime dependencies to omit from each prefix so that a build order exists."""
+    build = _graph(edges.build)
+    all_edges = _graph({node: edges.build[node] + edges.runtime[node] for node in edges.build})
+    cycle_breaks: dict[Node, frozenset[Node]] = {}
+    for cycle in nx.strongly_connected_components(all_edges):
+        if len(cycle) > 1:
+            dependents = build.subgraph(cycle).reverse(copy=True)
+            cycle_breaks |= {node: frozenset(reached(dependents, [node])) for node in cycle}
     # Two plug-ins of one library would each still wait for the other. Neither gets the other.
-    trial = replace(edges, withheld=withheld)
-    waits = _graph({node: trial.prefix(node) for node in withheld})
-    for knot in nx.strongly_connected_components(waits):
-        if len(knot) > 1:
-            withheld |= {node: withheld[node] | knot for node in knot}
-    return withheld
+    trial = replace(edges, cycle_breaks=cycle_breaks)
+    waits = _graph({node: trial.prefix(node) for node in cycle_breaks})
+    for cycle in nx.strongly_connected_components(waits):
+        if len(cycle) > 1:
+            cycle_breaks |= {node: cycle_breaks[node] | cycle for node in cycle}
+    return cycle_breaks
 
 
-def _unfit(
-    both: "nx.DiGraph[Node]", specific: dict[Node, Artifact], families: Targets, target: str | None
+def _unsupported(
+    all_edges: "nx.DiGraph[Node]",
+    specific: dict[Node, Artifact],
+    families: Targets,
+    target: str | None,
 ) -> dict[Node, str]:
-    """The nodes that cannot be had for a target, and why."""
+    """The nodes that cannot be built for a target, with the reason."""
     reasons = {}
     for node, table in specific.items():
         if table.targets and not (target and families.match(table.targets, target)):
             reasons[node] = f"it is built for {', '.join(table.targets)} only"
         elif target and families.match(table.exclude_targets, target):
             reasons[node] = f"it excludes {', '.join(table.exclude_targets)}"
-    for node in walk(reasons, both.predecessors):
-        for dependent in both.predecessors(node):
+    for node in walk(reasons, all_edges.predecessors):
+        for dependent in all_edges.predecessors(node):
             reasons.setdefault(dependent, f"it needs {node}, which is left out")
     return reasons
 
 
-def _unchosen(
+def _not_in_profile(
     topology: Topology, choices: BuildOptions, tables: dict[Node, Artifact]
 ) -> Iterator[LeftOut]:
     taken = {node.name for node in tables}
@@ -152,16 +158,11 @@ def _unchosen(
         yield LeftOut(name, None, f"not in profile {choices.profile_name}; ask with {how}")
 
 
-def _refuse_mixed_variants(selection: Selection, both: "nx.DiGraph[Node]") -> None:
+def _refuse_mixed_variants(selection: Selection, all_edges: "nx.DiGraph[Node]") -> None:
     variants = Counter(node.name for node in selection.tables)
-    twins = [node for node in selection.tables if variants[node.name] > 1]
-    exposed = reached(both.reverse(copy=False), twins)
+    duplicated = [node for node in selection.tables if variants[node.name] > 1]
+    exposed = reached(all_edges.reverse(copy=False), duplicated)
     for unit in selection.units:
         if unit.node in exposed:
             selection.prefix(unit)
             selection.closure(unit)
-
-
-def _some(nodes: list[Node]) -> str:
-    more = f" and {len(nodes) - 3} more" if len(nodes) > 3 else ""
-    return ", ".join(map(str, nodes[:3])) + more

@@ -1,11 +1,11 @@
-"""What stages make and need, and their order, which follows from that."""
+"""What each stage produces and consumes, and the checks of the stages' order."""
 
 from collections.abc import Iterator
 from itertools import pairwise
 
 import networkx as nx
 
-from topology.errors import Fault
+from topology.errors import Problem
 from topology.graph.dependencies import Graph, cycles
 from topology.graph.units import walk
 from topology.model.artifacts import Topology, split_edge, variants_of
@@ -16,7 +16,7 @@ def produced(topology: Topology, stage: str) -> list[str]:
 
 
 def inbound(topology: Topology, stage: str) -> list[str]:
-    """What a stage takes from others. As in TheRock, the platform makes no difference."""
+    """The artifacts that a stage needs from other stages. Like TheRock, ignores the platform."""
     document, artifacts = topology.document, topology.artifacts
     groups = set(own := document.build_stages[stage].artifact_groups)
     groups.update(*(document.artifact_groups[each].artifact_group_deps for each in own))
@@ -39,18 +39,18 @@ def submodules(topology: Topology, stage: str, platform: str) -> list[str]:
     return sorted({name for each in used for name in each.submodules})
 
 
-def stage_faults(topology: Topology) -> Iterator[Fault]:
+def stage_problems(topology: Topology) -> Iterator[Problem]:
     stage_of: dict[str, str] = {}
     for name, stage in topology.document.build_stages.items():
         for group in stage.artifact_groups:
             if (first := stage_of.setdefault(group, name)) != name:
                 message = f"the group {group} is built by two stages, {first} and {name}"
                 path = ("build_stages", name, "artifact_groups")
-                yield Fault(path, message, "keep it in one", group)
-    yield from _order_faults(topology, stage_of)
+                yield Problem(path, message, "keep it in one", group)
+    yield from _order_problems(topology, stage_of)
 
 
-def _order_faults(topology: Topology, stage_of: dict[str, str]) -> Iterator[Fault]:
+def _order_problems(topology: Topology, stage_of: dict[str, str]) -> Iterator[Problem]:
     declared: Graph = nx.DiGraph()
     declared.add_nodes_from(topology.document.build_stages)
     for name, group in topology.document.artifact_groups.items():
@@ -59,22 +59,22 @@ def _order_faults(topology: Topology, stage_of: dict[str, str]) -> Iterator[Faul
                 declared.add_edge(stage_of[name], stage_of[other], groups=(name, other))
     before = {stage: nx.descendants(declared, stage) for stage in declared}
 
-    whole = declared.copy()
-    for name, other, here, there in _crossings(topology):
+    combined = declared.copy()
+    for name, other, here, there in _cross_stage_edges(topology):
         if here in before[there] and there not in before[here]:
-            yield Fault(
+            yield Problem(
                 ("artifacts", name, "artifact_deps"),
                 f"{name} (stage {here}) depends on {other}, made in the later stage {there}",
                 f"move {other} to {here} or a stage before it, or {name} to a later one",
                 other,
             )
         else:
-            whole.add_edge(here, there, artifacts=(name, other))
-    for cycle in cycles(whole):
-        yield _cycle_fault(whole, cycle)
+            combined.add_edge(here, there, artifacts=(name, other))
+    for cycle in cycles(combined):
+        yield _cycle_problem(combined, cycle)
 
 
-def _crossings(topology: Topology) -> Iterator[tuple[str, str, str, str]]:
+def _cross_stage_edges(topology: Topology) -> Iterator[tuple[str, str, str, str]]:
     for name, artifact in topology.artifacts.items():
         edges = (edge for each in variants_of(artifact).values() for edge in each.artifact_deps)
         for other in dict.fromkeys(split_edge(edge)[0] for edge in edges):
@@ -83,7 +83,7 @@ def _crossings(topology: Topology) -> Iterator[tuple[str, str, str, str]]:
                 yield name, other, here, there
 
 
-def _cycle_fault(stages: Graph, cycle: list[str]) -> Fault:
+def _cycle_problem(stages: Graph, cycle: list[str]) -> Problem:
     links = [stages.edges[pair] for pair in pairwise(cycle)]
     causes = [
         "{} depends on {}".format(*link["artifacts"])
@@ -96,6 +96,6 @@ def _cycle_fault(stages: Graph, cycle: list[str]) -> Fault:
     for link in links:
         if "artifacts" in link:
             name, other = link["artifacts"]
-            return Fault(("artifacts", name, "artifact_deps"), message, hint, other)
+            return Problem(("artifacts", name, "artifact_deps"), message, hint, other)
     name, other = links[0]["groups"]
-    return Fault(("artifact_groups", name, "artifact_group_deps"), message, hint, other)
+    return Problem(("artifact_groups", name, "artifact_group_deps"), message, hint, other)

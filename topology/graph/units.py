@@ -1,6 +1,6 @@
-"""Units, and the selection that says which to build against which.
+"""Units, and the `Selection` of units to build with the edges between them.
 
-These are plain values: a run that takes its selection from the last one needs no graph library.
+These are plain values, so a run that reuses the previous selection need not import networkx.
 Closures are walked when asked for, since storing them all is quadratic in a deep stack.
 """
 
@@ -48,7 +48,7 @@ class LeftOut(NamedTuple):
 
 
 def walk(start: Iterable[T], onward: Callable[[T], Iterable[T]]) -> list[T]:
-    """`start`, then all that is reached from it, each once."""
+    """Breadth-first search: `start`, then every item reachable through `onward`, each once."""
     found = list(dict.fromkeys(start))
     seen = set(found)
     for each in found:
@@ -61,31 +61,34 @@ def walk(start: Iterable[T], onward: Callable[[T], Iterable[T]]) -> list[T]:
 
 @dataclass(frozen=True)
 class Edges:
-    """Dependencies between nodes, less those on what the platform disables."""
+    """Dependencies between nodes, without the nodes that the platform disables."""
 
     build: Mapping[Node, tuple[Node, ...]]
     runtime: Mapping[Node, tuple[Node, ...]]
-    withheld: Mapping[Node, frozenset[Node]] = field(default_factory=dict)
-    """For a node on a cycle: what its prefix does without, because that needs it built."""
+    cycle_breaks: Mapping[Node, frozenset[Node]] = field(default_factory=dict)
+    """For a node on a runtime cycle: the nodes omitted from its prefix, which wait for it."""
 
     def prefix(self, node: Node) -> list[Node]:
-        withheld = self.withheld.get(node, frozenset())
+        cycle_breaks = self.cycle_breaks.get(node, frozenset())
         return walk(
             self.build[node],
-            lambda each: (*self.build[each], *(n for n in self.runtime[each] if n not in withheld)),
+            lambda each: (
+                *self.build[each],
+                *(n for n in self.runtime[each] if n not in cycle_breaks),
+            ),
         )
 
     def needs(self, node: Node) -> list[Node]:
-        """Enough of the prefix that, once these are built, all of it is."""
-        withheld = self.withheld.get(node, frozenset())
+        """The nodes to wait for: once these are built, so is all of the node's prefix."""
+        cycle_breaks = self.cycle_breaks.get(node, frozenset())
 
-        def beyond_its_own_prefix(each: Node) -> Iterable[Node]:
-            runtime = [other for other in self.runtime[each] if other not in withheld]
-            if each in self.withheld:
+        def not_implied(each: Node) -> Iterable[Node]:
+            runtime = [other for other in self.runtime[each] if other not in cycle_breaks]
+            if each in self.cycle_breaks:
                 return (*self.build[each], *runtime)
             return set(runtime).difference(self.build[each]) and runtime
 
-        return walk(self.build[node], beyond_its_own_prefix)
+        return walk(self.build[node], not_implied)
 
     def closure(self, node: Node) -> list[Node]:
         return walk([node], self.runtime.__getitem__)
@@ -97,9 +100,9 @@ class Selection:
     units: tuple[Unit, ...]
     """Everything to build, dependencies first."""
     roots: tuple[Unit, ...]
-    """What was asked for."""
+    """The requested units."""
     wanted: frozenset[Unit]
-    """The roots and their runtime closures. The other units only serve to build these."""
+    """The roots and their runtime closures. The other units are only build dependencies."""
     left_out: tuple[LeftOut, ...]
     notes: tuple[str, ...]
     tables: Mapping[Node, Artifact]
@@ -116,12 +119,14 @@ class Selection:
 
     def prefix(self, unit: Unit) -> list[Unit]:
         """The units that this one builds against."""
-        nodes = _distinct(self.edges.prefix(unit.node), f"the prefix of {unit}")
+        nodes = _require_one_variant(self.edges.prefix(unit.node), f"the prefix of {unit}")
         return self.instances(nodes, unit.target)
 
     def closure(self, unit: Unit, target: str | None = None) -> list[Unit]:
-        """The unit, and what it needs to run. A neutral one needs a `target` for some of that."""
-        nodes = _distinct(self.edges.closure(unit.node), f"the runtime closure of {unit}")
+        """The unit and its runtime dependencies. `target` applies if the unit has none."""
+        nodes = _require_one_variant(
+            self.edges.closure(unit.node), f"the runtime closure of {unit}"
+        )
         return self.instances(nodes, unit.target or target)
 
     def run_targets(self, unit: Unit) -> tuple[str | None, ...]:
@@ -147,12 +152,12 @@ class Selection:
         return [Unit(*node, target if node in self.per_target else None) for node in nodes]
 
 
-def _distinct(nodes: list[Node], where: str) -> list[Node]:
+def _require_one_variant(nodes: list[Node], where: str) -> list[Node]:
     seen: dict[str, Node] = {}
     for node in nodes:
         if (other := seen.setdefault(node.name, node)) != node:
             raise RockError(
-                f"{where} would hold two variants of {node.name}: "
+                f"{where} would contain two variants of {node.name}: "
                 f"{other.variant} and {node.variant}",
                 f'make the edges agree, or choose with --variant "{node.name}=VARIANT"',
             )

@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 import msgspec
 
-from topology.errors import Fault, KeyPath
+from topology.errors import KeyPath, Problem
 from topology.loading.overlays import Raw
 from topology.model.fields import OpenTable
 from topology.names import fold, near, suggest
@@ -27,40 +27,44 @@ _WORDS = {
 }
 
 
-def sift(raw: Raw, table: type[msgspec.Struct], faults: list[Fault], path: KeyPath = ()) -> Raw:
-    """`raw` without what `table` cannot hold. What was left out is added to `faults`."""
+def validate(
+    raw: Raw, table: type[msgspec.Struct], problems: list[Problem], path: KeyPath = ()
+) -> Raw:
+    """`raw` without what `table` cannot hold. What was left out is added to `problems`."""
     fields = _fields(table)
     kept = {}
     for key, value in raw.items():
         if key not in fields:
-            faults.append(_unknown_key(table, (*path, key)))
-        elif (value := _sift_value(value, fields[key], faults, (*path, key))) is not _UNFIT:
+            problems.append(_unknown_key(table, (*path, key)))
+        elif (value := _validate_value(value, fields[key], problems, (*path, key))) is not _UNFIT:
             kept[key] = value
     for key in _required(table) - raw.keys():
-        faults.append(Fault(path, f'{_dotted(path)} has no "{key}"', f"add {key} = ..."))
+        problems.append(Problem(path, f'{_dotted(path)} has no "{key}"', f"add {key} = ..."))
     return kept
 
 
-def _sift_value(value: Any, hint: Any, faults: list[Fault], path: KeyPath) -> Any:
+def _validate_value(value: Any, hint: Any, problems: list[Problem], path: KeyPath) -> Any:
     container, table = _nested_table(hint)
     if table is not None and _is_written_as(container, value):
         if container is None:
-            kept = sift(value, table, faults, path)
+            kept = validate(value, table, problems, path)
             return kept if _required(table) <= kept.keys() else _UNFIT
         if container is tuple:
-            items = (_sift_value(each, table, faults, path) for each in value)
+            items = (_validate_value(each, table, problems, path) for each in value)
             return [each for each in items if each is not _UNFIT]
-        named = ((k, _sift_value(each, table, faults, (*path, k))) for k, each in value.items())
+        named = (
+            (k, _validate_value(each, table, problems, (*path, k))) for k, each in value.items()
+        )
         return {name: each for name, each in named if each is not _UNFIT}
     if isinstance(value, str):
         value = _choices(hint).get(fold(value), value)
     try:
         msgspec.convert(value, hint)
     except msgspec.ValidationError as error:
-        faults.append(_unfit(value, hint, path, error))
+        problems.append(_unfit(value, hint, path, error))
         return _UNFIT
     if "\\x00" in repr(value).replace("\\\\", ""):
-        faults.append(Fault(path, f"{_dotted(path)} holds a NUL character", "remove it"))
+        problems.append(Problem(path, f"{_dotted(path)} holds a NUL character", "remove it"))
         return _UNFIT
     return value
 
@@ -104,21 +108,21 @@ def _choices(hint: Any) -> dict[str, str]:
     return {fold(choice): choice for each in literals for choice in get_args(each)}
 
 
-def _unknown_key(table: type[msgspec.Struct], path: KeyPath) -> Fault:
+def _unknown_key(table: type[msgspec.Struct], path: KeyPath) -> Problem:
     key, known = str(path[-1]), _fields(table)
     message = f'unknown key "{key}"' + (f" in [{_dotted(path[:-1])}]" if path[:-1] else "")
     if near(key, known, cutoff=0.75):
-        return Fault(path, message, suggest(key, known))
+        return Problem(path, message, suggest(key, known))
     for name, hint in known.items():
         container, nested = _nested_table(hint)
         if container is None and nested is not None and key in _fields(nested) and path[:-1]:
-            return Fault(path, message, f"it belongs in [{_dotted((*path[:-1], name))}]")
+            return Problem(path, message, f"it belongs in [{_dotted((*path[:-1], name))}]")
     if issubclass(table, OpenTable):
-        return Fault(path, message, "rock ignores it", warning=True)
-    return Fault(path, message, suggest(key, known))
+        return Problem(path, message, "rock ignores it", warning=True)
+    return Problem(path, message, suggest(key, known))
 
 
-def _unfit(value: Any, hint: Any, path: KeyPath, error: Exception) -> Fault:
+def _unfit(value: Any, hint: Any, path: KeyPath, error: Exception) -> Problem:
     allowed = list(_alternatives(hint))
     wanted = [each.extra["like"] for each in allowed if getattr(each, "extra", None)]
     wanted = wanted or [
@@ -127,7 +131,7 @@ def _unfit(value: Any, hint: Any, path: KeyPath, error: Exception) -> Fault:
     ]
     text = value if isinstance(value, str) else None
     cause = f'cannot be "{text[:80]}"' if text is not None else f"is wrong: {error}"
-    return Fault(
+    return Problem(
         path, f"{_dotted(path)} {cause}", f"write {' or '.join(wanted or ['a table'])}", text
     )
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import msgspec
 
-from topology.errors import Fault, TopologyError
+from topology.errors import Problem, TopologyError
 from topology.graph.units import walk
-from topology.loading.decode import sift
+from topology.loading.decode import validate
 from topology.loading.overlays import locate, parse
 from topology.model.fields import OpenTable, Strings, Table
 from topology.model.packing import COMPONENTS, Base
@@ -83,13 +83,13 @@ class Descriptor:
 
 def read_descriptor(file: str, content: bytes, base: str | None) -> Descriptor:
     """`base` says which of several folders the artifact's tree stands for."""
-    layer, faults = parse(file, content), list[Fault]()
+    layer, problems = parse(file, content), list[Problem]()
 
     def checked() -> None:
-        if errors := [each for each in faults if not each.warning]:
+        if errors := [each for each in problems if not each.warning]:
             raise TopologyError(locate(errors, [layer]))
 
-    raw = sift(layer.tables, _Document, faults)
+    raw = validate(layer.tables, _Document, problems)
     checked()
     document = msgspec.convert(raw, _Document)
     extends = {name: COMPONENTS[max(0, at - 1) : at] for at, name in enumerate(COMPONENTS)}
@@ -102,25 +102,27 @@ def read_descriptor(file: str, content: bytes, base: str | None) -> Descriptor:
             if key == "extends" and _fits(value, Patterns) and known >= set(_listed(value)):
                 extends[component] = _listed(value)
             elif key == "extends":
-                faults.append(Fault(path, "extends must name other components"))
+                problems.append(Problem(path, "extends must name other components"))
             elif isinstance(value, dict) and _fits(key, Base) and component.isalnum():
-                rule = msgspec.convert(sift(value, _Rule, faults, path), _Rule)
+                rule = msgspec.convert(validate(value, _Rule, problems, path), _Rule)
                 rules.setdefault(key, {})[component] = rule
             else:
                 hint = 'write a table such as [components.lib."core/hip/stage"]'
-                faults.append(Fault(path, f'"{key}" of "{component}" is not a base folder', hint))
-    faults += _choice_of(base, list(rules))
+                problems.append(
+                    Problem(path, f'"{key}" of "{component}" is not a base folder', hint)
+                )
+    problems += _choice_of(base, list(rules))
     checked()
     chosen = base or next(iter(rules))
     return Descriptor(chosen, rules[chosen], extends, document.options)
 
 
-def _choice_of(base: str | None, bases: list[str]) -> Iterator[Fault]:
+def _choice_of(base: str | None, bases: list[str]) -> Iterator[Problem]:
     if base and base not in bases:
-        yield Fault(("components",), f'it has no base folder "{base}"', suggest(base, bases))
+        yield Problem(("components",), f'it has no base folder "{base}"', suggest(base, bases))
     elif not base and len(bases) != 1:
         hint = "say in pack.base which one the artifact installs: " + ", ".join(bases)
-        yield Fault(("components",), f"it has {len(bases)} base folders", hint if bases else "")
+        yield Problem(("components",), f"it has {len(bases)} base folders", hint if bases else "")
 
 
 def _fits(value: object, kind: Any) -> bool:

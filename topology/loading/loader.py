@@ -1,4 +1,4 @@
-"""From files to a checked `Topology`. Every fault is found in one pass."""
+"""From files to a checked `Topology`. Every problem is found in one pass."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -8,8 +8,8 @@ from pathlib import Path
 
 import msgspec
 
-from topology.errors import Diagnostic, Fault, Faults, RockError, TooManyFaults, TopologyError
-from topology.loading.decode import sift
+from topology.errors import Diagnostic, Problem, Problems, RockError, TooManyProblems, TopologyError
+from topology.loading.decode import validate
 from topology.loading.overlays import MAX_BYTES, Layer, Raw, locate, parse
 from topology.loading.projects import is_built_elsewhere, projects_of
 from topology.loading.references import link, overlay
@@ -35,7 +35,7 @@ class Draft:
 def load(path: str | os.PathLike[str] = ".") -> Topology:
     """Load a topology file, or the one of the workspace around a folder.
 
-    Raises `TopologyError` with every fault, or `RockError` if there is no file to read.
+    Raises `TopologyError` with every problem, or `RockError` if there is no file to read.
     """
     given = Path(path)
     return load_from(find(given) if given.is_dir() else given, read_disk)
@@ -76,7 +76,7 @@ def read_disk(file: Path) -> bytes | None:
 
 
 def draft(file: Path, read: Read) -> Draft:
-    from topology.loading.checks.tables import faults_of
+    from topology.loading.checks.tables import table_problems
 
     main, *overlays = files_of(file)
     if (content := read(main)) is None:
@@ -89,12 +89,12 @@ def draft(file: Path, read: Read) -> Draft:
     for layer in layers:
         _refuse_newer_format(layer)
         with _finding([layer], diagnostics) as unfit:
-            layer.tables = sift(layer.tables, Document, unfit)
+            layer.tables = validate(layer.tables, Document, unfit)
         diagnostics += locate(unfit, [layer])
         tables = overlay(tables, layer)
 
-    with _finding(layers, diagnostics) as faults:
-        link(tables, faults)
+    with _finding(layers, diagnostics) as problems:
+        link(tables, problems)
     topology = Topology(main.parent, document := msgspec.convert(tables, Document))
     if is_built_elsewhere(document):
         try:
@@ -102,15 +102,15 @@ def draft(file: Path, read: Read) -> Draft:
         except TopologyError as error:
             # Most commands can do without the names of projects.
             diagnostics += (replace(each, warning=True) for each in error.diagnostics)
-    with _finding(layers, diagnostics, faults):
-        for fault in faults_of(topology):
-            faults.append(fault)
+    with _finding(layers, diagnostics, problems):
+        for problem in table_problems(topology):
+            problems.append(problem)
     if not any(layer.text.strip() for layer in layers):
         # A failed write leaves this, and CI would find nothing to do.
-        faults.append(Fault((), "the file is empty", "declare an artifact, or run `rock init`"))
+        problems.append(Problem((), "the file is empty", "declare an artifact, or run `rock init`"))
     # A value that was left out for its type would otherwise be reported again, as missing.
     reported = {(each.file, each.line) for each in diagnostics if not each.warning}
-    diagnostics += (d for d in locate(faults, layers) if (d.file, d.line) not in reported)
+    diagnostics += (d for d in locate(problems, layers) if (d.file, d.line) not in reported)
     order = {layer.file: index for index, layer in enumerate(layers)}
     diagnostics.sort(key=lambda each: (order.get(each.file, len(order)), each.line))
     return Draft(topology, layers, diagnostics)
@@ -118,18 +118,18 @@ def draft(file: Path, read: Read) -> Draft:
 
 @contextmanager
 def _finding(
-    layers: list[Layer], earlier: list[Diagnostic], faults: Faults | None = None
-) -> Iterator[Faults]:
-    faults = Faults() if faults is None else faults
+    layers: list[Layer], earlier: list[Diagnostic], problems: Problems | None = None
+) -> Iterator[Problems]:
+    problems = Problems() if problems is None else problems
     try:
-        yield faults
-    except TooManyFaults:
-        raise TopologyError([*earlier, *locate(faults, layers)]) from None
+        yield problems
+    except TooManyProblems:
+        raise TopologyError([*earlier, *locate(problems, layers)]) from None
 
 
 def _refuse_newer_format(layer: Layer) -> None:
     match layer.tables:
         case {"metadata": {"rock_format": int(version)}} if version > FORMAT_VERSION:
             message = f"the file is in format {version}, and this rock reads {FORMAT_VERSION}"
-            fault = Fault(("metadata", "rock_format"), message, "upgrade rock")
-            raise TopologyError(locate([fault], [layer]))
+            problem = Problem(("metadata", "rock_format"), message, "upgrade rock")
+            raise TopologyError(locate([problem], [layer]))

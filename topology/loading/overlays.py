@@ -1,4 +1,4 @@
-"""The files of a topology: parsing each, merging them, and finding a fault's line in them."""
+"""The files of a topology: parsing each, merging them, and finding a problem's line in them."""
 
 import re
 import unicodedata
@@ -10,7 +10,7 @@ from typing import Any
 
 import tomli
 
-from topology.errors import Diagnostic, Fault, KeyPath, TopologyError
+from topology.errors import Diagnostic, KeyPath, Problem, TopologyError
 from topology.loading.positions import Positions, Span, scan
 
 Raw = dict[str, Any]
@@ -39,9 +39,9 @@ class Layer:
     def line_ends(self) -> list[int]:
         return [each.start() for each in re.finditer("\n", self.text)]
 
-    def find(self, fault: Fault) -> tuple[int, Span]:
-        path = self.spelt.get(fault.path[:2], fault.path[:2]) + fault.path[2:]
-        return self.positions.find(path, fault.value)
+    def find(self, problem: Problem) -> tuple[int, Span]:
+        path = self.spelt.get(problem.path[:2], problem.path[:2]) + problem.path[2:]
+        return self.positions.find(path, problem.value)
 
 
 def parse(file: str, content: bytes) -> Layer:
@@ -110,16 +110,16 @@ def merge(base: Raw, over: Raw) -> Raw:
     return merged
 
 
-def locate(faults: Iterable[Fault], layers: Sequence[Layer]) -> list[Diagnostic]:
-    """Give each fault the line that has the last word on it."""
+def locate(problems: Iterable[Problem], layers: Sequence[Layer]) -> list[Diagnostic]:
+    """Give each problem the line that has the last word on it."""
     diagnostics = []
-    for fault in faults:
-        layer = max(reversed(layers), key=lambda each: each.find(fault)[0])
-        span = layer.find(fault)[1]
+    for problem in problems:
+        layer = max(reversed(layers), key=lambda each: each.find(problem)[0])
+        span = layer.find(problem)[1]
         line = bisect_left(layer.line_ends, span[0]) + 1
         excerpt = _excerpt(layer.text, span)
         diagnostics.append(
-            Diagnostic(layer.file, line, fault.message, fault.hint, fault.warning, excerpt)
+            Diagnostic(layer.file, line, problem.message, problem.hint, problem.warning, excerpt)
         )
     return diagnostics
 

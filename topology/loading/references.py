@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 
-from topology.errors import Fault, KeyPath, RockError
+from topology.errors import KeyPath, Problem, RockError
 from topology.loading.overlays import MAX_DEPTH, Layer, Raw, merge
 from topology.model.artifacts import DEFAULT, split_edge
 from topology.names import Names, fold
@@ -39,16 +39,16 @@ def overlay(base: Raw, layer: Layer) -> Raw:
     return merge(base, over)
 
 
-def link(tables: Raw, faults: list[Fault]) -> None:
+def link(tables: Raw, problems: list[Problem]) -> None:
     """Respell every reference in place, leaving out and reporting those that name nothing."""
-    _Linker(tables, faults).run()
+    _Linker(tables, problems).run()
 
 
 class _Linker:
-    def __init__(self, tables: Raw, faults: list[Fault]) -> None:
+    def __init__(self, tables: Raw, problems: list[Problem]) -> None:
         self._tables = {section: tables.get(section, {}) for section in _SECTIONS}
         self._names = {section: _names(tables, section) for section in _SECTIONS}
-        self._faults = faults
+        self._problems = problems
 
     def run(self) -> None:
         for section, named in self._tables.items():
@@ -72,11 +72,11 @@ class _Linker:
         for name in named:
             if not fold(name).strip() or re.search(r"[:,=\x00-\x1f]", name):
                 hint = "a name has letters, and no colon, comma, equals sign or control character"
-                self._faults.append(Fault((*path, name), f"{name!r} cannot be a name", hint))
+                self._problems.append(Problem((*path, name), f"{name!r} cannot be a name", hint))
             elif (first := seen.setdefault(fold(name), name)) != name:
                 message = f'"{name}" and "{first}" are the same name'
                 hint = 'names match without regard to case, "-" and "_"; rename or merge them'
-                self._faults.append(Fault((*path, name), message, hint))
+                self._problems.append(Problem((*path, name), message, hint))
 
     def _artifact(self, artifact: Raw, path: KeyPath) -> None:
         self._refer(artifact, path, "artifact_group", self._names["artifact_groups"].resolve)
@@ -88,11 +88,11 @@ class _Linker:
             here = (*path, "variants", name)
             if name == DEFAULT:
                 hint = "the artifact's own table is its default variant"
-                self._faults.append(Fault(here, f'a variant cannot be named "{DEFAULT}"', hint))
+                self._problems.append(Problem(here, f'a variant cannot be named "{DEFAULT}"', hint))
             for key in _NOT_IN_VARIANTS:
                 if variant.pop(key, None) is not None:
                     message = f'a variant cannot set "{key}"'
-                    self._faults.append(Fault((*here, key), message, "set it on the artifact"))
+                    self._problems.append(Problem((*here, key), message, "set it on the artifact"))
             self._edges(variant, here)
             variants[name] = merge(base, variant)
 
@@ -124,7 +124,7 @@ class _Linker:
                 chosen[name] = resolved or DEFAULT
             except RockError as error:
                 message = f"{path[1]} names {error.message}"
-                self._faults.append(Fault((*path, "variants", spelling), message, error.hint))
+                self._problems.append(Problem((*path, "variants", spelling), message, error.hint))
         profile["variants"] = chosen
 
     def _inherited(self, name: str) -> Raw:
@@ -133,11 +133,11 @@ class _Linker:
         while parent := profiles[chain[-1]].get("extends"):
             if parent in chain:
                 message = "profiles extend each other: " + " -> ".join([*chain, parent])
-                self._faults.append(Fault(("profiles", name, "extends"), message, "remove one"))
+                self._problems.append(Problem(("profiles", name, "extends"), message, "remove one"))
                 break
             if len(chain) == MAX_DEPTH:
                 message = f"{name} extends a chain of over {MAX_DEPTH} profiles"
-                self._faults.append(Fault(("profiles", name, "extends"), message, "shorten it"))
+                self._problems.append(Problem(("profiles", name, "extends"), message, "shorten it"))
                 break
             chain.append(parent)
             # A description and CI's triggers are about one profile, not about those made from it.
@@ -162,5 +162,5 @@ class _Linker:
                 resolved.append(resolve(spelling))
             except RockError as error:
                 message = f"{path[1]} {verb} {error.message}"
-                self._faults.append(Fault((*path, key), message, error.hint, spelling))
+                self._problems.append(Problem((*path, key), message, error.hint, spelling))
         table[key] = next(iter(resolved), None) if single else list(dict.fromkeys(resolved))

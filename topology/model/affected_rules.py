@@ -1,32 +1,35 @@
-"""The table that says what files outside every source mean for `rock affected`."""
+"""The `[affected]` table: what a change to a file outside every source selects."""
 
 from collections.abc import Iterable
 from typing import Annotated, NamedTuple
 
+from topology import globs
 from topology.model.fields import Strings, Table, doc
 
 EVERY = "*"
 
 
-class Rule(Table, frozen=True):
+class PathRule(Table, frozen=True):
     """What a change to some files selects, besides the artifacts that read them."""
 
     paths: Annotated[Strings, doc("Globs of the files.")]
-    build: Annotated[Strings, doc('Artifacts to rebuild, with what follows. `"*"` is all.')] = ()
+    build: Annotated[
+        Strings, doc('Artifacts to rebuild, with their dependents. `"*"` is all.')
+    ] = ()
     test: Annotated[Strings, doc('Artifacts to test again. `"*"` is all.')] = ()
 
 
 class Affected(Table, frozen=True):
-    """What a change to a file that no artifact reads means."""
+    """Rules for changes to files that no artifact reads."""
 
     ignore: Annotated[Strings, doc("Globs of files that affect nothing.")] = ()
     rules: Annotated[
-        tuple[Rule, ...], doc("Tried in order, before `ignore`. A file takes the first match.")
+        tuple[PathRule, ...], doc("Tried in order, before `ignore`. A file takes the first match.")
     ] = ()
 
 
-class Verdict(NamedTuple):
-    """What a rule says of a path. The names are artifacts, or `EVERY`."""
+class RuleMatch(NamedTuple):
+    """What a rule selects for a path. The names are artifacts, or `EVERY`."""
 
     build: Strings
     test: Strings
@@ -34,18 +37,18 @@ class Verdict(NamedTuple):
     inferred: bool = False
 
 
-def applying(rules: Iterable[Rule], path: str, folder: bool) -> tuple[list[Rule], bool]:
-    """The rule that a file takes, or all that select for a file in a folder of unknown content.
+def matching_rules(
+    rules: Iterable[PathRule], path: str, folder: bool
+) -> tuple[list[PathRule], bool]:
+    """The first rule that matches a file, or every rule that may match a file in a folder.
 
-    The flag says whether they leave no file for later rules.
+    The flag is true if the last rule covers the path completely, so that later rules cannot apply.
     """
-    from topology import globs
-
-    found: list[Rule] = []
+    found: list[PathRule] = []
     for rule in rules:
-        # A negation may leave out some of a folder.
-        whole = not (folder and any(each.startswith("!") for each in rule.paths))
-        if whole and globs.matches(rule.paths, f"{path}/" if folder else path):
+        # A negated glob may exclude part of a folder.
+        covers_all = not (folder and any(each.startswith("!") for each in rule.paths))
+        if covers_all and globs.matches(rule.paths, f"{path}/" if folder else path):
             return [*found, rule], True
         if folder and (rule.build or rule.test):
             anchors = (f"{each}/".lstrip("/") for each in globs.anchors(rule.paths))

@@ -1,10 +1,11 @@
 """The tables of a topology, as immutable values.
 
-These classes are the format: decoding, the JSON Schema and the reference all derive from them.
-In a loaded topology every reference is spelt as its table is, and a variant or profile is whole.
+These classes define the file format: decoding, the JSON Schema and the reference derive from them.
+In a loaded topology, every reference uses the canonical name of its table, and variants and
+profiles include the keys that they inherit.
 """
 
-# Python 3.10 does not resolve a quoted name inside `dict[...]`, and `Artifact` holds itself.
+# Python 3.10 does not resolve a quoted name inside `dict[...]`, and `Artifact` is recursive.
 from __future__ import annotations
 
 from dataclasses import dataclass, field
@@ -22,7 +23,7 @@ from topology.names import Names, fold
 
 FORMAT_VERSION = 1
 DEFAULT = "default"
-"""The name of an artifact's own table among its variants, and of the profile used unasked."""
+"""The name of an artifact's base variant, and of the profile used when none is named."""
 
 Description = Annotated[str, doc("Free text. It affects no build.")]
 System = Literal["cmake", "meson", "autotools", "make", "python", "script"]
@@ -31,7 +32,7 @@ Option = bool | int | float | str | Strings
 Sha256 = Annotated[str, shaped("^[0-9a-fA-F]{64}$", "the 64 hex digits that sha256sum prints")]
 Commit = Annotated[
     str,
-    shaped("^[0-9a-fA-F]{40}$", "a whole commit id of 40 hex digits; a branch or tag can move"),
+    shaped("^[0-9a-fA-F]{40}$", "a full commit id of 40 hex digits; a branch or tag can move"),
 ]
 
 
@@ -61,10 +62,10 @@ class Source(Table, frozen=True):
 
 
 class Toolchain(Table, frozen=True):
-    """The programs that compile. Each is a name on `PATH` or a path."""
+    """The compilers and build tools. Each is a name on `PATH` or a path."""
 
     cc: Annotated[str | None, doc("The C compiler. Default: `$CC`, or the first on `PATH`.")] = None
-    cxx: Annotated[str | None, doc("The C++ compiler. Default: `$CXX`, or likewise.")] = None
+    cxx: Annotated[str | None, doc("The C++ compiler. Default: `$CXX`, or on `PATH`.")] = None
     cmake: Annotated[str | None, doc("A CMake to use in place of rock's own.")] = None
     python: Annotated[str | None, doc("The Python of a `python` recipe. Default: rock's.")] = None
     launcher: Annotated[
@@ -96,7 +97,7 @@ class Build(Table, frozen=True):
     tools: Annotated[Strings, doc("Other programs on `PATH` that the build runs.")] = ()
     env: Annotated[dict[Variable, str], doc("Variables to set for the build.")] = {}
     pass_env: Annotated[
-        tuple[Variable, ...], doc("The caller's variables to let through, into the key too.")
+        tuple[Variable, ...], doc("Environment variables to pass through and hash.")
     ] = ()
     version_stamp: Annotated[
         bool, doc("Put `git describe` of the source in `ROCK_VERSION`, and in the key.")
@@ -105,11 +106,11 @@ class Build(Table, frozen=True):
         Strings, doc("Artifacts of the stack whose copy on the host this build may use.")
     ] = ()
     harmless_paths: Annotated[
-        Strings, doc("Globs of installed files that hold a build path and never use it.")
+        Strings, doc("Globs of installed files that contain a build path but never use it.")
     ] = ()
     memory_per_job: Annotated[Size | None, doc("The memory that one compiler needs.")] = None
-    timeout: Annotated[Duration | None, doc("The longest that the build may run.")] = None
-    budget: Annotated[Duration | None, doc("The time past which `rock report` objects.")] = None
+    timeout: Annotated[Duration | None, doc("The build's time limit.")] = None
+    budget: Annotated[Duration | None, doc("`rock report` flags a build that is slower.")] = None
 
 
 class Artifact(OpenTable, frozen=True):
@@ -141,7 +142,7 @@ class Artifact(OpenTable, frozen=True):
     interface: Annotated[
         Literal["full", "abi"], doc("What dependents are keyed on: every byte, or the ABI.")
     ] = "full"
-    opt_in: Annotated[bool, doc("Build it only when it is named, or needed by what is.")] = False
+    opt_in: Annotated[bool, doc("Build it only when it is named, or is a dependency.")] = False
     expected_failures: Annotated[
         tuple[Condition, ...],
         doc("Where `rock test` expects its build or its suites to fail. Needs `opt_in`."),
@@ -164,7 +165,7 @@ class Artifact(OpenTable, frozen=True):
 
     @property
     def has_recipe(self) -> bool:
-        """Whether rock is told enough to build it."""
+        """True if the table tells rock how to build the artifact."""
         return bool(self.source or self.build.commands or self.build.project)
 
 
@@ -209,7 +210,7 @@ class SourceSet(OpenTable, frozen=True):
 
 
 class Profile(Table, frozen=True):
-    """What a kind of build means. The profile `default` is used when none is named."""
+    """A named set of build options. The profile `default` is used when none is named."""
 
     description: Description = ""
     extends: Annotated[str | None, doc("A profile that this one is merged over.")] = None
@@ -217,7 +218,7 @@ class Profile(Table, frozen=True):
     variants: Annotated[dict[str, str], doc("The variant to build, by artifact.")] = {}
     targets: Annotated[Strings, doc("GPU targets or families.")] = ()
     build_type: Annotated[BuildType, doc("How to optimise, in CMake's terms.")] = "Release"
-    toolchain: Annotated[Toolchain, doc("The programs that compile.")] = Toolchain()
+    toolchain: Annotated[Toolchain, doc("The compilers and build tools.")] = Toolchain()
     image: Annotated[str | None, doc("The container image of CI jobs. Part of every key.")] = None
     flags: Annotated[Strings, doc("Flags for `disable_platforms_if_flags_not_set`.")] = ()
     tier: Annotated[Tier | None, doc("The tier of tests to run.")] = None
@@ -240,7 +241,7 @@ class Document(OpenTable, frozen=True):
     artifact_groups: Annotated[dict[str, Group], doc("Groups of artifacts, by name.")] = {}
     build_stages: Annotated[dict[str, Stage], doc("Stages of groups, by name.")] = {}
     source_sets: Annotated[dict[str, SourceSet], doc("Sets of submodules, by name.")] = {}
-    profiles: Annotated[dict[str, Profile], doc("Kinds of build, by name.")] = {}
+    profiles: Annotated[dict[str, Profile], doc("Sets of build options, by name.")] = {}
     gpu_families: Annotated[dict[str, Strings], doc("More families, and their targets.")] = {}
     mirrors: Annotated[dict[str, Strings], doc("Base URLs to try in order, by mirror.")] = {}
     affected: Annotated[Affected, doc("Rules for `rock affected`.")] = Affected()
@@ -249,17 +250,17 @@ class Document(OpenTable, frozen=True):
 
 @dataclass(frozen=True)
 class Projects:
-    """What TheRock's mapping files say of its projects."""
+    """TheRock's projects, from its mapping files."""
 
     artifacts: dict[str, str] = field(default_factory=dict)
-    """The artifact that holds each."""
+    """The artifact that contains each project."""
     features: dict[str, str] = field(default_factory=dict)
-    """By folded name, the feature of each that has one of its own."""
+    """The feature flag of each project that has its own, by `fold`ed project name."""
 
 
 @dataclass(frozen=True)
 class Topology:
-    """A checked topology. `root`, `artifacts`, `warnings` and `resolve` are public."""
+    """A validated topology. `root`, `artifacts`, `warnings` and `resolve` are public."""
 
     root: Path
     """The workspace: the folder of the topology file."""

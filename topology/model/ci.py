@@ -1,4 +1,4 @@
-"""The tables that say what CI runs, and where."""
+"""The `[ci]` table, and the `ci` table of a profile."""
 
 from typing import Annotated, Literal
 
@@ -23,7 +23,7 @@ class GpuRunner(Table, frozen=True):
 
 
 class Ci(Table, frozen=True):
-    """Settings for CI that hold for every profile."""
+    """Settings for CI that apply to every profile."""
 
     runner: Annotated[_Labels, doc("The runner that plans, builds and tests without a GPU.")] = (
         "ubuntu-24.04"
@@ -56,7 +56,7 @@ class Ci(Table, frozen=True):
     waves: Annotated[
         int, doc("The most build jobs that may wait for one another in a row.", ge=1, le=32)
     ] = 4
-    min_job: Annotated[Duration, doc("The least work that is worth a job of its own.")] = "10m"
+    min_job: Annotated[Duration, doc("Shorter work is merged into another job.")] = "10m"
 
 
 class ProfileCi(Table, frozen=True):
@@ -70,17 +70,18 @@ class ProfileCi(Table, frozen=True):
     schedule: Annotated[_Cron, doc("When the `schedule` event runs it, in UTC.")] = "17 3 * * *"
     platforms: Annotated[Strings, doc("The platforms to plan for.")] = ("linux",)
     opt_in_targets: Annotated[
-        Strings, doc("GPU targets that wait for their label, or a change to what is only for them.")
+        Strings, doc("GPU targets that run only for their label, or when a change needs them.")
     ] = ()
     opt_in_artifacts: Annotated[
-        Strings, doc("Artifacts that wait for their `test:` label, or a change to their own files.")
+        Strings,
+        doc("Artifacts that run only for their `test:` label, or when their own files change."),
     ] = ()
     build_runner: Annotated[
         _Labels | None, doc("The runner of its builds. Default: `runner` of `[ci]`.")
     ] = None
-    build_timeout: Annotated[Duration, doc("The longest that a build job may run.")] = "6h"
+    build_timeout: Annotated[Duration, doc("The time limit of a build job.")] = "6h"
     test_timeout: Annotated[
-        Duration, doc("The longest that a test job may run, unless its suites ask for more.")
+        Duration, doc("The time limit of a test job, unless its suites' limits are longer.")
     ] = "2h"
 
 

@@ -1,4 +1,4 @@
-"""What the tables of a topology are made of: two kinds of table, and quantities with units."""
+"""Base classes for a topology's tables, and field types for durations and sizes."""
 
 import re
 from typing import Annotated, Any
@@ -13,7 +13,7 @@ class Table(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
 
 class OpenTable(Struct, frozen=True, kw_only=True):
-    """One of TheRock's tables. They grow on their own schedule, so an unknown key is a warning."""
+    """One of TheRock's tables. TheRock adds keys over time, so an unknown key is only a warning."""
 
 
 def doc(text: str, **constraints: Any) -> Meta:
@@ -22,7 +22,7 @@ def doc(text: str, **constraints: Any) -> Meta:
 
 
 def shaped(pattern: str, like: str) -> Meta:
-    """Constrain a string. `like` tells someone whose string does not fit what would."""
+    """Constrain a string to a regex. `like` describes a valid value, for error messages."""
     return Meta(pattern=pattern, extra={"like": like})
 
 

@@ -1,4 +1,4 @@
-"""The table that says how an installed tree is split into archives, and what it does by default."""
+"""The `pack` table: how an installed tree is split into archives, and the default split."""
 
 from typing import Annotated
 
@@ -8,7 +8,7 @@ from topology.model.fields import Strings, Table, shaped
 
 COMPONENTS = ("lib", "run", "dbg", "dev", "doc", "test")
 
-# The first line that matches a path has it.
+# A path goes to the first component that matches it.
 _DEFAULTS: tuple[tuple[str, Strings], ...] = (
     ("dbg", ("/.build-id/", "*.debug")),
     ("doc", ("**/share/doc/", "**/share/man/", "**/share/info/", "**/share/licenses/")),
@@ -24,7 +24,7 @@ Base = Annotated[
 
 
 class Pack(Table, frozen=True):
-    """How `rock pack` splits an artifact. A file that no glob here matches goes by the defaults."""
+    """How `rock pack` splits an artifact. A file that matches no glob here uses the defaults."""
 
     lib: Annotated[Strings, fields.doc("Globs of installed files that programs load.")] = ()
     run: Annotated[Strings, fields.doc("Globs of its programs and their data.")] = ()

@@ -14,7 +14,7 @@ from topology.affected.change import is_within
 from topology.errors import TopologyError
 from topology.loading import submodules
 from topology.loading.projects import MAPPINGS, SUBPROJECTS
-from topology.model.affected_rules import EVERY, Rule, Verdict, applying
+from topology.model.affected_rules import EVERY, PathRule, RuleMatch, matching_rules
 from topology.model.artifacts import Topology
 from topology.therock.subprojects import CONSUMERS, DESCRIPTOR, Layout
 
@@ -32,14 +32,14 @@ ReadAll = Callable[[list[str]], list[bytes | None]]
 
 
 class _Data(NamedTuple):
-    sources: tuple[Rule, ...] = ()
-    rules: tuple[Rule, ...] = ()
+    sources: tuple[PathRule, ...] = ()
+    rules: tuple[PathRule, ...] = ()
 
 
 @cache
 def _therocks() -> _Data:
     tables = tomli.loads(resources.files(__package__).joinpath("rules.toml").read_text("utf-8"))
-    return _Data(**msgspec.convert(tables, dict[str, tuple[Rule, ...]]))
+    return _Data(**msgspec.convert(tables, dict[str, tuple[PathRule, ...]]))
 
 
 class Checkout:
@@ -84,7 +84,7 @@ class Checkout:
             return path[: found.end()]
         return None
 
-    def judge(self, path: str, folder: bool) -> list[Verdict]:
+    def judge(self, path: str, folder: bool) -> list[RuleMatch]:
         """No verdict means that the path is unknown."""
         if submodule := self._submodule_of(path):
             return list(self._in_submodule(submodule, path, folder or path == submodule))
@@ -95,18 +95,18 @@ class Checkout:
         if (found := _SUBMODULE_PATCH.match(path)) and found[1] in self._submodules:
             return self.judge(self._submodules[found[1]], True)
         owned = [
-            Verdict(names, (), f"the path prefix {prefix}")
+            RuleMatch(names, (), f"the path prefix {prefix}")
             for prefix, names in self._prefixes
             if names and is_within(path, prefix)
         ]
-        rules, settled = applying(self._data.rules, path, False)
+        rules, settled = matching_rules(self._data.rules, path, False)
         return owned + list(self._verdicts(rules) if settled else self._by_descriptors(path))
 
     def _submodule_of(self, path: str) -> str | None:
         return next((each for each in self._fed if is_within(path, each)), None)
 
-    def _in_submodule(self, submodule: str, path: str, folder: bool) -> Iterator[Verdict]:
-        rules, settled = applying(self._data.sources, path, folder)
+    def _in_submodule(self, submodule: str, path: str, folder: bool) -> Iterator[RuleMatch]:
+        rules, settled = matching_rules(self._data.sources, path, folder)
         verdicts = list(self._verdicts(rules))
         if settled and len(verdicts) == len(rules):
             yield from verdicts
@@ -117,12 +117,12 @@ class Checkout:
         if not names.isdisjoint(fed):
             yield _inferred(names, "the name of its project")
         elif fed:
-            yield Verdict(fed, (), f"the source sets that hold {submodule}")
+            yield RuleMatch(fed, (), f"the source sets that hold {submodule}")
         else:
             return
         yield from verdicts
 
-    def _by_descriptors(self, path: str) -> Iterator[Verdict]:
+    def _by_descriptors(self, path: str) -> Iterator[RuleMatch]:
         if not self._is_therock:
             return
         if names := self.layout.described_by(path):
@@ -138,12 +138,12 @@ class Checkout:
                 yield _inferred(names, f"the descriptors under {path}")
                 return
 
-    def _verdicts(self, rules: Iterable[Rule]) -> Iterator[Verdict]:
+    def _verdicts(self, rules: Iterable[PathRule]) -> Iterator[RuleMatch]:
         for rule in rules:
             build = tuple(name for each in rule.build for name in self._meant(each))
             if build or not rule.build:
                 paths = rule.paths[0].lstrip("/") if len(rule.paths) == 1 else "TheRock's paths"
-                yield Verdict(build, rule.test, f"the rule for {paths}", inferred=True)
+                yield RuleMatch(build, rule.test, f"the rule for {paths}", inferred=True)
 
     def _meant(self, word: str) -> list[str]:
         artifacts = self._topology.artifacts
@@ -159,5 +159,5 @@ class Checkout:
         return tuple(n for n, each in document.artifacts.items() if each.artifact_group in groups)
 
 
-def _inferred(names: set[str], rule: str) -> Verdict:
-    return Verdict(tuple(sorted(names)), (), rule, inferred=True)
+def _inferred(names: set[str], rule: str) -> RuleMatch:
+    return RuleMatch(tuple(sorted(names)), (), rule, inferred=True)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 import msgspec
 
-from topology.errors import Fault
+from topology.errors import Problem
 from topology.graph.units import walk
 from topology.loading.overlays import parse
 from topology.loading.projects import decoded
@@ -68,7 +68,7 @@ class Layout:
                         edges.setdefault((user, used), (consumer, project))
         return edges
 
-    def undeclared(self) -> Iterator[Fault]:
+    def undeclared(self) -> Iterator[Problem]:
         """The edges that the topology lacks, even by way of other artifacts."""
         artifacts = self._topology.artifacts
 
@@ -79,7 +79,7 @@ class Layout:
         for (user, used), (consumer, project) in sorted(self.edges().items()):
             if used not in walk([user], declared):
                 uses = "uses" if consumer in self._consumers[project] else "indirectly uses"
-                yield Fault(
+                yield Problem(
                     ("artifacts", user, "artifact_deps"),
                     f"{user} needs {used}, and does not say so: {consumer} {uses} {project}",
                     f"the edge is in {CONSUMERS}, and `rock affected` follows it",

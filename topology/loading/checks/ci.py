@@ -1,8 +1,8 @@
-"""Faults of the CI tables that only show against the rest of the topology."""
+"""Problems of the CI tables that only show against the rest of the topology."""
 
 from collections.abc import Callable, Iterable, Iterator
 
-from topology.errors import Fault, KeyPath, RockError
+from topology.errors import KeyPath, Problem, RockError
 from topology.graph.gpu_targets import Targets
 from topology.graph.options import PLATFORMS
 from topology.model.artifacts import Topology
@@ -11,14 +11,14 @@ from topology.model.fields import Strings
 from topology.names import Names
 
 
-def policy_faults(topology: Topology, targets: Targets) -> Iterator[Fault]:
+def policy_problems(topology: Topology, targets: Targets) -> Iterator[Problem]:
     def target(name: str) -> object:
         return targets.expand([name])
 
     ci = topology.document.ci
     runners: dict[KeyPath, str | Strings] = {("ci", "runner"): ci.runner}
     if not ci.branches:
-        yield Fault(("ci", "branches"), "CI has no branch", 'name one, such as "main"')
+        yield Problem(("ci", "branches"), "CI has no branch", 'name one, such as "main"')
     for name in ci.gpu_runners:
         yield from _unknown(("ci", "gpu_runners", name), [name], target)
     for name, profile in topology.document.profiles.items():
@@ -29,21 +29,21 @@ def policy_faults(topology: Topology, targets: Targets) -> Iterator[Fault]:
             (*path, "platforms"), own.platforms, Names("platform", PLATFORMS).resolve
         )
         if not own.platforms:
-            yield Fault(
+            yield Problem(
                 (*path, "platforms"), f"{name} has no platform", 'name one, such as "linux"'
             )
         if own.build_runner is not None:
             runners[(*path, "build_runner")] = own.build_runner
     for place, runner in runners.items():
         if not labels_of(runner):
-            yield Fault(place, "a runner has no label", 'name one, such as "ubuntu-24.04"')
+            yield Problem(place, "a runner has no label", 'name one, such as "ubuntu-24.04"')
 
 
 def _unknown(
     path: KeyPath, names: Iterable[str], resolve: Callable[[str], object]
-) -> Iterator[Fault]:
+) -> Iterator[Problem]:
     for name in names:
         try:
             resolve(name)
         except RockError as error:
-            yield Fault(path, error.message, error.hint, None if name == path[-1] else name)
+            yield Problem(path, error.message, error.hint, None if name == path[-1] else name)

@@ -1,4 +1,4 @@
-"""Faults that only the disk shows: folders and files that the topology names and are not there.
+"""Problems that only the disk shows: folders and files that the topology names and are not there.
 
 They stop a build of that artifact, but not the loading of the topology: a checkout may be partial.
 """
@@ -7,12 +7,12 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from topology.errors import Fault, KeyPath
+from topology.errors import KeyPath, Problem
 from topology.model.artifacts import Artifact
 from topology.names import near
 
 
-def missing(root: Path, name: str, artifact: Artifact, path: KeyPath) -> Iterator[Fault]:
+def missing(root: Path, name: str, artifact: Artifact, path: KeyPath) -> Iterator[Problem]:
     source = artifact.source
     for key, what, given, exists in (
         (("source", "path"), "source folder", [source.path] if source else [], Path.is_dir),
@@ -22,7 +22,7 @@ def missing(root: Path, name: str, artifact: Artifact, path: KeyPath) -> Iterato
         for each in given:
             if each is not None and not exists(root / each):
                 message = f'the {what} of {name}, "{each}", does not exist'
-                yield Fault((*path, *key), message, _remedy(root, each), each)
+                yield Problem((*path, *key), message, _remedy(root, each), each)
 
 
 def _remedy(root: Path, given: str) -> str:

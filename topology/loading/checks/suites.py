@@ -1,11 +1,11 @@
-"""Faults of suites: above all, what would quietly run a test twice or never."""
+"""Problems of suites: above all, what would quietly run a test twice or never."""
 
 import re
 from collections.abc import Iterator
 
 from msgspec.structs import asdict
 
-from topology.errors import Fault, KeyPath, RockError
+from topology.errors import KeyPath, Problem, RockError
 from topology.graph.gpu_targets import Targets
 from topology.graph.options import PLATFORMS
 from topology.model.artifacts import Artifact, Topology, split_edge, variants_of
@@ -33,9 +33,9 @@ _NVIDIA = re.compile(r"sm_\d+", re.IGNORECASE)
 _BLANK = asdict(Suite())
 
 
-def suite_faults(
+def suite_problems(
     topology: Topology, targets: Targets, name: str, artifact: Artifact, path: KeyPath
-) -> Iterator[Fault]:
+) -> Iterator[Problem]:
     for label, suite in suites_of(artifact).items() if artifact.tests else ():
         yield from _suite(f"suite {label} of {name}", suite, targets, (*path, "tests", label))
     if artifact.expected_failures:
@@ -44,7 +44,7 @@ def suite_faults(
             yield from _condition(condition, targets, path)
         if not artifact.opt_in or _is_needed(topology, name):
             message = f"{name} is expected to fail, so it must be opt-in, and needed by nothing"
-            yield Fault(path, message, "set opt_in = true, or expect failures of one suite")
+            yield Problem(path, message, "set opt_in = true, or expect failures of one suite")
 
 
 def _is_needed(topology: Topology, name: str) -> bool:
@@ -56,42 +56,42 @@ def _is_needed(topology: Topology, name: str) -> bool:
     )
 
 
-def _suite(what: str, suite: Suite, targets: Targets, path: KeyPath) -> Iterator[Fault]:
+def _suite(what: str, suite: Suite, targets: Targets, path: KeyPath) -> Iterator[Problem]:
     given = {key for key, value in asdict(suite).items() if value != _BLANK[key]}
     if (needed := _NEEDED.get(suite.kind)) and not getattr(suite, needed):
-        yield Fault(path, f'{what} has no "{needed}"', "add it, or name another runner")
+        yield Problem(path, f'{what} has no "{needed}"', "add it, or name another runner")
         return
     for key in sorted(given & _RUNNERS.keys()):
         if suite.kind not in _RUNNERS[key]:
             message = f'{what} has "{key}", which the {suite.kind} runner cannot honour'
-            yield Fault((*path, key), message, f"it goes with {', '.join(_RUNNERS[key])}")
+            yield Problem((*path, key), message, f"it goes with {', '.join(_RUNNERS[key])}")
     if suite.kind == "command" and any(rule.cases for rule in suite.exclude):
         message = f"{what} excludes cases, but a command runs whole"
-        yield Fault((*path, "exclude"), message, "use expected_failures, or change the command")
+        yield Problem((*path, "exclude"), message, "use expected_failures, or change the command")
     if suite.requires.count > 1 and not suite.requires.gpu:
         message = f"{what} needs {suite.requires.count} GPUs, of no kind"
-        yield Fault((*path, "requires"), message, 'add gpu = ["*"] for any kind')
+        yield Problem((*path, "requires"), message, 'add gpu = ["*"] for any kind')
     for key in ("env", "pass_env"):
         for variable in filter(_RESERVED.fullmatch, getattr(suite, key)):
             message = f"{what} sets {variable}, but rock deals out cases and GPUs itself"
-            yield Fault((*path, key), message, "use shards and requires", variable)
+            yield Problem((*path, key), message, "use shards and requires", variable)
     yield from _targets(suite.requires.gpu, targets, (*path, "requires"))
     for key in ("exclude", "expected_failures"):
         for rule in getattr(suite, key):
             yield from _condition(rule, targets, (*path, key))
 
 
-def _condition(condition: Condition, targets: Targets, path: KeyPath) -> Iterator[Fault]:
+def _condition(condition: Condition, targets: Targets, path: KeyPath) -> Iterator[Problem]:
     yield from _targets(condition.targets, targets, path)
     for platform in condition.platforms:
         if platform.lower() not in PLATFORMS:
             message = f'unknown platform "{platform}"'
-            yield Fault(path, message, suggest(platform, PLATFORMS), platform)
+            yield Problem(path, message, suggest(platform, PLATFORMS), platform)
 
 
-def _targets(patterns: tuple[str, ...], targets: Targets, path: KeyPath) -> Iterator[Fault]:
+def _targets(patterns: tuple[str, ...], targets: Targets, path: KeyPath) -> Iterator[Problem]:
     for pattern in (each for each in patterns if not _NVIDIA.fullmatch(each)):
         try:
             targets.check(pattern)
         except RockError as error:
-            yield Fault(path, error.message, error.hint, pattern)
+            yield Problem(path, error.message, error.hint, pattern)

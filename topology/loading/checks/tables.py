@@ -1,4 +1,4 @@
-"""Faults that only show when the tables are taken together. No file is looked at."""
+"""Problems that only show when the tables are taken together. No file is looked at."""
 
 import graphlib
 import posixpath
@@ -8,12 +8,12 @@ from collections.abc import Iterator
 from msgspec.structs import asdict
 
 from topology import globs
-from topology.errors import Fault, KeyPath, RockError
+from topology.errors import KeyPath, Problem, RockError
 from topology.graph.gpu_targets import NATIVE, TARGET, Targets
 from topology.graph.inputs import is_outside
 from topology.graph.options import PLATFORMS
-from topology.loading.checks.ci import policy_faults
-from topology.loading.checks.suites import suite_faults
+from topology.loading.checks.ci import policy_problems
+from topology.loading.checks.suites import suite_problems
 from topology.model.affected_rules import EVERY
 from topology.model.artifacts import DEFAULT, Artifact, Source, Topology, split_edge, variants_of
 from topology.names import fold, suggest
@@ -31,25 +31,25 @@ _SYSTEM_MIRRORS = ("debian",)
 _BLANK_SOURCE = asdict(Source())
 
 
-def faults_of(topology: Topology) -> Iterator[Fault]:
+def table_problems(topology: Topology) -> Iterator[Problem]:
     targets = Targets(topology.document.gpu_families)
     yield from _cycles(topology)
     if topology.document.build_stages:
-        from topology.graph.stages import stage_faults
+        from topology.graph.stages import stage_problems
 
-        yield from stage_faults(topology)
+        yield from stage_problems(topology)
     yield from _aliases(topology)
     yield from _target_tables(topology, targets)
     yield from _affected(topology)
-    yield from policy_faults(topology, targets)
+    yield from policy_problems(topology, targets)
     for name, artifact in topology.artifacts.items():
-        # A variant inherits its artifact's faults, which are to be mended once.
+        # A variant inherits its artifact's problems, which are to be mended once.
         seen = set()
         for path, table in tables_of(name, artifact):
-            for fault in _artifact(topology, targets, name, table, path):
-                if fault.message not in seen:
-                    seen.add(fault.message)
-                    yield fault
+            for problem in _artifact(topology, targets, name, table, path):
+                if problem.message not in seen:
+                    seen.add(problem.message)
+                    yield problem
 
 
 def tables_of(name: str, artifact: Artifact) -> Iterator[tuple[KeyPath, Artifact]]:
@@ -58,7 +58,7 @@ def tables_of(name: str, artifact: Artifact) -> Iterator[tuple[KeyPath, Artifact
         yield ("artifacts", name, *(() if variant == DEFAULT else ("variants", variant))), table
 
 
-def _cycles(topology: Topology) -> Iterator[Fault]:
+def _cycles(topology: Topology) -> Iterator[Problem]:
     edges = {}
     for name, artifact in topology.artifacts.items():
         for variant, table in variants_of(artifact).items():
@@ -70,7 +70,7 @@ def _cycles(topology: Topology) -> Iterator[Fault]:
         yield from _named_cycles(edges)
 
 
-def _named_cycles(edges: dict[str, list[str]]) -> Iterator[Fault]:
+def _named_cycles(edges: dict[str, list[str]]) -> Iterator[Problem]:
     # Importing networkx takes longer than loading a large topology.
     import networkx as nx
 
@@ -79,7 +79,7 @@ def _named_cycles(edges: dict[str, list[str]]) -> Iterator[Fault]:
     graph: Graph = nx.DiGraph(edges)
     for cycle in cycles(graph):
         name, named = split_edge(cycle[0])
-        yield Fault(
+        yield Problem(
             ("artifacts", name, *(("variants", named) if named else ()), "artifact_deps"),
             "build dependencies form a cycle: " + " -> ".join(cycle),
             "remove one of these edges, or move it to runtime_deps, which may form cycles",
@@ -87,7 +87,7 @@ def _named_cycles(edges: dict[str, list[str]]) -> Iterator[Fault]:
         )
 
 
-def _aliases(topology: Topology) -> Iterator[Fault]:
+def _aliases(topology: Topology) -> Iterator[Problem]:
     shared = set()
     for name, artifact in topology.artifacts.items():
         for alias in (each for each in artifact.aliases if fold(each) not in shared):
@@ -95,52 +95,52 @@ def _aliases(topology: Topology) -> Iterator[Fault]:
                 shared.add(fold(alias))
                 message = f'the alias "{alias}" of {name} also names {", ".join(others)}'
                 path = ("artifacts", name, "aliases")
-                yield Fault(path, message, "give it to one artifact", alias, warning=True)
+                yield Problem(path, message, "give it to one artifact", alias, warning=True)
 
 
-def _affected(topology: Topology) -> Iterator[Fault]:
+def _affected(topology: Topology) -> Iterator[Problem]:
     affected, path = topology.document.affected, ("affected", "rules")
-    yield from glob_faults(("affected", "ignore"), affected.ignore)
+    yield from glob_problems(("affected", "ignore"), affected.ignore)
     for rule in affected.rules:
-        yield from glob_faults(path, rule.paths)
+        yield from glob_problems(path, rule.paths)
         for name in (each for each in rule.build + rule.test if each != EVERY):
             try:
                 topology.resolve(name)
             except RockError as error:
-                yield Fault(path, f"a rule of [affected] names {error.message}", error.hint, name)
+                yield Problem(path, f"a rule of [affected] names {error.message}", error.hint, name)
 
 
-def _target_tables(topology: Topology, targets: Targets) -> Iterator[Fault]:
+def _target_tables(topology: Topology, targets: Targets) -> Iterator[Problem]:
     for family, members in topology.document.gpu_families.items():
         for member in members:
             if not TARGET.fullmatch(member.lower()):
                 message = f'"{member}" cannot be a GPU target'
-                yield Fault(("gpu_families", family), message, 'write one like "gfx942"', member)
+                yield Problem(("gpu_families", family), message, 'write one like "gfx942"', member)
     for name, profile in topology.document.profiles.items():
         for target in profile.targets:
             try:
                 targets.expand([target] if fold(target) != NATIVE else [])
             except RockError as error:
-                yield Fault(("profiles", name, "targets"), error.message, error.hint, target)
+                yield Problem(("profiles", name, "targets"), error.message, error.hint, target)
 
 
 def _artifact(
     topology: Topology, targets: Targets, name: str, artifact: Artifact, path: KeyPath
-) -> Iterator[Fault]:
+) -> Iterator[Problem]:
     if artifact.source:
         yield from _source(topology, name, artifact.source, (*path, "source"))
     yield from _recipe(name, artifact, (*path, "build"))
-    yield from suite_faults(topology, targets, name, artifact, path)
+    yield from suite_problems(topology, targets, name, artifact, path)
     for key in ("targets", "exclude_targets"):
         for pattern in getattr(artifact, key):
             try:
                 targets.check(pattern)
             except RockError as error:
-                yield Fault((*path, key), error.message, error.hint, pattern)
+                yield Problem((*path, key), error.message, error.hint, pattern)
     for platform in artifact.disable_platforms:
         if platform.lower() not in PLATFORMS:
             message, hint = f'unknown platform "{platform}"', suggest(platform, PLATFORMS)
-            yield Fault((*path, "disable_platforms"), message, hint, platform, warning=True)
+            yield Problem((*path, "disable_platforms"), message, hint, platform, warning=True)
     for place, patterns in (
         (("inputs",), artifact.inputs),
         (("source", "include"), artifact.source.include if artifact.source else ()),
@@ -148,50 +148,52 @@ def _artifact(
         *((("tests", label, "inputs"), suite.inputs) for label, suite in artifact.tests.items()),
         *((("tests", label, "programs"), each.programs) for label, each in artifact.tests.items()),
     ):
-        yield from glob_faults((*path, *place), patterns)
+        yield from glob_problems((*path, *place), patterns)
 
 
-def glob_faults(path: KeyPath, patterns: tuple[str, ...]) -> Iterator[Fault]:
+def glob_problems(path: KeyPath, patterns: tuple[str, ...]) -> Iterator[Problem]:
     for pattern in patterns:
         # Outside a class, no letter makes a glob unusable, so globs of one shape compile once.
-        if hint := globs.fault_in(pattern if "[" in pattern else re.sub(r"\w+", "a", pattern)):
-            yield Fault(path, f'"{pattern}" is not a usable glob', hint, pattern)
+        if hint := globs.why_invalid(pattern if "[" in pattern else re.sub(r"\w+", "a", pattern)):
+            yield Problem(path, f'"{pattern}" is not a usable glob', hint, pattern)
 
 
-def _source(topology: Topology, name: str, source: Source, path: KeyPath) -> Iterator[Fault]:
+def _source(topology: Topology, name: str, source: Source, path: KeyPath) -> Iterator[Problem]:
     given = {key for key, value in asdict(source).items() if value != _BLANK_SOURCE[key]}
     origin = next((key for key in _ORIGINS if key in given), None)
     if origin is None:
         hint = "give it one of " + ", ".join(_ORIGINS)
-        yield Fault(path, f"the source of {name} does not say where it is", hint)
+        yield Problem(path, f"the source of {name} does not say where it is", hint)
         return
     needed, allowed = _ORIGINS[origin]
     for key in sorted(needed - given):
         message = f'the {origin} source of {name} has no "{key}"'
-        yield Fault(path, message, "add it: a source is pinned so that it cannot change unseen")
+        yield Problem(path, message, "add it: a source is pinned so that it cannot change unseen")
     for key in sorted(given - needed - allowed - {origin, "patches"}):
-        yield Fault((*path, key), f'a {origin} source cannot have "{key}"', "remove one of them")
+        yield Problem((*path, key), f'a {origin} source cannot have "{key}"', "remove one of them")
     if is_outside(posixpath.normpath(source.subdir)):
         message = f"the subdir of {name} leaves its source"
-        yield Fault((*path, "subdir"), message, "name a folder inside it", source.subdir)
+        yield Problem((*path, "subdir"), message, "name a folder inside it", source.subdir)
     mirrors = [*topology.document.mirrors, *_SYSTEM_MIRRORS]
     if source.mirror is not None and source.mirror not in mirrors:
         message, hint = f'unknown mirror "{source.mirror}"', suggest(source.mirror, mirrors)
-        yield Fault((*path, "mirror"), message, hint, source.mirror)
+        yield Problem((*path, "mirror"), message, hint, source.mirror)
 
 
-def _recipe(name: str, artifact: Artifact, path: KeyPath) -> Iterator[Fault]:
+def _recipe(name: str, artifact: Artifact, path: KeyPath) -> Iterator[Problem]:
     build = artifact.build
     if build.system == "script" and not build.commands:
-        yield Fault(path, f"the script recipe of {name} has no commands", 'add commands = ["..."]')
+        yield Problem(
+            path, f"the script recipe of {name} has no commands", 'add commands = ["..."]'
+        )
     if build.commands and build.system not in (None, "script"):
         message = f"{name} has commands, which a {build.system} recipe would not run"
-        yield Fault((*path, "commands"), message, 'use post_install, or system = "script"')
+        yield Problem((*path, "commands"), message, 'use post_install, or system = "script"')
     if build.preset and build.system not in (None, "cmake"):
         message = f"{name} has a preset, which only CMake knows"
-        yield Fault((*path, "preset"), message, "remove it")
+        yield Problem((*path, "preset"), message, "remove it")
     for key in ("project", "directory"):
         if is_outside(posixpath.normpath(folder := getattr(build, key) or "")):
             around = "workspace" if key == "project" else "source"
             message = f"the {key} of {name} leaves the {around}"
-            yield Fault((*path, key), message, "name a folder inside it", folder)
+            yield Problem((*path, key), message, "name a folder inside it", folder)
