@@ -11,7 +11,7 @@ from rock.ci.plan import Job, Plan
 from rock.ci.planner import Part, Planner
 from rock.ci.workflow import OUTPUTS, matrices
 from rock.drawing import mermaid
-from rock.drawing.looks import MARKS, Mark, printable
+from rock.drawing.marks import MARKS, Mark, printable
 from rock.drawing.picture import picture_of
 from topology.graph.dependencies import artifact_graph
 from topology.model.artifacts import Topology

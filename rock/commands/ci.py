@@ -13,7 +13,7 @@ import msgspec
 from rock.ci import events, history, job_artifacts, runners, text, workflow
 from rock.ci.events import GITHUB_NAMES, Event
 from rock.ci.history import History, Report
-from rock.drawing.looks import printable
+from rock.drawing.marks import printable
 from rock.options.changes import Range, with_range
 from rock.options.request import Request, split_commas, with_request
 from rock.session.running import manifests_option, remote_option

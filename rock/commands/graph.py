@@ -8,10 +8,11 @@ from typing import get_args
 
 import click
 
-from rock.drawing import formats, subject
+from rock.drawing import dot, mermaid, subject
 from rock.drawing.focus import Focus
 from rock.drawing.picture import Grouping, Picture
 from rock.drawing.tree import tree
+from rock.options import formats
 from rock.options.changes import Range, with_range
 from rock.options.request import Request, names_option, only_option, with_request
 from rock.ui.output import json_text, remark
@@ -30,7 +31,7 @@ _GROUPING = click.Choice(get_args(Grouping), case_sensitive=False)
 @click.command()
 @only_option
 @names_option("--dependents", help="These artifacts, and what needs them.")
-@click.option("--between", nargs=2, metavar="A B", help="Every way from one to the other.")
+@click.option("--between", nargs=2, metavar="A B", help="Every path from one to the other.")
 @click.option("--depth", type=click.IntRange(0), metavar="N", help="Go at most N edges out.")
 @click.option("--implied", is_flag=True, help="Also draw the edges that others imply.")
 @click.option("--cluster", type=_GROUPING, help="Frame the artifacts of each.")
@@ -55,27 +56,25 @@ def command(
     form: str | None,
     output: Path | None,
 ) -> None:
-    form = formats.chosen(_SUFFIXES, form, output, request.json)
+    form = formats.choose(_SUFFIXES, form, output, request.json)
     if between and depth is not None and not (only or dependents):
         raise click.UsageError("--depth does not apply to --between")
-    whole = _subject(request, affected, change, diff)
-    focus = Focus(
-        whole.resolve(only), whole.resolve(dependents), whole.resolve(between or ()), depth
-    )
-    picture = focus.apply(whole.picture)
+    full = _subject(request, affected, change, diff)
+    focus = Focus(full.resolve(only), full.resolve(dependents), full.resolve(between or ()), depth)
+    picture = focus.apply(full.picture)
     for grouping in (cluster, collapse):
         if grouping and not any(picture.clusters(grouping)):
             remark(f"note: none of these artifacts is in a {grouping}")
 
     if form == "html":
-        text = _page(request, whole, picture, implied, cluster, collapse)
+        text = _page(request, full, picture, implied, cluster, collapse)
     else:
         picture = picture.collapsed(collapse) if collapse else picture
         if form == "tree":
             text = tree(picture, focus, implied, cluster, formats.in_colour(output))
         else:
             text = _drawing(form, picture, implied, cluster)
-    formats.deliver(text, output)
+    formats.write(text, output)
 
 
 def _subject(request: Request, affected: bool, change: Range, diff: str | None) -> subject.Subject:
@@ -91,8 +90,6 @@ def _subject(request: Request, affected: bool, change: Range, diff: str | None) 
 
 
 def _drawing(form: str, picture: Picture, implied: bool, cluster: Grouping | None) -> str:
-    from rock.drawing import dot, mermaid
-
     if form == "json":
         return json_text(picture.as_json())
     if form == "dot":
@@ -109,20 +106,20 @@ def _drawing(form: str, picture: Picture, implied: bool, cluster: Grouping | Non
 
 def _page(
     request: Request,
-    whole: subject.Subject,
+    full: subject.Subject,
     picture: Picture,
     implied: bool,
     cluster: Grouping | None,
     collapse: Grouping | None,
 ) -> str:
-    from rock.drawing.facts import facts
     from rock.drawing.measured import measured
     from rock.drawing.page import page
+    from rock.drawing.panel import artifact_details
 
-    flags = ["--profile", whole.choices.profile_name] if request.profile else []
+    flags = ["--profile", full.choices.profile_name] if request.profile else []
     for flag, values in (("--target", request.targets), ("--variant", request.variants)):
         flags += [flag, ",".join(values)] if values else []
-    known = facts(
-        whole.topology, whole.graph, whole.choices.variants, flags, measured(request, whole)
+    details = artifact_details(
+        full.topology, full.graph, full.choices.variants, flags, measured(request, full)
     )
-    return page(whole.topology.root.name, picture, known, implied, cluster, collapse)
+    return page(full.topology.root.name, picture, details, implied, cluster, collapse)

@@ -11,12 +11,12 @@ from typing import Any
 import click
 import msgspec
 
-from rock.drawing import formats
+from rock.options import formats
 from rock.options.request import Request, split_commas, with_request
 from rock.reports import alarm
 from rock.reports.page import page
 from rock.reports.records import Records
-from rock.reports.report import Report
+from rock.reports.report import RunReport
 from rock.reports.text import listing, text
 from rock.reports.trace import trace
 from rock.ui.output import json_text, remark
@@ -52,7 +52,7 @@ def _percent(_context: click.Context, _option: Any, value: str) -> float:
     metavar="PERCENT",
     default="20",
     callback=_percent,
-    help="The growth that is let pass. Default: 20.",
+    help="The growth that is tolerated. Default: 20.",
 )
 @click.option("--no-fail", is_flag=True, help="Exit with 0 even after an alarm.")
 @click.option(
@@ -75,13 +75,13 @@ def command(
     form: str | None,
     output: Path | None,
 ) -> int:
-    form = formats.chosen(_SUFFIXES, form, output, request.json)
+    form = formats.choose(_SUFFIXES, form, output, request.json)
     coloured = formats.in_colour(output)
     records = Records(request.topology.root, request.profile and request.choices.profile_name)
     if list_runs:
         if against is not None or simulate or form not in ("text", "json"):
             raise click.UsageError("--list only lists, as text or JSON")
-        formats.deliver(_list(records, form, coloured), output)
+        formats.write(_list(records, form, coloured), output)
         return 0
 
     found = records.find(run)
@@ -91,13 +91,13 @@ def command(
         alarms += grown
         if not comparison.timed:
             remark("warning: no build was clean and alike in both runs, so no time was compared")
-    report = Report(found, alarms, comparison, simulate)
+    report = RunReport(found, alarms, comparison, simulate)
     if form == "text":
-        formats.deliver(text(report, coloured), output)
+        formats.write(text(report, coloured), output)
     elif form == "json":
-        formats.deliver(json_text(report.as_json()), output)
+        formats.write(json_text(report.as_json()), output)
     else:
-        formats.deliver(page(report) if form == "html" else trace(report), output)
+        formats.write(page(report) if form == "html" else trace(report), output)
     if output or form != "text":
         for each in alarms:
             remark(f"alarm: {each.message}")

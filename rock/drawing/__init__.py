@@ -1,1 +1,1 @@
-"""Pictures of the graph. `picture` decides what is shown, and a module for each format how."""
+"""Drawing the graph: `picture` decides what is shown, and one module per format renders it."""

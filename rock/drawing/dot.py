@@ -1,13 +1,12 @@
-"""The graph in Graphviz's language."""
+"""The graph in Graphviz's DOT language."""
 
 import textwrap
-from collections.abc import Iterator
 
-from rock.drawing.looks import INK, MARKS, PLAIN, printable
-from rock.drawing.picture import Box, Grouping, Picture
+from rock.drawing.marks import INK, MARKS, PLAIN, printable
+from rock.drawing.picture import Arrow, Box, Grouping, Picture
 from topology.graph.dependencies import BUILD, RUNTIME
 
-_STYLE = {"both": "", BUILD: "style=dashed", RUNTIME: "style=dotted arrowhead=empty"}
+_EDGE_STYLE = {"both": "", BUILD: "style=dashed", RUNTIME: "style=dotted arrowhead=empty"}
 
 
 def dot(picture: Picture, implied: bool = False, cluster: Grouping | None = None) -> str:
@@ -24,29 +23,28 @@ def dot(picture: Picture, implied: bool = False, cluster: Grouping | None = None
             lines.append(f"subgraph {_id(f'cluster_{name}')} {{")
             lines.append(f'  graph [label={_text(name)} style=rounded color="{PLAIN.line}"]')
             lines += [*(f"  {_node(box)}" for box in boxes), "}"]
-    lines += _edges(picture, implied)
+    lines += map(_edge, picture.arrows(implied))
     return "digraph rock {\n" + "".join(f"  {line}\n" for line in lines) + "}\n"
 
 
 def _node(box: Box) -> str:
-    settings = [f"label={_text(box.label)}"]
+    attributes = [f"label={_text(box.label)}"]
     if box.tooltip != box.name:
-        settings.append(f"tooltip={_text(textwrap.shorten(box.tooltip, 500))}")
+        attributes.append(f"tooltip={_text(textwrap.shorten(box.tooltip, 500))}")
     if box.stacked:
-        settings.append("peripheries=2")
+        attributes.append("peripheries=2")
     if box.mark:
-        settings.append(f'color="{MARKS[box.mark].line}" fillcolor="{MARKS[box.mark].fill}"')
-    return f"{_id(box.name)} [{' '.join(settings)}]"
+        attributes.append(f'color="{MARKS[box.mark].line}" fillcolor="{MARKS[box.mark].fill}"')
+    return f"{_id(box.name)} [{' '.join(attributes)}]"
 
 
-def _edges(picture: Picture, implied: bool) -> Iterator[str]:
-    for arrow in picture.arrows(implied):
-        settings = _STYLE[arrow.kind]
-        if arrow.mark:
-            look = MARKS[arrow.mark]
-            settings += f' color="{look.line}" penwidth=2 label="{look.sign}"'
-        edge = f"{_id(arrow.tail)} -> {_id(arrow.head)}"
-        yield f"{edge} [{settings.strip()}]" if settings else edge
+def _edge(arrow: Arrow) -> str:
+    attributes = _EDGE_STYLE[arrow.kind]
+    if arrow.mark:
+        style = MARKS[arrow.mark]
+        attributes += f' color="{style.line}" penwidth=2 label="{style.sign}"'
+    edge = f"{_id(arrow.tail)} -> {_id(arrow.head)}"
+    return f"{edge} [{attributes.strip()}]" if attributes else edge
 
 
 def _id(name: str) -> str:

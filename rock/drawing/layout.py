@@ -1,4 +1,4 @@
-"""Where boxes and lines go, worked out by the Graphviz in pygraphviz's wheel.
+"""Positions of boxes and routes of edges, computed by the Graphviz in pygraphviz's wheel.
 
 Graphviz is given sizes and no text, so that the result does not depend on the machine's fonts.
 Labels are set in a monospaced font, whose width is known.
@@ -14,14 +14,14 @@ from rich.cells import cell_len
 from rock.drawing.picture import Arrow, Grouping, Picture
 
 HEIGHT = 26
-_CELL = 7.3
+_CHARACTER_WIDTH = 7.3
 _PADDING = 14
 _MARGIN = 12
-_MOST_BENDS = 2500
-"""Routing takes time with the number of layers that all edges cross. Past this it is skipped."""
+_MAX_LAYER_CROSSINGS = 2500
+"""Routing time grows with the layers that edges cross. Above this total, nothing is routed."""
 
 
-class Place(NamedTuple):
+class Rect(NamedTuple):
     x: int
     y: int
     width: int
@@ -29,35 +29,37 @@ class Place(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Layout:
+class GraphLayout:
     width: int
     height: int
-    boxes: dict[str, Place]
-    frames: dict[str, Place]
+    boxes: dict[str, Rect]
+    frames: dict[str, Rect]
     routes: dict[Arrow, str]
     """SVG paths around the boxes. Empty in a large graph."""
 
 
 def width_of(label: str) -> int:
-    return 2 * round((cell_len(label) * _CELL + _PADDING) / 2)
+    return 2 * round((cell_len(label) * _CHARACTER_WIDTH + _PADDING) / 2)
 
 
-def lay_out(picture: Picture, arrows: Sequence[Arrow], cluster: Grouping | None = None) -> Layout:
-    """Dependents go to the left of what they need."""
+def lay_out(
+    picture: Picture, arrows: Sequence[Arrow], cluster: Grouping | None = None
+) -> GraphLayout:
+    """Dependents go to the left of their dependencies."""
     import pygraphviz
 
     if not picture.boxes:
-        return Layout(2 * _MARGIN, 2 * _MARGIN, {}, {}, {})
+        return GraphLayout(2 * _MARGIN, 2 * _MARGIN, {}, {}, {})
     layer = _layers(picture)
-    routed = sum(layer[each.tail] - layer[each.head] + 1 for each in arrows) <= _MOST_BENDS
+    routed = sum(layer[each.tail] - layer[each.head] + 1 for each in arrows) <= _MAX_LAYER_CROSSINGS
     if not routed:
         arrows = [each for each in arrows if layer[each.tail] - layer[each.head] == 1]
-    # A frame is as wide as its boxes, and must hold its title.
+    # A frame is as box_width as its boxes, and must hold its title.
     widths = {
-        name: max(width_of(box.label), width_of(box.within(cluster) or "") - 2 * _PADDING)
+        name: max(width_of(box.label), width_of(box.cluster_name(cluster) or "") - 2 * _PADDING)
         for name, box in picture.boxes.items()
     }
-    graph = pygraphviz.AGraph(string=_source(picture, widths, arrows, cluster, routed))
+    graph = pygraphviz.AGraph(string=_dot_source(picture, widths, arrows, cluster, routed))
     graph.layout("dot")
 
     *_, width, height = _numbers(graph.graph_attr["bb"])
@@ -66,29 +68,31 @@ def lay_out(picture: Picture, arrows: Sequence[Arrow], cluster: Grouping | None 
         return round(x + _MARGIN), round(height - y + _MARGIN)
 
     boxes, frames, routes = {}, {}, {}
-    for index, (name, wide) in enumerate(widths.items()):
+    for index, (name, box_width) in enumerate(widths.items()):
         x, y = point(*_numbers(graph.get_node(str(index)).attr["pos"]))
-        boxes[name] = Place(x - wide // 2, y - HEIGHT // 2, wide, HEIGHT)
+        boxes[name] = Rect(x - box_width // 2, y - HEIGHT // 2, box_width, HEIGHT)
     for index, title in enumerate(picture.clusters(cluster)):
         if title is not None:
-            corners = _numbers(graph.get_subgraph(f"cluster{index}").graph_attr["bb"])
-            left, bottom, right, top = corners
-            frames[title] = Place(*point(left, top), round(right - left), round(top - bottom))
+            frame = graph.get_subgraph(f"cluster{index}")
+            left, bottom, right, top = _numbers(frame.graph_attr["bb"])
+            frames[title] = Rect(*point(left, top), round(right - left), round(top - bottom))
     for edge in graph.edges() if routed else ():
         if spline := edge.attr["pos"]:
             points = ["{},{}".format(*point(*_numbers(each))) for each in reversed(spline.split())]
             routes[arrows[int(edge.attr["id"])]] = f"M{points[0]}C{' '.join(points[1:])}"
-    return Layout(round(width) + 2 * _MARGIN, round(height) + 2 * _MARGIN, boxes, frames, routes)
+    return GraphLayout(
+        round(width) + 2 * _MARGIN, round(height) + 2 * _MARGIN, boxes, frames, routes
+    )
 
 
-def _source(
+def _dot_source(
     picture: Picture,
     widths: dict[str, int],
     arrows: Sequence[Arrow],
     cluster: Grouping | None,
     routed: bool,
 ) -> str:
-    """Edges are turned around, so that what needs nothing is in the first rank."""
+    """Edges are reversed, so that the boxes without dependencies are in the first rank."""
     effort = "mclimit=4" if routed else "splines=none nslimit=0.01 nslimit1=1 mclimit=0.01"
     lines = [
         f"graph [rankdir=RL nodesep=0.2 ranksep={0.45 if routed else 1.2} {effort}]",
@@ -104,13 +108,13 @@ def _source(
 
 
 def _layers(picture: Picture) -> dict[str, int]:
-    """For each box, the longest way down to one that needs nothing."""
-    knots = nx.condensation(picture.graph().reverse(copy=False))
+    """For each box, the length of the longest path to a box without dependencies."""
+    components = nx.condensation(picture.graph().reverse(copy=False))
     return {
         name: depth
-        for depth, generation in enumerate(nx.topological_generations(knots))
-        for knot in generation
-        for name in knots.nodes[knot]["members"]
+        for depth, generation in enumerate(nx.topological_generations(components))
+        for component in generation
+        for name in components.nodes[component]["members"]
     }
 
 

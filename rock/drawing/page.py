@@ -1,37 +1,37 @@
-"""The graph as a page to explore. Graphviz lays out each view here; the browser only shows them."""
+"""The graph as an HTML page. Graphviz lays out each view here, and the browser shows them."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any, get_args
 
 from rock.drawing.layout import lay_out
-from rock.drawing.looks import MARKS
+from rock.drawing.marks import MARKS
 from rock.drawing.picture import Grouping, Picture
 from rock.drawing.svg import markers, shape_styles
 from rock.ui.web import asset, document
 
-_MOST_TO_FRAME = 300
-"""Frames around more boxes than this are slow to lay out, and tell the eye nothing."""
+_MAX_FRAMED_BOXES = 300
+"""Frames around more boxes than this are slow to lay out, and too crowded to read."""
 
 
 def page(
     title: str,
     picture: Picture,
-    facts: list[Mapping[str, Any]],
+    details: list[Mapping[str, Any]],
     implied: bool = False,
     cluster: Grouping | None = None,
     collapse: Grouping | None = None,
 ) -> str:
-    """`facts` are of every artifact, drawn or not. The options choose the view that it opens in."""
+    """`details` covers every artifact, drawn or not. The options choose the initial view."""
     views = dict(_views(picture, implied, cluster))
-    wanted = [f"{collapse}s", f"by-{cluster}"]
-    if len(picture.boxes) > _MOST_TO_FRAME:
-        wanted += ["groups", "stages"]
+    preferred = [f"{collapse}s", f"by-{cluster}"]
+    if len(picture.boxes) > _MAX_FRAMED_BOXES:
+        preferred += ["groups", "stages"]
     data = {
         "title": title,
-        "artifacts": facts,
+        "artifacts": details,
         "views": views,
-        "signs": {mark: look.sign for mark, look in MARKS.items()},
-        "start": {"view": next((name for name in wanted if name in views), "artifacts")}
+        "signs": {mark: style.sign for mark, style in MARKS.items()},
+        "start": {"view": next((name for name in preferred if name in views), "artifacts")}
         | {"implied": "1" if implied else ""},
     }
     body = asset("graph.html").replace("<defs/>", markers())
@@ -46,7 +46,7 @@ def _views(
     yield "artifacts", _view(picture, implied, None)
     for grouping in get_args(Grouping):
         if any(picture.clusters(grouping)):
-            if len(picture.boxes) <= _MOST_TO_FRAME or grouping == cluster:
+            if len(picture.boxes) <= _MAX_FRAMED_BOXES or grouping == cluster:
                 yield f"by-{grouping}", _view(picture, implied, grouping)
             yield f"{grouping}s", _view(picture.collapsed(grouping), implied, None)
 
@@ -60,7 +60,7 @@ def _view(picture: Picture, implied: bool, cluster: Grouping | None) -> dict[str
             [name, b.label, b.stacked, b.mark, b.members, *layout.boxes[name]]
             for name, b in picture.boxes.items()
         ],
-        "frames": [[title, *place] for title, place in layout.frames.items()],
+        "frames": [[title, *rect] for title, rect in layout.frames.items()],
         "arrows": [
             [index[a.tail], index[a.head], a.kind, a.mark, a.implied, layout.routes.get(a)]
             for a in arrows

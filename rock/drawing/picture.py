@@ -1,20 +1,20 @@
-"""What a drawing shows, in any format. All is sorted, so that equal graphs give equal bytes."""
+"""The boxes and edges to draw, in any format. They are sorted, so output is deterministic."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import networkx as nx
 
 from rock.drawing.implied import implied_edges
-from rock.drawing.looks import MARKS, Mark
+from rock.drawing.marks import MARKS, Mark
 from rock.ui.output import counted
 from topology.graph.dependencies import BUILD, RUNTIME, Graph
 from topology.model.artifacts import Artifact, Topology
 
 Grouping = Literal["group", "stage"]
 Edge = tuple[str, str, str]
-"""The dependent, what it needs, and the kind of need."""
+"""The dependent, its dependency, and the kind of edge."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Box:
 
     @property
     def stacked(self) -> bool:
-        """Whether it stands for a build per GPU target."""
+        """True if the artifact is built per GPU target, which is drawn as a doubled box."""
         return self.type == "target-specific"
 
     @property
@@ -49,23 +49,20 @@ class Box:
             return f"{counted(len(self.members), 'artifact')}: {', '.join(self.members)}"
         return self.description or self.name
 
-    def within(self, grouping: Grouping | None) -> str | None:
+    def cluster_name(self, grouping: Grouping | None) -> str | None:
         return {"group": self.group, "stage": self.stage, None: None}[grouping]
 
 
 @dataclass(frozen=True)
 class Arrow:
-    """Every edge from one box to another, as one line."""
+    """The build and runtime edges between two boxes, drawn as one line."""
 
     tail: str
     head: str
-    kinds: tuple[str, ...]
+    kind: str
+    """`build`, `runtime` or `both`."""
     mark: Mark | None
     implied: bool
-
-    @property
-    def kind(self) -> str:
-        return self.kinds[0] if len(self.kinds) == 1 else "both"
 
 
 @dataclass(frozen=True)
@@ -94,30 +91,30 @@ class Picture:
         return implied_edges([edge for edge, mark in self.edges.items() if mark != "removed"])
 
     def arrows(self, with_implied: bool = False) -> list[Arrow]:
-        """The lines to draw. One that a branch adds or removes is never left out."""
+        """The lines to draw. An added or removed edge is drawn even if it is implied."""
         implied = self.implied()
         lines: dict[tuple[str, str, Mark | None], list[str]] = {}
         for (tail, head, kind), mark in self.edges.items():
             lines.setdefault((tail, head, mark), []).append(kind)
         arrows = []
         for (tail, head, mark), kinds in lines.items():
-            needless = not mark and all((tail, head, kind) in implied for kind in kinds)
-            if with_implied or not needless:
-                arrows.append(Arrow(tail, head, tuple(kinds), mark, needless))
+            is_implied = not mark and all((tail, head, kind) in implied for kind in kinds)
+            if with_implied or not is_implied:
+                arrows.append(Arrow(tail, head, edge_kind(kinds), mark, is_implied))
         return arrows
 
     def clusters(self, grouping: Grouping | None) -> dict[str | None, list[Box]]:
-        """The boxes of each group or stage, and under None those of none."""
+        """The boxes by group or stage. Those without one are under None."""
         clusters: dict[str | None, list[Box]] = {}
         for box in self.boxes.values():
-            clusters.setdefault(box.within(grouping), []).append(box)
+            clusters.setdefault(box.cluster_name(grouping), []).append(box)
         return dict(sorted(clusters.items(), key=lambda each: each[0] or ""))
 
     def collapsed(self, grouping: Grouping) -> "Picture":
         """One box for each group or stage."""
         clusters = self.clusters(grouping)
         boxes = {box.name: box for box in clusters.pop(None, [])}
-        home = {name: name for name in boxes}
+        box_of = {name: name for name in boxes}
         for cluster, members in clusters.items():
             name = f"{grouping}:{cluster}" if cluster in boxes else str(cluster)
             specific = any(box.stacked for box in members)
@@ -128,11 +125,11 @@ class Picture:
                 mark=_common_mark({box.mark for box in members}),
                 members=tuple(box.name for box in members),
             )
-            home |= dict.fromkeys(boxes[name].members, name)
+            box_of |= dict.fromkeys(boxes[name].members, name)
         edges: dict[Edge, Mark | None] = {}
         for (tail, head, kind), mark in self.edges.items():
-            if home[tail] != home[head]:
-                edge = (home[tail], home[head], kind)
+            if box_of[tail] != box_of[head]:
+                edge = (box_of[tail], box_of[head], kind)
                 edges[edge] = mark if edges.get(edge, mark) == mark else None
         return _sorted(boxes, edges)
 
@@ -148,8 +145,12 @@ class Picture:
         }
 
 
+def edge_kind(kinds: Sequence[str]) -> str:
+    return kinds[0] if len(kinds) == 1 else "both"
+
+
 def picture_of(topology: Topology, graph: Graph) -> Picture:
-    """The whole of an `artifact_graph`."""
+    """The picture of every node and edge of an `artifact_graph`."""
     boxes = {}
     for name in graph:
         table: Artifact = graph.nodes[name]["artifact"]
@@ -165,7 +166,7 @@ def picture_of(topology: Topology, graph: Graph) -> Picture:
 
 
 def difference(before: Picture, after: Picture) -> Picture:
-    """Both pictures in one, with what only one of them has marked."""
+    """The union of two pictures, with the differences marked as added or removed."""
     boxes = {name: replace(box, mark="removed") for name, box in before.boxes.items()}
     for name, box in after.boxes.items():
         boxes[name] = box if name in before.boxes else replace(box, mark="added")

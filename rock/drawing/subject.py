@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from rock.drawing.looks import Mark
+from rock.drawing.marks import Mark
 from rock.drawing.picture import Picture, difference, picture_of
 from rock.options.changes import Range, affected, topology_at
 from rock.options.request import Request

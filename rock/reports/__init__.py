@@ -1,1 +1,1 @@
-"""Where the time of a run went, and whether that is worse than before."""
+"""Reports of a run: where the time went, and whether it has regressed."""

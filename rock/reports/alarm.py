@@ -1,4 +1,4 @@
-"""What has grown. Only like is compared with like, and what cannot be compared is listed."""
+"""The regression alarm. Builds that cannot be compared fairly are listed, with the reason."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -11,9 +11,9 @@ from topology.errors import RockError
 
 _MIB = 1024 * 1024
 _NOISE = {"seconds": 1.0, "peak_memory": 32 * _MIB, "size": _MIB / 16}
-"""Growth below these is no alarm, however large a share it is."""
-_WORDS = {"seconds": "build time", "peak_memory": "peak memory", "size": "installed size"}
-_MOST_FILES = 3
+"""Growth below these amounts raises no alarm, whatever the percentage."""
+_LABELS = {"seconds": "build time", "peak_memory": "peak memory", "size": "installed size"}
+_MAX_FILES = 3
 
 
 @dataclass(frozen=True)
@@ -24,25 +24,25 @@ class Alarm:
     measure: str
     """`seconds`, `peak_memory`, `size` or `budget`."""
     before: float
-    """What the baseline had, or the budget."""
+    """The baseline's value, or the budget."""
     after: float
     message: str
     files: tuple[tuple[str, float | None, float], ...] = ()
-    """The translation units most to blame, each with its seconds before, if known, and after."""
+    """The translation units that grew most: name, seconds before (if known) and seconds after."""
 
 
 @dataclass(frozen=True)
-class Comparison:
+class BaselineComparison:
     baseline: str
     threshold: float
     timed: int
     """How many builds had their time compared."""
     untimed: dict[str, str]
-    """For each other unit, why not."""
+    """The reason why each other unit's time was not compared."""
 
 
 def over_budget(run: Run, budgets: Mapping[tuple[str, str], float]) -> Iterator[Alarm]:
-    """`budgets` are by artifact and variant, and hold for each GPU target on its own."""
+    """`budgets` are by artifact and variant, and apply to each GPU target separately."""
     for step in run.steps:
         budget = budgets.get((step.artifact, step.variant))
         compiled = step.kind == "build" and step.status in ("built", "failed")
@@ -50,11 +50,11 @@ def over_budget(run: Run, budgets: Mapping[tuple[str, str], float]) -> Iterator[
             message = (
                 f"{step.unit}: {duration(step.seconds)} is over its budget of {duration(budget)}"
             )
-            files = tuple((name, None, seconds) for name, seconds in step.slowest[:_MOST_FILES])
+            files = tuple((name, None, seconds) for name, seconds in step.slowest[:_MAX_FILES])
             yield Alarm(*step.unit, "budget", budget, step.seconds, message, files)
 
 
-def compare(run: Run, baseline: Run, percent: float) -> tuple[Comparison, list[Alarm]]:
+def compare(run: Run, baseline: Run, percent: float) -> tuple[BaselineComparison, list[Alarm]]:
     if (run.id, run.started) == (baseline.id, baseline.started):
         raise RockError(f"run {run.id} is its own baseline", "the run before the last is last~1")
     if run.profile != baseline.profile:
@@ -68,9 +68,9 @@ def compare(run: Run, baseline: Run, percent: float) -> tuple[Comparison, list[A
     untimed = {}
     for step in builds:
         before = earlier.get(step.id)
-        # However a tree was come by, it is the same tree.
+        # An installed tree has the same size whether it was built or cached.
         measures = ["size"]
-        if why := _unlike(step, "this run") or _unlike(before, "the baseline"):
+        if why := _incomparable(step, "this run") or _incomparable(before, "the baseline"):
             untimed[str(step.unit)] = why
         elif run.jobs != baseline.jobs:
             untimed[str(step.unit)] = (
@@ -81,11 +81,11 @@ def compare(run: Run, baseline: Run, percent: float) -> tuple[Comparison, list[A
             measures = list(_NOISE)
         if before:
             alarms += filter(None, (_growth(before, step, each, percent) for each in measures))
-    return Comparison(baseline.id, percent, len(builds) - len(untimed), untimed), alarms
+    return BaselineComparison(baseline.id, percent, len(builds) - len(untimed), untimed), alarms
 
 
-def _unlike(step: Step | None, where: str) -> str | None:
-    """Two incremental builds are unlike too: each compiles what happened to change."""
+def _incomparable(step: Step | None, where: str) -> str | None:
+    """Two incremental builds are not comparable either: they compile different files."""
     if step is None:
         return f"not in {where}"
     if step.status != "built":
@@ -99,15 +99,15 @@ def _growth(earlier: Step, step: Step, measure: str, percent: float) -> Alarm | 
         return None
     show = duration if measure == "seconds" else decimal
     message = (
-        f"{step.unit}: {_WORDS[measure]} grew by {after / before - 1:.0%},"
+        f"{step.unit}: {_LABELS[measure]} grew by {after / before - 1:.0%},"
         f" from {show(before)} to {show(after)}"
     )
-    files = _to_blame(earlier, step) if measure == "seconds" else ()
+    files = _grown_files(earlier, step) if measure == "seconds" else ()
     return Alarm(*step.unit, measure, before, after, message, files)
 
 
-def _to_blame(earlier: Step, step: Step) -> tuple[tuple[str, float | None, float], ...]:
-    """Only the slowest are recorded. One that was not among them took at most the least of them."""
+def _grown_files(earlier: Step, step: Step) -> tuple[tuple[str, float | None, float], ...]:
+    """Only the slowest files are recorded, so any other took at most as long as the last one."""
     before = dict(earlier.slowest)
     at_most = min(before.values(), default=0.0)
     growth = {name: after - before.get(name, at_most) for name, after in step.slowest}
@@ -115,4 +115,4 @@ def _to_blame(earlier: Step, step: Step) -> tuple[tuple[str, float | None, float
         each for each in step.slowest if growth[each[0]] > (step.seconds - earlier.seconds) / 20
     ]
     grown.sort(key=lambda each: -growth[each[0]])
-    return tuple((name, before.get(name), after) for name, after in grown[:_MOST_FILES])
+    return tuple((name, before.get(name), after) for name, after in grown[:_MAX_FILES])

@@ -1,4 +1,4 @@
-"""A run's tests as one JUnit file. Whatever fails the run is a failure there too."""
+"""A run's tests as one JUnit file. Anything that fails the run is a failure in the file too."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -24,8 +24,8 @@ def junit_xml(suites: Mapping[str, list[CaseResult]]) -> bytes:
             names = {"classname": _text(name), "name": _text(result.name)}
             case = SubElement(suite, "testcase", names, time=f"{result.seconds:.3f}")
             if tag := _TAGS.get(result.status):
-                said = SubElement(case, tag, type=result.status, message=_text(result.message))
-                said.text = _text(result.output)
+                element = SubElement(case, tag, type=result.status, message=_text(result.message))
+                element.text = _text(result.output)
             elif result.status == "unexpected-pass":
                 note = f"passed, but is expected to fail: {result.message}"
                 SubElement(case, "system-out").text = _text(note)

@@ -1,4 +1,4 @@
-"""Everything that is said of a run, in whichever format."""
+"""The contents of a report, which every format renders."""
 
 from dataclasses import asdict, dataclass
 from functools import cached_property
@@ -7,17 +7,17 @@ from typing import Any
 import msgspec
 
 from rock.reports import timing
-from rock.reports.alarm import Alarm, Comparison
+from rock.reports.alarm import Alarm, BaselineComparison
 from rock.reports.run import Run, Step
 
-_MOST_SLOW = 50
+_MAX_SLOWEST = 50
 
 
 @dataclass(frozen=True)
-class Report:
+class RunReport:
     run: Run
     alarms: list[Alarm]
-    comparison: Comparison | None = None
+    comparison: BaselineComparison | None = None
     workers: tuple[int, ...] = ()
     """The numbers of workers to simulate."""
 
@@ -33,21 +33,21 @@ class Report:
         return critical | {name: row + 1 for name, row in others.items()}
 
     @cached_property
-    def bound(self) -> float:
+    def path_seconds(self) -> float:
         return sum(step.seconds for step in self.critical_path)
 
     @cached_property
     def simulations(self) -> dict[int, float]:
         return {count: timing.simulate(self.run, count) for count in self.workers}
 
-    def slowest(self, kind: str) -> list[timing.Slow]:
-        return timing.slowest(self.run, kind, _MOST_SLOW)
+    def slowest(self, kind: str) -> list[timing.SlowItem]:
+        return timing.slowest(self.run, kind, _MAX_SLOWEST)
 
     def as_json(self) -> dict[str, Any]:
         path = [step.id for step in self.critical_path if step.worked]
         return {
             **msgspec.to_builtins(self.run),
-            "critical_path": {"seconds": round(self.bound, 3), "steps": path},
+            "critical_path": {"seconds": round(self.path_seconds, 3), "steps": path},
             "cache": {key: round(value, 3) for key, value in timing.cache_use(self.run).items()},
             "costs": [
                 {"artifact": artifact, "target": target, "seconds": round(seconds, 3)}

@@ -11,22 +11,23 @@ from rich.padding import Padding
 from rich.table import Column, Table
 from rich.text import Text
 
-from rock.drawing.looks import printable
+from rock.drawing.marks import printable
 from rock.reports import timing
-from rock.reports.report import Report
+from rock.reports.report import RunReport
 from rock.reports.run import Run, Step
 from rock.ui.output import counted, duration
+from topology.wording import few
 
-_MOST_STEPS = 25
-_MOST_ROWS = 10
-_MOST_TARGETS = 6
-_BAR = 30
+_MAX_STEPS = 25
+_MAX_ROWS = 10
+_MAX_TARGETS = 6
+_BAR_WIDTH = 30
 
 
-def text(report: Report, coloured: bool) -> str:
-    """Asked to simulate, it answers that alone."""
+def text(report: RunReport, coloured: bool) -> str:
+    """With --simulate, only the simulation is shown."""
     parts = [_heading(report.run), *(_simulations(report) if report.workers else _body(report))]
-    return _rendered([*parts, *_verdict(report)], coloured)
+    return _rendered([*parts, *_alarms(report)], coloured)
 
 
 def listing(runs: Iterable[tuple[str, Run]], coloured: bool) -> str:
@@ -40,7 +41,7 @@ def listing(runs: Iterable[tuple[str, Run]], coloured: bool) -> str:
 
 
 def _rendered(parts: Iterable[RenderableType], coloured: bool) -> str:
-    """A log or a file has no edge to wrap at."""
+    """Lines are wrapped only on a terminal."""
     width = shutil.get_terminal_size().columns if coloured else 1000
     out = io.StringIO()
     console = Console(file=out, width=width, force_terminal=coloured, force_jupyter=False)
@@ -54,31 +55,31 @@ def _heading(run: Run) -> Text:
     return Text.assemble((printable(run.command), "bold"), (printable(details), "dim"))
 
 
-def _body(report: Report) -> Iterator[RenderableType]:
+def _body(report: RunReport) -> Iterator[RenderableType]:
     run, use = report.run, timing.cache_use(report.run)
     work = sum(step.seconds for step in run.steps)
     yield Text(
         f"{duration(run.seconds)} in all; the steps add up to {duration(work)}"
-        f" and the critical path to {duration(report.bound)}\n"
+        f" and the critical path to {duration(report.path_seconds)}\n"
         f"{use['misses']} done, {use['hits']} from the cache, which saved {duration(use['saved'])},"
         f" and {use['up_to_date']} up to date"
     )
     yield from _timeline(report)
     yield from _costs(run)
     for kind, title in (("build", "Slowest translation units"), ("test", "Slowest tests")):
-        rows = [(duration(s.seconds), s.unit, s.name) for s in report.slowest(kind)[:_MOST_ROWS]]
+        rows = [(duration(s.seconds), s.unit, s.name) for s in report.slowest(kind)[:_MAX_ROWS]]
         yield from _section(title, (">time", "artifact", "name"), rows)
 
 
-def _timeline(report: Report) -> Iterator[RenderableType]:
+def _timeline(report: RunReport) -> Iterator[RenderableType]:
     steps = [step for step in report.run.steps if step.worked]
     critical = {step.id for step in report.critical_path}
-    shown = heapq.nlargest(_MOST_STEPS, steps, key=lambda s: (s.status == "failed", s.seconds))
+    shown = heapq.nlargest(_MAX_STEPS, steps, key=lambda s: (s.status == "failed", s.seconds))
     span = max((step.end for step in steps), default=0) or 1
 
     def row(step: Step) -> tuple[str | Text, ...]:
-        first = min(_BAR - 1, int(step.start / span * _BAR))
-        cells = max(1, round(step.end / span * _BAR) - first)
+        first = min(_BAR_WIDTH - 1, int(step.start / span * _BAR_WIDTH))
+        cells = max(1, round(step.end / span * _BAR_WIDTH) - first)
         block, style = ("█", "dark_orange") if step.id in critical else ("░", "")
         result = Text(step.mode or step.status)
         if step.status == "failed":
@@ -107,33 +108,35 @@ def _costs(run: Run) -> Iterator[RenderableType]:
     for spent in costs.values():
         for target in filter(None, spent):
             totals[target] = totals.get(target, 0) + spent[target]
-    targets = sorted(heapq.nlargest(_MOST_TARGETS, totals, key=totals.__getitem__))
-    whole = sum(sum(spent.values()) for spent in costs.values()) or 1
+    targets = sorted(heapq.nlargest(_MAX_TARGETS, totals, key=totals.__getitem__))
+    total = sum(sum(spent.values()) for spent in costs.values()) or 1
     rows = [
         (
             name,
             duration(sum(spent.values())),
-            f"{sum(spent.values()) / whole:.0%}",
+            f"{sum(spent.values()) / total:.0%}",
             *(duration(spent[target]) if target in spent else "" for target in targets),
         )
-        for name, spent in list(costs.items())[:_MOST_ROWS]
+        for name, spent in list(costs.items())[:_MAX_ROWS]
     ]
     heads = ("artifact", ">time", ">share", *(f">{target}" for target in targets))
-    some = f" (the {len(targets)} dearest of {len(totals)})" if len(totals) > len(targets) else ""
+    some = f" (the {len(targets)} costliest of {len(totals)})" if len(totals) > len(targets) else ""
     yield from _section(f"Cost by artifact{' and target' if targets else ''}{some}", heads, rows)
 
 
-def _simulations(report: Report) -> Iterator[RenderableType]:
+def _simulations(report: RunReport) -> Iterator[RenderableType]:
     alone = sum(step.seconds for step in report.run.steps)
     rows = [
         (str(count), duration(seconds), f"{alone / seconds:.1f}x" if seconds else "")
         for count, seconds in report.simulations.items()
     ]
     yield from _section("Simulated", (">workers", ">wall time", ">speed-up"), rows)
-    yield Text(f"\nThe critical path is {duration(report.bound)}. No number of workers beats that.")
+    yield Text(
+        f"\nThe critical path is {duration(report.path_seconds)}. No number of workers beats that."
+    )
 
 
-def _verdict(report: Report) -> Iterator[RenderableType]:
+def _alarms(report: RunReport) -> Iterator[RenderableType]:
     if comparison := report.comparison:
         units: dict[str, list[str]] = {}
         for unit, why in comparison.untimed.items():
@@ -141,8 +144,7 @@ def _verdict(report: Report) -> Iterator[RenderableType]:
         yield Text(f"\nAgainst run {printable(comparison.baseline)}", "bold")
         yield Text(f"  compared the time of {counted(comparison.timed, 'clean build')}")
         for why, some in units.items():
-            more = f" and {len(some) - 4} more" if len(some) > 4 else ""
-            yield Text(printable(f"  not of {', '.join(some[:4])}{more}: {why}"), "dim")
+            yield Text(printable(f"  not of {few(some, 4)}: {why}"), "dim")
         if all(alarm.measure == "budget" for alarm in report.alarms):
             yield Text(f"  nothing that was compared grew by more than {comparison.threshold:g}%")
     for alarm in report.alarms:
@@ -161,7 +163,7 @@ def _section(
 
 
 def _table(heads: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> Table:
-    """A head that starts with `>` is set to the right. No cell is read as markup."""
+    """A heading that starts with `>` is right-aligned. No cell is read as markup."""
     columns = (
         Column(
             Text(printable(head.removeprefix(">"))),

@@ -1,4 +1,4 @@
-"""What a run's steps add up to: its critical path, its costs, and its length on more machines."""
+"""Figures derived from a run: the critical path, costs, cache use and simulated wall times."""
 
 import heapq
 from collections import Counter
@@ -9,7 +9,7 @@ from rock.reports.run import Run, Step
 from tasks.steps.priority import priorities
 
 
-class Slow(NamedTuple):
+class SlowItem(NamedTuple):
     """A translation unit or a test case."""
 
     name: str
@@ -17,7 +17,7 @@ class Slow(NamedTuple):
     unit: str
 
 
-def _ways(run: Run) -> tuple[dict[str, float], dict[str, list[Step]]]:
+def _path_lengths(run: Run) -> tuple[dict[str, float], dict[str, list[Step]]]:
     """For each step, the scheduler's priority and the steps that wait for it."""
     waiting: dict[str, list[Step]] = {step.id: [] for step in run.steps}
     for step in run.steps:
@@ -29,17 +29,17 @@ def _ways(run: Run) -> tuple[dict[str, float], dict[str, list[Step]]]:
 
 def critical_path(run: Run) -> list[Step]:
     """The longest chain of steps that wait for each other. No number of machines shortens it."""
-    length, waiting = _ways(run)
-    path, options = [], [step for step in run.steps if not step.needs]
-    while options:
-        path.append(max(options, key=lambda step: length[step.id]))
-        options = waiting[path[-1].id]
+    length, waiting = _path_lengths(run)
+    path, candidates = [], [step for step in run.steps if not step.needs]
+    while candidates:
+        path.append(max(candidates, key=lambda step: length[step.id]))
+        candidates = waiting[path[-1].id]
     return path
 
 
 def simulate(run: Run, workers: int) -> float:
     """The wall time if each worker took one step at a time, in the scheduler's order."""
-    length, waiting = _ways(run)
+    length, waiting = _path_lengths(run)
     steps = {step.id: step for step in run.steps}
     unmet = {step.id: len(step.needs) for step in run.steps}
     ready = sorted((-length[name], name) for name, count in unmet.items() if not count)
@@ -77,7 +77,7 @@ def microseconds(seconds: float) -> int:
 
 
 def costs(run: Run) -> dict[str, dict[str | None, float]]:
-    """The seconds spent on each artifact, by GPU target; the dearest artifact first."""
+    """The seconds spent on each artifact, by GPU target; the most expensive first."""
     spent: dict[str, dict[str | None, float]] = {}
     for step in run.steps:
         if step.worked:
@@ -86,14 +86,14 @@ def costs(run: Run) -> dict[str, dict[str | None, float]]:
     return dict(sorted(spent.items(), key=lambda each: -sum(each[1].values())))
 
 
-def slowest(run: Run, kind: str, count: int) -> list[Slow]:
+def slowest(run: Run, kind: str, count: int) -> list[SlowItem]:
     steps = (step for step in run.steps if step.kind == kind and step.status != "cached")
-    found = (Slow(*each, str(step.unit)) for step in steps for each in step.slowest)
+    found = (SlowItem(*each, str(step.unit)) for step in steps for each in step.slowest)
     return heapq.nlargest(count, found, key=lambda each: each.seconds)
 
 
 def cache_use(run: Run) -> dict[str, float]:
-    """Of builds and tests; a fetch is not a result."""
+    """Hits and misses among builds and tests. Fetches are not counted."""
     steps = [step for step in run.steps if step.kind != "fetch"]
     statuses = Counter(step.status for step in steps)
     return {

@@ -3,14 +3,14 @@
 import json
 from typing import Any
 
-from rock.reports.report import Report
+from rock.reports.report import RunReport
 from rock.reports.run import Step
 from rock.reports.timing import microseconds
 
 _DETAILS = ("status", "reason", "mode", "peak_memory", "size", "saved")
 
 
-def trace(report: Report) -> str:
+def trace(report: RunReport) -> str:
     """Slices on one thread must nest, so steps that overlap go on different ones."""
     events = [_name("process_name", 1, report.run.command)]
     for lane in sorted(set(report.lanes.values())):

@@ -1,4 +1,4 @@
-"""A page as one file, which asks the network for nothing."""
+"""A self-contained HTML page, which makes no network request."""
 
 import json
 from base64 import b64encode
@@ -8,7 +8,7 @@ from html import escape
 from importlib.resources import files
 from typing import Any
 
-_NOTHING_FROM_OUTSIDE = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+_CONTENT_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 
 
 def asset(name: str) -> str:
@@ -16,10 +16,10 @@ def asset(name: str) -> str:
 
 
 def document(title: str, style: str, body: str, scripts: Iterable[str], data: Any) -> str:
-    """Users' text travels only in `data`, and the scripts put it on the page only as text."""
+    """User text must go in `data`. The scripts insert it as text nodes, never as markup."""
     script = '"use strict";\n' + "".join(map(asset, ("common.js", *scripts)))
     digest = b64encode(sha256(script.encode()).digest()).decode()
-    policy = f"{_NOTHING_FROM_OUTSIDE}; script-src 'sha256-{digest}'"
+    policy = f"{_CONTENT_POLICY}; script-src 'sha256-{digest}'"
     payload = json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")
     return f"""<!doctype html>
 <html lang="en">

@@ -49,7 +49,7 @@ def test_search_ignores_case_and_separators_and_reaches_into_a_collapsed_group(t
     page.keyboard.type("ComposableK")
     assert shown(page, ".match") == {"math-libs"}
     page.keyboard.press("Enter")
-    assert shown(page, ".chosen") == {"composable-kernel"}
+    assert shown(page, ".selected") == {"composable-kernel"}
 
 
 def test_groups_collapse_and_open_and_back_undoes_it(therock, page):
@@ -112,7 +112,7 @@ def test_the_url_restores_the_view(stack, page):
     page.reload()
 
     assert box(page, "lib").bounding_box() == pytest.approx(before, abs=2)
-    assert shown(page, ".chosen") == {"lib"}
+    assert shown(page, ".selected") == {"lib"}
     assert page.locator("#scene .arrow.implied").count() == 1
     assert page.evaluate("getComputedStyle(document.body).colorScheme") == "dark"
 
@@ -121,7 +121,7 @@ def test_the_keyboard_alone_finds_by_alias_walks_and_focuses(stack, page):
     open_page(page, stack)
     for key in ("/", *"addon", "Enter", "ArrowLeft"):
         page.keyboard.press(key)
-    assert shown(page, ".chosen") == {"app"}
+    assert shown(page, ".selected") == {"app"}
     page.keyboard.press("f")
     assert "manual" not in shown(page)
     page.keyboard.press("Escape")

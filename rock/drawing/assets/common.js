@@ -1,9 +1,9 @@
-// What every page uses. Elements are built from nodes and text, never from markup.
+// Helpers for both pages. Elements are built from nodes and text, never from markup.
 
 const $ = (id) => document.getElementById(id);
 const DATA = JSON.parse($("data").textContent);
 
-function fill(element, attributes, children) {
+function setUp(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
     if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
     else element.setAttribute(name, value);
@@ -13,30 +13,30 @@ function fill(element, attributes, children) {
 }
 
 const html = (tag, attributes = {}, ...children) =>
-  fill(document.createElement(tag), attributes, children);
-const shape = (tag, attributes = {}, ...children) =>
-  fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+  setUp(document.createElement(tag), attributes, children);
+const svg = (tag, attributes = {}, ...children) =>
+  setUp(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 
-function refill(element, ...children) {
+function setChildren(element, ...children) {
   element.replaceChildren();
-  fill(element, {}, children);
+  setUp(element, {}, children);
 }
 
 const sum = (numbers) => numbers.reduce((a, b) => a + b, 0);
-const most = (numbers, least = 0) => numbers.reduce((a, b) => Math.max(a, b), least);
+const max = (numbers, initial = 0) => numbers.reduce((a, b) => Math.max(a, b), initial);
 const counted = (n, noun) => `${n.toLocaleString("en")} ${noun}${n === 1 ? "" : "s"}`;
 const fold = (name) => name.normalize("NFC").toLowerCase().replace(/[-_]/g, "");
 const tile = (figure, caption) => html("div", {}, html("b", {}, String(figure)), caption);
 
 function duration(seconds) {
   if (seconds < 59.95) return `${seconds.toFixed(1)}s`;
-  const whole = Math.round(seconds), minutes = Math.floor(whole / 60);
+  const rounded = Math.round(seconds), minutes = Math.floor(rounded / 60);
   const two = (n) => String(n % 60).padStart(2, "0");
-  return minutes < 60 ? `${minutes}m${two(whole)}s` : `${Math.floor(minutes / 60)}h${two(minutes)}m`;
+  return minutes < 60 ? `${minutes}m${two(rounded)}s` : `${Math.floor(minutes / 60)}h${two(minutes)}m`;
 }
 
 function otherTheme() {
-  const chosen = document.documentElement.className;
-  const dark = chosen ? chosen === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+  const current = document.documentElement.className;
+  const dark = current ? current === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
   return dark ? "light" : "dark";
 }

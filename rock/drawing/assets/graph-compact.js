@@ -1,6 +1,6 @@
-// A part of a view, in Graphviz's columns with the gaps closed.
+// Lays out a subset of a view: it keeps Graphviz's columns and closes the gaps.
 
-const MOST_LANES = 3000;
+const MAX_LANES = 3000;
 
 // A line across boxes and lanes, which bends only between columns.
 function routeThrough(stops) {
@@ -18,8 +18,8 @@ function compacted(view, kept) {
   const middle = (box) => box.x + box.width / 2;
   const middles = [...new Set([...kept].map(middle))].sort((a, b) => a - b);
   const columns = middles.map((_, index) => ({ index, stops: [], lanes: new Map() }));
-  function stopIn(column, shaped) {
-    const stop = { ...shaped, column, before: [], after: [] };
+  function stopIn(column, rect) {
+    const stop = { ...rect, column, before: [], after: [] };
     column.stops.push(stop);
     return stop;
   }
@@ -27,9 +27,9 @@ function compacted(view, kept) {
 
   // An edge that skips a column gets a lane there, so that it does not seem to end at a box.
   let lanes = 0;
-  const ways = view.arrows.filter(({ tail, head }) => kept.has(tail) && kept.has(head)).map((arrow) => {
+  const paths = view.arrows.filter(({ tail, head }) => kept.has(tail) && kept.has(head)).map((arrow) => {
     const [from, to] = [boxes.get(arrow.tail), boxes.get(arrow.head)], stops = [from];
-    if (arrow.implied || lanes > MOST_LANES) return [arrow, [from, to]];
+    if (arrow.implied || lanes > MAX_LANES) return [arrow, [from, to]];
     const key = `${arrow.kind} ${to.name}`;
     for (const column of columns.slice(from.column.index + 1, to.column.index)) {
       if (!column.lanes.has(key)) column.lanes.set(key, stopIn(column, { y: to.y, width: 0, height: 0 }));
@@ -49,17 +49,17 @@ function compacted(view, kept) {
   }
   let left = 0;
   for (const column of columns) {
-    const width = most(column.stops.map((stop) => stop.width));
+    const width = max(column.stops.map((stop) => stop.width));
     for (const stop of column.stops) stop.x = left + (width - stop.width) / 2;
     Object.assign(column, { left, right: left + width });
     left += width + 36 + Math.min(120, 2 * column.stops.length);
   }
-  const links = ways.map(([arrow, stops]) =>
+  const links = paths.map(([arrow, stops]) =>
     ({ ...arrow, tail: arrow.tail.name, head: arrow.head.name, route: routeThrough(stops) }));
   return makeView([...boxes.values()], links, []);
 }
 
-// Orders a column by where its neighbours on one side are.
+// Sorts a column by the mean position of each stop's neighbours on one side.
 function stack(stops, side) {
   const level = (stop) => (stop[side]?.length ? sum(stop[side].map(({ y }) => y)) / stop[side].length : stop.y);
   const levels = new Map(stops.map((stop) => [stop, level(stop)]));

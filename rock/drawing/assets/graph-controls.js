@@ -1,17 +1,17 @@
-// The state of the page, which lives in the URL, and what the user does to it.
+// The state of the page, which lives in the URL, and the event handlers that change it.
 
 const START = { select: "", change: "", focus: "", open: "", heat: "", theme: "", at: "", ...DATA.start };
-let state, view, drawnFor, matches = [], cursor = 0;
+let state, view, drawnView, matches = [], cursor = 0;
 
 function readUrl() {
   const given = new URLSearchParams(location.hash.slice(1));
   state = Object.fromEntries(Object.entries(START).map(([key, value]) => [key, given.get(key) ?? value]));
   if (!VIEWS.has(state.view)) state.view = START.view;
   const at = state.at.split(",").map(Number);
-  drawnFor = null;
+  drawnView = null;
   render();
-  if (at.length === 3 && at.every(Number.isFinite) && at[2] > 0) camera.look(...at);
-  else if (chosen()) camera.reveal(chosen());
+  if (at.length === 3 && at.every(Number.isFinite) && at[2] > 0) camera.centreOn(...at);
+  else if (selected()) camera.reveal(selected());
 }
 
 const url = () => "#" + new URLSearchParams(Object.entries(state).filter(([key, value]) => value !== START[key]));
@@ -23,15 +23,15 @@ function update(changes) {
   if (url() !== before) history.pushState(null, "", url());
 }
 
-const chosen = () => view.byName.get(state.select);
+const selected = () => view.byName.get(state.select);
 const flag = (on) => (on ? "1" : "");
 
-// What the state asks to see, and how to say so if that is not a whole view.
-function wanted() {
-  const whole = VIEWS.get(state.view), focus = FLAT.byName.get(state.focus);
-  const members = whole.byName.get(state.open)?.members.map((name) => FLAT.byName.get(name));
+// The view to draw, and a caption if it is only a part of the graph.
+function viewToDraw() {
+  const full = VIEWS.get(state.view), focus = FLAT.byName.get(state.focus);
+  const members = full.byName.get(state.open)?.members.map((name) => FLAT.byName.get(name));
   if (focus) {
-    const { kept, depth } = around(focus), limit = depth ? `, up to ${counted(depth, "edge")} away` : "";
+    const { kept, depth } = neighbourhood(focus), limit = depth ? `, up to ${counted(depth, "edge")} away` : "";
     return [compacted(FLAT, kept), `${focus.name}, its dependencies and its dependents${limit}`];
   }
   if (members?.length) {
@@ -40,7 +40,7 @@ function wanted() {
     for (const box of opened.boxes) if (!members.includes(FLAT.byName.get(box.name))) box.mark = "dim";
     return [opened, `${state.open} and its neighbours`];
   }
-  return [whole, null];
+  return [full, null];
 }
 
 function render() {
@@ -48,24 +48,24 @@ function render() {
   $("view").value = state.view;
   for (const key of ["implied", "heat"]) $(key).checked = Boolean(state[key]);
 
-  const key = JSON.stringify([state.view, state.focus, state.open]), fresh = key !== drawnFor;
-  if (fresh) {
+  const key = JSON.stringify([state.view, state.focus, state.open]), redraw = key !== drawnView;
+  if (redraw) {
     let caption;
-    [view, caption] = wanted();
-    drawnFor = key;
+    [view, caption] = viewToDraw();
+    drawnView = key;
     draw(view);
     $("banner").hidden = !caption;
-    refill($("banner"), caption, html("button", { onclick: () => update({ focus: "", open: "" }) }, "Show all"));
+    setChildren($("banner"), caption, html("button", { onclick: () => update({ focus: "", open: "" }) }, "Show all"));
   }
-  const box = chosen(), known = box ? artifactsIn(box).filter((name) => ARTIFACTS.has(name)) : [];
+  const box = selected(), known = box ? artifactsIn(box).filter((name) => ARTIFACTS.has(name)) : [];
   const change = state.change && known.length ? changeOf(known) : null;
   const found = $("matches").hidden ? null : matches.map(({ name }) => name);
-  paint(view, { chosen: box, change, matches: found, implied: state.implied, heat: state.heat });
+  paint(view, { selected: box, change, matches: found, implied: state.implied, heat: state.heat });
 
   const pressed = $("panel").contains(document.activeElement) && document.activeElement;
-  refill($("panel"), describe(box, change));
+  setChildren($("panel"), describe(box, change));
   if (pressed) ($(pressed.id) ?? $("canvas")).focus();
-  if (fresh) fit();
+  if (redraw) fit();
 }
 
 function fit() {
@@ -77,15 +77,15 @@ function goTo(name) {
   const here = view.byName.get(name)?.members.length === 0;
   const sameKind = VIEWS.get(state.view).byName.get(name)?.members.length === 0;
   update({ select: name, ...(here ? {} : { focus: "", open: "", view: sameKind ? state.view : "artifacts" }) });
-  camera.reveal(chosen());
+  camera.reveal(selected());
 }
 
 function toggleChange() {
-  if (chosen()) update({ change: flag(!state.change) });
+  if (selected()) update({ change: flag(!state.change) });
 }
 
 function toggleFocus() {
-  const box = chosen();
+  const box = selected();
   if (box?.members.length) update({ open: box.name, select: "" });
   else if (box) update({ focus: state.focus === box.name ? "" : box.name });
 }
@@ -96,7 +96,7 @@ function stepBack() {
 }
 
 function move(right, down) {
-  const from = chosen(), middle = (box) => box.x + box.width / 2;
+  const from = selected(), middle = (box) => box.x + box.width / 2;
   let options = view.boxes.filter((box) => !box.in.length);
   if (from && right) {
     const arrows = (right > 0 ? from.out : from.in).filter((arrow) => state.implied || !arrow.implied);
@@ -112,21 +112,21 @@ function move(right, down) {
   }
 }
 
-const MOST_MATCHES = 12;
+const MAX_MATCHES = 12;
 
 function suggest() {
   const typed = $("search").value.trim();
   matches = find(typed);
-  cursor = Math.max(0, Math.min(cursor, matches.length - 1, MOST_MATCHES - 1));
+  cursor = Math.max(0, Math.min(cursor, matches.length - 1, MAX_MATCHES - 1));
   const option = ({ name, spelling }, index) => html("li",
     { id: `match-${index}`, role: "option", "aria-selected": index === cursor,
       onmousedown: (event) => { event.preventDefault(); endSearch(name); } },
     html("code", {}, name), html("span", { class: "quiet" }, spelling !== name ? `alias ${spelling}` : ARTIFACTS.get(name)?.group));
-  const rest = matches.length - MOST_MATCHES;
-  refill($("matches"), matches.slice(0, MOST_MATCHES).map(option),
+  const rest = matches.length - MAX_MATCHES;
+  setChildren($("matches"), matches.slice(0, MAX_MATCHES).map(option),
     (rest > 0 || !matches.length) && html("li", { class: "quiet" }, rest > 0 ? `and ${rest} more` : "No such artifact"));
   $("matches").hidden = !typed;
-  fill($("search"), { "aria-expanded": Boolean(typed), "aria-activedescendant": `match-${cursor}` }, []);
+  setUp($("search"), { "aria-expanded": Boolean(typed), "aria-activedescendant": `match-${cursor}` }, []);
   render();
 }
 
@@ -137,7 +137,7 @@ function endSearch(name) {
   if (name) goTo(name);
 }
 
-fill($("search"), {
+setUp($("search"), {
   oninput() { cursor = 0; suggest(); },
   onblur() { if ($("search").value) { $("search").value = ""; suggest(); } },
   onkeydown(event) {
@@ -152,7 +152,7 @@ fill($("search"), {
   },
 }, []);
 
-fill($("canvas"), {
+setUp($("canvas"), {
   onclick({ target }) {
     if (camera.dragged) return;
     const frame = target.dataset.frame, name = target.closest("[data-name]")?.dataset.name;
@@ -163,10 +163,10 @@ fill($("canvas"), {
 }, []);
 
 const DIRECTIONS = new Map([["ArrowLeft", [-1, 0]], ["ArrowRight", [1, 0]], ["ArrowUp", [0, -1]], ["ArrowDown", [0, 1]]]);
-const closer = () => camera.zoom(1.3), farther = () => camera.zoom(1 / 1.3);
+const zoomIn = () => camera.zoom(1.3), zoomOut = () => camera.zoom(1 / 1.3);
 const KEYS = new Map([
   ["/", () => $("search").focus()], ["w", toggleChange], ["f", toggleFocus], ["Escape", stepBack],
-  ["+", closer], ["=", closer], ["-", farther], ["0", fit],
+  ["+", zoomIn], ["=", zoomIn], ["-", zoomOut], ["0", fit],
 ]);
 
 addEventListener("keydown", (event) => {
@@ -179,23 +179,23 @@ addEventListener("keydown", (event) => {
   event.preventDefault();
 });
 
-// Browsers limit how often the URL may be rewritten, so it follows the camera once that rests.
-let resting;
+// Browsers limit how often the URL may be rewritten, so it is updated once the camera stops.
+let urlTimer;
 camera.onmove = () => {
   state.at = camera.at.join(",");
-  clearTimeout(resting);
-  resting = setTimeout(() => history.replaceState(null, "", url()), 200);
+  clearTimeout(urlTimer);
+  urlTimer = setTimeout(() => history.replaceState(null, "", url()), 200);
 };
 
-refill($("title"), DATA.title, html("small", {}, counted(FLAT.boxes.length, "artifact")));
+setChildren($("title"), DATA.title, html("small", {}, counted(FLAT.boxes.length, "artifact")));
 for (const option of [...$("view").options]) if (!VIEWS.has(option.value)) option.remove();
 $("view").parentElement.hidden = VIEWS.size === 1;
 $("heat-option").hidden = !DATA.artifacts.some((each) => each.build);
 $("view").onchange = ({ target }) => update({ view: target.value, focus: "", open: "" });
 for (const key of ["implied", "heat"]) $(key).onchange = ({ target }) => update({ [key]: flag(target.checked) });
 $("theme").onclick = () => update({ theme: otherTheme() });
-$("closer").onclick = closer;
-$("farther").onclick = farther;
+$("zoomIn").onclick = zoomIn;
+$("zoomOut").onclick = zoomOut;
 $("fit").onclick = fit;
 addEventListener("popstate", readUrl);
 addEventListener("resize", () => state.at || fit());

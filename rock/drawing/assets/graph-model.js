@@ -1,4 +1,4 @@
-// The graph, and the questions asked of it. Nothing here touches the page.
+// The graph and the queries on it. Nothing here touches the DOM.
 
 const ARTIFACTS = new Map(DATA.artifacts.map((each) => [each.name, each]));
 for (const artifact of ARTIFACTS.values()) artifact.neededBy = [];
@@ -7,18 +7,18 @@ for (const artifact of ARTIFACTS.values()) {
 }
 
 function makeView(boxes, links, frames) {
-  const byName = new Map(), home = new Map();
+  const byName = new Map(), boxOf = new Map();
   for (const box of boxes) {
     Object.assign(box, { out: [], in: [] });
     byName.set(box.name, box);
-    for (const name of artifactsIn(box)) home.set(name, box);
+    for (const name of artifactsIn(box)) boxOf.set(name, box);
   }
   const arrows = links.map((a) => ({ ...a, tail: byName.get(a.tail), head: byName.get(a.head) }));
   for (const arrow of arrows) {
     arrow.tail.out.push(arrow);
     arrow.head.in.push(arrow);
   }
-  return { boxes, arrows, frames, byName, home };
+  return { boxes, arrows, frames, byName, boxOf };
 }
 
 const artifactsIn = (box) => (box.members.length ? box.members : [box.name]);
@@ -32,25 +32,25 @@ const VIEWS = new Map(Object.entries(DATA.views).map(([key, view]) => [key, make
 )]));
 const FLAT = VIEWS.get("artifacts");
 
-function reached(start, onward) {
+function reachable(start, neighbours) {
   const found = new Set(start);
-  for (const each of found) for (const other of onward(each)) found.add(other);
+  for (const each of found) for (const other of neighbours(each)) found.add(other);
   return found;
 }
 
-const heads = (box) => box.out.map((arrow) => arrow.head);
-const tails = (box) => box.in.map((arrow) => arrow.tail);
+const dependencies = (box) => box.out.map((arrow) => arrow.head);
+const dependents = (box) => box.in.map((arrow) => arrow.tail);
 
-const MOST_IN_FOCUS = 100;
+const MAX_IN_FOCUS = 100;
 
-// A box's dependencies and dependents; or, if they are too many to take in, those within `depth`.
-function around(box) {
+// A box's dependencies and dependents; or, if there are too many, those within `depth`.
+function neighbourhood(box) {
   const kept = new Set([box]);
-  const onward = (boxes, next) => [...new Set(boxes.flatMap(next))].filter((each) => !kept.has(each));
+  const neighbours = (boxes, next) => [...new Set(boxes.flatMap(next))].filter((each) => !kept.has(each));
   for (let below = [box], above = [box], depth = 0; ; depth++) {
-    [below, above] = [onward(below, heads), onward(above, tails)];
+    [below, above] = [neighbours(below, dependencies), neighbours(above, dependents)];
     if (!below.length && !above.length) return { kept };
-    if (depth && kept.size + below.length + above.length > MOST_IN_FOCUS) return { kept, depth };
+    if (depth && kept.size + below.length + above.length > MAX_IN_FOCUS) return { kept, depth };
     for (const each of [...below, ...above]) kept.add(each);
   }
 }
@@ -60,9 +60,9 @@ const users = (name, except) =>
 
 // A prefix is closed over both kinds of edge, and a suite runs against the runtime closure.
 function changeOf(names) {
-  const above = [...reached(names, users)];
+  const above = [...reachable(names, users)];
   const rebuilt = new Set([...names, ...above.flatMap((name) => users(name, "runtime"))]);
-  const running = reached(rebuilt, (name) => users(name, "build"));
+  const running = reachable(rebuilt, (name) => users(name, "build"));
   const rerun = [...ARTIFACTS.values()]
     .filter(({ name, testedWith }) => [name, ...testedWith].some((each) => running.has(each)))
     .map(({ name }) => name);
@@ -73,7 +73,7 @@ function changeOf(names) {
   const ready = new Map();
   let work = 0, chain = 0;
   for (const { name, needs, build, test } of ARTIFACTS.values()) {
-    const ended = (some) => most(some.map(([other]) => ready.get(other) ?? 0));
+    const ended = (some) => max(some.map(([other]) => ready.get(other) ?? 0));
     const building = rebuilt.has(name) && build, testing = tested.has(name) && test;
     const built = ended(needs.filter(([, kind]) => kind !== "runtime")) + (building?.longest ?? 0);
     ready.set(name, Math.max(built, ended(needs)));
@@ -84,7 +84,7 @@ function changeOf(names) {
   return { rebuilt, retested, tested, work, chain, untimed };
 }
 
-// Whole names first, then beginnings, parts of names, and descriptions.
+// Exact matches first, then prefixes, substrings and descriptions.
 function find(typed) {
   const wanted = fold(typed.trim()), found = [];
   if (!wanted) return found;

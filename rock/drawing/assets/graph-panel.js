@@ -1,16 +1,16 @@
-// The side panel: the stack at a glance, or all that is known of one box.
+// The side panel: an overview of the stack, or the details of the selected box.
 
-const MOST_CHIPS = 60;
+const MAX_CHIPS = 60;
 
-function chips(title, entries, look = "") {
+function chips(title, entries, style = "") {
   if (!entries.length) return null;
   const chip = ([name, note]) => html("button",
-    { class: look, onclick: () => goTo(name), ...(FLAT.byName.has(name) ? {} : { disabled: "", title: "Not in this picture" }) },
+    { class: style, onclick: () => goTo(name), ...(FLAT.byName.has(name) ? {} : { disabled: "", title: "Not in this picture" }) },
     name, note && html("small", {}, ` ${note}`));
-  const list = html("div", { class: "chips" }, entries.slice(0, MOST_CHIPS).map(chip));
-  if (entries.length > MOST_CHIPS) {
-    list.append(html("button", { onclick: () => refill(list, entries.map(chip)) },
-      `and ${entries.length - MOST_CHIPS} more`));
+  const list = html("div", { class: "chips" }, entries.slice(0, MAX_CHIPS).map(chip));
+  if (entries.length > MAX_CHIPS) {
+    list.append(html("button", { onclick: () => setChildren(list, entries.map(chip)) },
+      `and ${entries.length - MAX_CHIPS} more`));
   }
   return [html("h3", {}, title), list];
 }
@@ -61,11 +61,11 @@ function changeDetails({ rebuilt, retested, tested, work, chain, untimed }) {
 
 function artifactDetails(artifact) {
   const edges = (some) => some.map(([name, kind]) => [name, kind !== "both" && kind]);
-  const beyond = (onward) => reached([artifact.name], onward).size - 1;
-  const below = beyond((name) => ARTIFACTS.get(name).needs.map(([other]) => other));
+  const countReachable = (neighbours) => reachable([artifact.name], neighbours).size - 1;
+  const below = countReachable((name) => ARTIFACTS.get(name).needs.map(([other]) => other));
   const copy = async ({ target }) => {
     getSelection().selectAllChildren(target.previousSibling);
-    await navigator.clipboard?.writeText(artifact.command).then(() => refill(target, "Copied"), () => {});
+    await navigator.clipboard?.writeText(artifact.command).then(() => setChildren(target, "Copied"), () => {});
   };
   return [
     html("div", { class: "command" }, html("code", {}, artifact.command), html("button", { onclick: copy }, "Copy")),
@@ -77,7 +77,7 @@ function artifactDetails(artifact) {
       ["Budget", artifact.budget], ["Cache", artifact.cache],
     ]),
     chips(`Needs ${artifact.needs.length} directly, ${below} in all`, edges(artifact.needs), "needs"),
-    chips(`Needed by ${artifact.neededBy.length} directly, ${beyond(users)} in all`, edges(artifact.neededBy), "needed"),
+    chips(`Needed by ${artifact.neededBy.length} directly, ${countReachable(users)} in all`, edges(artifact.neededBy), "needed"),
   ];
 }
 

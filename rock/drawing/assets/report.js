@@ -2,15 +2,15 @@
 
 const STEPS = DATA.steps.map((step, index) => ({ ...step, lane: DATA.lanes[index] })).filter((s) => s.lane !== null);
 const CRITICAL = new Set(DATA.critical_path.steps);
-const SPAN = most(STEPS.map((step) => step.start + step.seconds)) || 1;
-const LANE = 28, RULER = 24, MOST_ROWS = 200;
+const SPAN = max(STEPS.map((step) => step.start + step.seconds)) || 1;
+const LANE = 28, RULER = 24, MAX_ROWS = 200;
 
 function size(bytes) {
   const power = Math.min(4, Math.floor(Math.log10(bytes || 1) / 3));
   return power ? `${(bytes / 1000 ** power).toFixed(1)} ${"kMGT"[power - 1]}B` : `${bytes} bytes`;
 }
 
-function verdict() {
+function alarmSection() {
   const { comparison, alarms } = DATA;
   const file = ([name, before, after]) =>
     html("p", {}, html("code", {}, name), ` took ${duration(after)}`, before !== null && `, was ${duration(before)}`);
@@ -27,7 +27,7 @@ function verdict() {
 }
 
 function totals() {
-  const { hits, misses, saved } = DATA.cache, peak = most(STEPS.map((step) => step.peak_memory));
+  const { hits, misses, saved } = DATA.cache, peak = max(STEPS.map((step) => step.peak_memory));
   return [
     tile(duration(DATA.seconds), "wall time"),
     tile(duration(DATA.critical_path.seconds), "critical path"),
@@ -41,17 +41,17 @@ function totals() {
 const bars = new Map(STEPS.toSorted((a, b) => a.start - b.start).map((step) => [step, html("button", {
   class: `step ${step.status} ${CRITICAL.has(step.id) ? "critical" : ""}`,
   style: `left: ${(100 * step.start) / SPAN}%; width: ${(100 * step.seconds) / SPAN}%; top: ${RULER + step.lane * LANE}px`,
-  title: `${step.id}: ${duration(step.seconds)}`, onclick: () => choose(step),
+  title: `${step.id}: ${duration(step.seconds)}`, onclick: () => select(step),
 }, step.id.replace(/^build /, ""))]));
 
-function choose(step) {
-  for (const [each, bar] of bars) bar.classList.toggle("chosen", each === step);
+function select(step) {
+  for (const [each, bar] of bars) bar.classList.toggle("selected", each === step);
   const facts = [
     `${step.status}${step.mode && ` (${step.mode})`} in ${duration(step.seconds)}`, `began at ${duration(step.start)}`,
     step.peak_memory && `peak memory ${size(step.peak_memory)}`, step.size && `installs ${size(step.size)}`,
     step.saved && `takes ${duration(step.saved)} without the cache`,
   ];
-  refill($("detail"), html("p", {}, html("b", {}, step.id), " ", facts.filter(Boolean).join(", ")),
+  setChildren($("detail"), html("p", {}, html("b", {}, step.id), " ", facts.filter(Boolean).join(", ")),
     html("p", { class: "quiet" }, step.reason),
     step.slowest.slice(0, 5).map(([name, seconds]) => html("p", {}, html("code", {}, `${duration(seconds)} ${name}`))));
 }
@@ -64,9 +64,9 @@ function timeline() {
   // A tick close to the end would have its label cut off.
   const ticks = Array.from({ length: Math.round(SPAN / every) }, (_, index) =>
     html("div", { class: "tick", style: `left: ${(100 * index * every) / SPAN}%` }, duration(index * every)));
-  const height = RULER + LANE * (most(STEPS.map((step) => step.lane)) + 1) + 4;
+  const height = RULER + LANE * (max(STEPS.map((step) => step.lane)) + 1) + 4;
   Object.assign($("timeline").style, { width: `${100 * zoom}%`, height: `${height}px` });
-  refill($("timeline"), ticks, [...bars.values()]);
+  setChildren($("timeline"), ticks, [...bars.values()]);
   scroller.scrollLeft = middle * scroller.scrollWidth - scroller.clientWidth / 2;
 }
 
@@ -75,15 +75,15 @@ function table(id, title, rows, columns) {
   if (!rows.length) return null;
   const figures = columns.filter(([, , format]) => format);
   const largest = new Map(figures.map(([, , format]) =>
-    [format, most(figures.filter((each) => each[2] === format).flatMap(([, value]) => rows.map((row) => value(row) ?? 0)))]));
+    [format, max(figures.filter((each) => each[2] === format).flatMap(([, value]) => rows.map((row) => value(row) ?? 0)))]));
   const cell = (row) => ([, value, format]) => format
     ? html("td", { class: `figure ${figures.length > 3 ? "" : "bar"}`, style: `--share: ${(100 * (value(row) ?? 0)) / (largest.get(format) || 1)}%` },
       value(row) !== undefined && format(value(row)))
     : html("td", {}, value(row));
-  return html("section", { id }, html("h2", {}, rows.length > MOST_ROWS ? `${title} (the first ${MOST_ROWS})` : title),
+  return html("section", { id }, html("h2", {}, rows.length > MAX_ROWS ? `${title} (the first ${MAX_ROWS})` : title),
     html("div", { tabindex: 0 }, html("table", {},
       html("tr", {}, columns.map(([head, , format]) => html("th", { class: format ? "figure" : "" }, head))),
-      rows.slice(0, MOST_ROWS).map((row) => html("tr", {}, columns.map(cell(row)))))));
+      rows.slice(0, MAX_ROWS).map((row) => html("tr", {}, columns.map(cell(row)))))));
 }
 
 function tables() {
@@ -108,11 +108,11 @@ function tables() {
   ];
 }
 
-refill($("title"), DATA.command, html("small", {}, `run ${DATA.id}, profile ${DATA.profile}, ${counted(DATA.jobs, "job")}`));
-refill($("verdict"), verdict());
-refill($("totals"), totals());
-refill($("detail"), html("p", { class: "quiet" }, STEPS.length ? "Click a step to see why it ran." : "No step had anything to do."));
-refill($("tables"), tables());
+setChildren($("title"), DATA.command, html("small", {}, `run ${DATA.id}, profile ${DATA.profile}, ${counted(DATA.jobs, "job")}`));
+setChildren($("alarms"), alarmSection());
+setChildren($("totals"), totals());
+setChildren($("detail"), html("p", { class: "quiet" }, STEPS.length ? "Click a step to see why it ran." : "No step had anything to do."));
+setChildren($("tables"), tables());
 timeline();
 $("zoom").oninput = timeline;
 $("theme").onclick = () => { document.documentElement.className = otherTheme(); };

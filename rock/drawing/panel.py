@@ -1,28 +1,28 @@
-"""What the page's side panel says of each artifact."""
+"""The data for the graph page's side panel: one entry per artifact."""
 
 import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from rock.drawing.picture import edge_kind
 from topology.graph.dependencies import Graph, build_order
 from topology.model.artifacts import DEFAULT, Artifact, Build, Source, Topology, split_edge
 from topology.model.suites import Suite
 
 
-def facts(
+def artifact_details(
     topology: Topology,
     graph: Graph,
     variants: Mapping[str, str],
     flags: Sequence[str],
     measured: Mapping[str, Mapping[str, Any]],
 ) -> list[Mapping[str, Any]]:
-    """In build order. `flags` are those of the command that would build an artifact."""
-    found: list[Mapping[str, Any]] = []
+    """The entries, in build order. `flags` are added to each one's `rock build` command."""
+    entries: list[Mapping[str, Any]] = []
     for name in build_order(graph):
         table: Artifact = graph.nodes[name]["artifact"]
-        kinds = {other: edge["kinds"] for other, edge in sorted(graph[name].items())}
         variant = variants.get(name, DEFAULT)
-        found.append(
+        entries.append(
             {
                 "name": name,
                 "description": table.description,
@@ -36,16 +36,16 @@ def facts(
                 "suites": [_suite(*each) for each in table.tests.items()],
                 "budget": table.build.budget,
                 "command": shlex.join(["rock", "build", "--only", name, *flags]),
-                "needs": [(other, k[0] if len(k) == 1 else "both") for other, k in kinds.items()],
+                "needs": [(to, edge_kind(e["kinds"])) for to, e in sorted(graph[name].items())],
                 "testedWith": [split_edge(each)[0] for each in table.test_artifacts],
                 **measured.get(name, {}),
             }
         )
-    return found
+    return entries
 
 
 def _source(source: Source) -> str:
-    """Never a whole URL: a page gets passed around, and a URL may hold a token."""
+    """Only the last part of a URL is shown: pages get shared, and a URL may hold a token."""
     if source.path is not None:
         origin = source.path
     elif source.git:
@@ -72,5 +72,5 @@ def _suite(name: str, suite: Suite) -> str:
         suite.shards != 1 and f"{suite.shards} shards",
         suite.requires.gpu and f"needs {' or '.join(suite.requires.gpu)}",
     ]
-    said = ", ".join(str(each) for each in traits if each)
-    return f"{name} ({said})" if said else name
+    summary = ", ".join(str(each) for each in traits if each)
+    return f"{name} ({summary})" if summary else name

@@ -1,4 +1,4 @@
-"""`--format` and `-o`, for the commands that can answer in several forms."""
+"""`--format` and `-o`, for the commands that have several output formats."""
 
 import os
 import sys
@@ -11,7 +11,7 @@ from rock.options.request import Command
 from topology.errors import RockError
 
 Suffixes = Mapping[str, tuple[str, ...]]
-"""Each format, the default first, with the endings of the file names that ask for it."""
+"""Each format, the default first, with the file name suffixes that select it."""
 
 
 def options(suffixes: Suffixes) -> Callable[[Command], Command]:
@@ -31,14 +31,14 @@ def options(suffixes: Suffixes) -> Callable[[Command], Command]:
     return lambda command: form(output(command))
 
 
-def chosen(suffixes: Suffixes, form: str | None, output: Path | None, as_json: bool) -> str:
+def choose(suffixes: Suffixes, form: str | None, output: Path | None, as_json: bool) -> str:
     if as_json and (output or form not in (None, "json")):
         raise RockError("--json prints JSON on stdout", "leave it out to use --format or -o")
     if as_json or form or not output:
         return "json" if as_json else form or next(iter(suffixes))
     endings = {ending: name for name, some in suffixes.items() for ending in some}
-    if fitting := [ending for ending in endings if output.name.lower().endswith(ending)]:
-        return endings[max(fitting, key=len)]
+    if matching := [ending for ending in endings if output.name.lower().endswith(ending)]:
+        return endings[max(matching, key=len)]
     raise RockError(
         f'the name "{output.name}" does not tell the format',
         f"end it in one of {', '.join(endings)}, or give --format",
@@ -49,8 +49,8 @@ def in_colour(output: Path | None) -> bool:
     return not output and sys.stdout.isatty() and not os.environ.get("NO_COLOR")
 
 
-def deliver(text: str, output: Path | None) -> None:
-    """Always as UTF-8, which every one of these formats is defined in."""
+def write(text: str, output: Path | None) -> None:
+    """Write UTF-8 whatever the locale, since all these formats are defined in it."""
     content = text.encode(errors="backslashreplace")
     if output:
         output.write_bytes(content)
