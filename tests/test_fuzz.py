@@ -113,7 +113,7 @@ def read_cards(file):
 
 
 def read_project(file):
-    found = discover.survey(file.parents[1])
+    found = discover.find_projects(file.parents[1])
     return found and tomli.loads(draft.as_toml(draft.draft(found, "top")))
 
 

@@ -23,9 +23,9 @@ def command(request: Request, only: tuple[str, ...]) -> int:
     from tasks.statcache.cache import StatCache
 
     selection = select(request.topology, request.choices, only or None)
-    # Nothing that an earlier run remembered is believed, and nothing is left behind.
+    # A temporary stat cache, so that the checks use no cached value and write nothing.
     with tempfile.TemporaryDirectory() as scratch:
-        findings, install = health.examine(
+        findings, install = health.run_checks(
             request.topology, selection, store.default_folder(), StatCache(Path(scratch))
         )
     if request.json:

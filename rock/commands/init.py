@@ -10,7 +10,7 @@ import click
 
 from rock.cli import folder_option
 from rock.ui.output import counted, print_json, remark
-from tasks.init.discover import survey
+from tasks.init.discover import find_projects
 from tasks.init.draft import as_toml, draft
 from tasks.recipes import BUILD_FILES
 from topology.errors import RockError
@@ -26,9 +26,9 @@ def command(dry_run: bool, as_json: bool) -> None:
     file = root / FILE
     if file.exists() and not dry_run:
         raise RockError(f"{file} exists", "rock init --dry-run prints a draft to compare it with")
-    if not (projects := survey(root)):
+    if not (projects := find_projects(root)):
         raise RockError(
-            f"no project is in {root} or near below it",
+            f"no project is in {root}, or up to four folders below it",
             f"a project is a folder with one of {', '.join(BUILD_FILES)}",
         )
     drafts = draft(projects, root.name)
@@ -53,5 +53,5 @@ def command(dry_run: bool, as_json: bool) -> None:
         edges = counted(sum(len(each.dependencies) for each in drafts), "edge")
         print(f"wrote {FILE}: {counted(len(drafts), 'artifact')}, {edges}; try rock build")
     for each in drafts:
-        for doubt in each.doubts:
-            remark(f"note: {each.name}: {doubt}")
+        for note in each.notes:
+            remark(f"note: {each.name}: {note}")

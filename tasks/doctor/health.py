@@ -1,15 +1,15 @@
-"""Whether this machine can build a selection, and what on it could mislead a build."""
+"""The checks of `rock doctor`: what is missing, and what on the host could leak into a build."""
 
 import os
 import re
 import shutil
-import subprocess
 from collections.abc import Iterator
 from glob import glob
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from tasks.build.leaks import Leaks, library_name
+from tasks.capture import capture
 from tasks.doctor import preflight
 from tasks.fs.sizes import size_text
 from tasks.host import gpus, packages, resources
@@ -22,8 +22,8 @@ from topology.model.fields import size_in_bytes
 
 Status = Literal["ok", "warning", "error"]
 
-_TOO_LITTLE_DISK = 1 << 28
-_LITTLE_DISK = 5 << 30
+_DISK_ERROR_BYTES = 1 << 28
+_DISK_WARNING_BYTES = 5 << 30
 _ROCM_VARIABLES = ("ROCM_PATH", "ROCM_HOME", "HIP_PATH")
 
 
@@ -34,16 +34,16 @@ class Finding(NamedTuple):
     hint: str = ""
 
 
-def examine(
+def run_checks(
     topology: Topology, selection: Selection, store: Path, stat_cache: StatCache
 ) -> tuple[list[Finding], str | None]:
     """The findings, and the command that installs what is missing."""
-    lacking = preflight.lacking_on_host(topology.root, selection, stat_cache)
+    missing = preflight.lacking_on_host(topology.root, selection, stat_cache)
     if not shutil.which("git"):
-        lacking.programs["git"] = ["rock"]
+        missing.programs["git"] = ["rock"]
     findings = [
         *_sources(topology, selection),
-        *_tools(lacking, selection, stat_cache),
+        *_tools(missing, selection, stat_cache),
         _disk("the workspace", topology.root),
         _disk("the store", store),
         *_store(store),
@@ -53,7 +53,7 @@ def examine(
             or [Finding("host", "ok", "no ROCm, and no copy of the stack's libraries")]
         ),
     ]
-    return findings, lacking.command()
+    return findings, missing.command()
 
 
 def _sources(topology: Topology, selection: Selection) -> Iterator[Finding]:
@@ -64,45 +64,47 @@ def _sources(topology: Topology, selection: Selection) -> Iterator[Finding]:
 
 
 def _tools(
-    lacking: preflight.Lacking, selection: Selection, stat_cache: StatCache
+    missing: preflight.MissingOnHost, selection: Selection, stat_cache: StatCache
 ) -> Iterator[Finding]:
     declared = {name for table in selection.tables.values() for name in table.host_packages}
-    for check, part, whole in (
-        ("tools", preflight.Lacking(programs=lacking.programs), "all are on PATH"),
-        ("packages", preflight.Lacking(packages=lacking.packages), "all are installed"),
+    for check, part, success in (
+        ("tools", preflight.MissingOnHost(programs=missing.programs), "all are on PATH"),
+        ("packages", preflight.MissingOnHost(packages=missing.packages), "all are installed"),
     ):
         hint = "" if part.command() else part.remedy()
         yield from (Finding(check, "error", f"missing: {line}", hint) for line in part.lines())
         if check == "packages" and declared and not packages.installed(stat_cache):
-            message = f"neither dpkg nor rpm can vouch for {', '.join(sorted(declared))}"
-            yield Finding(check, "warning", message, "a profile's image stands in for them in keys")
+            message = f"without dpkg or rpm, rock cannot check {', '.join(sorted(declared))}"
+            yield Finding(
+                check, "warning", message, "set the profile's image, so that keys cover them"
+            )
         elif not part.lines():
-            yield Finding(check, "ok", whole)
+            yield Finding(check, "ok", success)
 
 
-def _nearest(path: Path) -> Path:
+def _existing_ancestor(path: Path) -> Path:
     return next(each for each in (path, *path.parents) if os.path.exists(each))
 
 
 def _disk(what: str, path: Path) -> Finding:
-    free = shutil.disk_usage(_nearest(path)).free
+    free = shutil.disk_usage(_existing_ancestor(path)).free
     message = f"{size_text(free)} free for {what}, {path}"
-    if free >= _LITTLE_DISK:
+    if free >= _DISK_WARNING_BYTES:
         return Finding("disk", "ok", message)
-    status: Status = "error" if free < _TOO_LITTLE_DISK else "warning"
+    status: Status = "error" if free < _DISK_ERROR_BYTES else "warning"
     return Finding("disk", status, message, "rock clean and rock cache gc free some")
 
 
 def _store(store: Path) -> Iterator[Finding]:
-    if not (_nearest(store).is_dir() and os.access(_nearest(store), os.W_OK)):
+    if not (_existing_ancestor(store).is_dir() and os.access(_existing_ancestor(store), os.W_OK)):
         message = f"the store {store} cannot be written to, so checkouts share nothing new"
         yield Finding("disk", "warning", message, "set ROCK_CACHE_DIR")
 
 
 def _machine(selection: Selection) -> Iterator[Finding]:
     memory = resources.memory()
-    cards = ", ".join(each.target for each in gpus.of_this_machine()) or "none"
-    message = f"{resources.default_jobs()} jobs, {size_text(memory)} of memory; GPUs: {cards}"
+    gpu_targets = ", ".join(each.target for each in gpus.of_this_machine()) or "none"
+    message = f"{resources.default_jobs()} jobs, {size_text(memory)} of memory; GPUs: {gpu_targets}"
     yield Finding("machine", "ok", message)
     for node, table in selection.tables.items():
         if (needed := table.build.memory_per_job) and size_in_bytes(needed) > memory:
@@ -110,12 +112,12 @@ def _machine(selection: Selection) -> Iterator[Finding]:
 
 
 def _host_rocm() -> Iterator[Finding]:
-    places = [*glob("/opt/rocm*"), *filter(None, map(os.environ.get, _ROCM_VARIABLES))]
-    for place in sorted({os.path.realpath(each) for each in places if os.path.isdir(each)}):
+    folders = [*glob("/opt/rocm*"), *filter(None, map(os.environ.get, _ROCM_VARIABLES))]
+    for folder in sorted({os.path.realpath(each) for each in folders if os.path.isdir(each)}):
         yield Finding(
             "host",
             "warning",
-            f"a ROCm is installed in {place}",
+            f"a ROCm is installed in {folder}",
             "builds do not search it, but a project may name its path; --sandbox finds those",
         )
 
@@ -123,8 +125,8 @@ def _host_rocm() -> Iterator[Finding]:
 def _host_libraries(topology: Topology, selection: Selection) -> Iterator[Finding]:
     """The system's copies of what the selection builds."""
     program = shutil.which("ldconfig", path=os.pathsep.join(SYSTEM_PATH))
-    said = subprocess.run([program, "-p"], capture_output=True, check=False) if program else None
-    listed = re.findall(r"(?m) => (/.*)$", os.fsdecode(said.stdout) if said else "")
+    output = os.fsdecode(capture([program, "-p"]).stdout) if program else ""
+    listed = re.findall(r"(?m) => (/.*)$", output)
     chosen = {node.name for node in selection.tables}
     for artifact, path in _copies(topology, listed).items():
         if artifact in chosen:
@@ -132,7 +134,7 @@ def _host_libraries(topology: Topology, selection: Selection) -> Iterator[Findin
                 "host",
                 "warning",
                 f"{path} is another copy of {artifact}",
-                "a build that links it in place of the stack's fails, and says so",
+                "a build that links it in folder of the stack's fails, and says so",
             )
 
 

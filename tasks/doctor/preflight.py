@@ -1,7 +1,6 @@
-"""What would stop a build, found before any of it starts."""
+"""Checks before a build starts for missing sources, programs and packages."""
 
 import os
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from tasks.statcache.cache import StatCache
 from topology.errors import RockError
 from topology.graph.units import Selection
 from topology.loading.checks.files import missing
+from topology.wording import few
 
 _PACKAGE_OF = {"git": "git", "make": "make", "ccache": "ccache"}
 _COMPILER_NAMES = {"cc": "a C compiler (cc)", "c++": "a C++ compiler (c++)"}
@@ -22,8 +22,8 @@ class HostError(RockError):
 
 
 @dataclass
-class Lacking:
-    """Each with the artifacts that need it."""
+class MissingOnHost:
+    """What the host lacks, each with the names of the artifacts that need it."""
 
     programs: dict[str, list[str]] = field(default_factory=dict)
     packages: dict[str, list[str]] = field(default_factory=dict)
@@ -31,13 +31,13 @@ class Lacking:
     def lines(self) -> list[str]:
         programs = {_COMPILER_NAMES.get(k, f"the program {k}"): v for k, v in self.programs.items()}
         named = programs | {f"the package {name}": users for name, users in self.packages.items()}
-        return [f"{what}, for {_some(users)}" for what, users in named.items()]
+        return [f"{what}, for {few(dict.fromkeys(users), 4)}" for what, users in named.items()]
 
     def remedy(self) -> str:
         return self.command() or "install what is missing and put it on PATH, or correct its name"
 
     def command(self) -> str | None:
-        """Installs those whose package is known."""
+        """The command that installs everything whose package name is known."""
         wanted = [*self.packages, *filter(None, map(_PACKAGE_OF.get, self.programs))]
         compilers = not _COMPILER_NAMES.keys().isdisjoint(self.programs)
         return packages.install_command(wanted, compilers) if wanted or compilers else None
@@ -59,8 +59,8 @@ def refuse_absent_files(root: Path, selection: Selection) -> None:
             raise RockError(fault.message, fault.hint)
 
 
-def lacking_on_host(root: Path, selection: Selection, stat_cache: StatCache) -> Lacking:
-    lacking = Lacking()
+def lacking_on_host(root: Path, selection: Selection, stat_cache: StatCache) -> MissingOnHost:
+    lacking = MissingOnHost()
     for node in dict.fromkeys(unit.node for unit in selection.units):
         table = selection.tables[node]
         tools = find_tools(table, root, stat_cache)
@@ -84,8 +84,3 @@ def refuse_unfit_host(root: Path, selection: Selection, stat_cache: StatCache) -
         raise HostError(
             "this machine lacks\n" + "\n".join(f"  {x}" for x in lines), lacking.remedy()
         )
-
-
-def _some(names: Iterable[str]) -> str:
-    unique = list(dict.fromkeys(names))
-    return ", ".join(unique[:4]) + (f" and {len(unique) - 4} more" if unique[4:] else "")

@@ -1,6 +1,6 @@
-"""Finds the projects in a folder, and reads from their build files what they offer and look for.
+"""Finds the projects in a folder, and reads which packages each provides and requires.
 
-It matches patterns and runs nothing, so a name that a variable holds is missed.
+Build files are matched against patterns and never run, so a name in a variable is missed.
 """
 
 import os
@@ -15,9 +15,9 @@ import tomli
 from tasks.recipes import system_of
 from topology.model.artifacts import Build, System
 
-_DEEPEST = 4
-_LONGEST_FILE = 1 << 20
-_NOT_SOURCES = ("CMakeCache.txt", "meson-private", "config.status", "pyvenv.cfg")
+_MAX_DEPTH = 4
+_MAX_FILE_BYTES = 1 << 20
+_BUILD_DIR_MARKERS = ("CMakeCache.txt", "meson-private", "config.status", "pyvenv.cfg")
 
 _CMAKE_CALL = re.compile(
     r"(?i)\b(find_package|find_dependency|pkg_check_modules|pkg_search_module|project)\s*\(([^()]*)"
@@ -27,10 +27,10 @@ _LINE_COMMENT = re.compile(r"(?m)(?:^|(?<=\s))(?:#|dnl\b).*")
 _PACKAGE_FILE = re.compile(r"(?<![\w.+}@-])([\w.+-]+?)(?:Config\.cmake|-config\.cmake|\.pc)\b")
 _MODULE = re.compile(r"(?<![\w.+${(/@-])[A-Za-z][\w.+-]*")
 _PKG_KEYWORD = re.compile(r"REQUIRED|QUIET|NO_CMAKE_\w+|IMPORTED_TARGET|GLOBAL|STATIC")
-_MESON_OFFERS = re.compile(r"\b(?:project\s*\(|filebase\s*:)\s*'([^']+)'")
-_MESON_WANTS = re.compile(r"\bdependency\s*\(\s*'([^']+)'([^()]*)")
-_AUTOCONF_OFFERS = re.compile(r"AC_INIT\(\s*\[?([\w.+-]+)")
-_AUTOCONF_WANTS = re.compile(r"PKG_CHECK_MODULES\([^,()]*,([^,()]*)")
+_MESON_PROVIDES = re.compile(r"\b(?:project\s*\(|filebase\s*:)\s*'([^']+)'")
+_MESON_REQUIRES = re.compile(r"\bdependency\s*\(\s*'([^']+)'([^()]*)")
+_AUTOCONF_PROVIDES = re.compile(r"AC_INIT\(\s*\[?([\w.+-]+)")
+_AUTOCONF_REQUIRES = re.compile(r"PKG_CHECK_MODULES\([^,()]*,([^,()]*)")
 _PKG_CONFIG_RUN = re.compile(r"(?:pkg-config|PKG_CONFIG[)}]?)((?: +[\w.+=-]+)+)")
 
 
@@ -38,20 +38,20 @@ _PKG_CONFIG_RUN = re.compile(r"(?:pkg-config|PKG_CONFIG[)}]?)((?: +[\w.+=-]+)+)"
 class Project:
     path: str
     system: System
-    offers: set[str] = field(default_factory=set)
-    wants: dict[str, bool] = field(default_factory=dict)
-    """Each package that it looks for, and whether it says that it cannot do without."""
+    provides: set[str] = field(default_factory=set)
+    requires: dict[str, bool] = field(default_factory=dict)
+    """Each package that the project searches for: True if required, False if optional."""
     target_option: str | None = None
-    """The CMake option through which it takes GPU targets."""
+    """The CMake option that sets the GPU targets."""
 
-    def want(self, name: str, required: bool = True) -> None:
+    def require(self, name: str, required: bool = True) -> None:
         if _MODULE.fullmatch(name):
-            self.wants[name] = required or self.wants.get(name, False)
+            self.requires[name] = required or self.requires.get(name, False)
 
 
-def survey(root: Path) -> list[Project]:
+def find_projects(root: Path) -> list[Project]:
     """The topmost projects below a folder. With none below, the folder may itself be one."""
-    folders = list(_projects_below(root, _DEEPEST)) or [root]
+    folders = list(_projects_below(root, _MAX_DEPTH)) or [root]
     found = ((folder, _system(folder)) for folder in folders)
     return [_read(root, folder, system) for folder, system in found if system]
 
@@ -63,8 +63,8 @@ def _children(folder: Path) -> list[Path]:
             for each in sorted(folder.iterdir())
             if os.path.isdir(each) and not each.is_symlink() and not each.name.startswith(".")
             # A source may have been configured in place.
-            if not any(os.path.exists(each / sign) for sign in _NOT_SOURCES)
-            or any(os.path.exists(each / sign) for sign in ("CMakeLists.txt", "configure"))
+            if not any(os.path.exists(each / name) for name in _BUILD_DIR_MARKERS)
+            or any(os.path.exists(each / name) for name in ("CMakeLists.txt", "configure"))
         ]
     return []
 
@@ -92,7 +92,7 @@ def _text(file: Path) -> str:
     with suppress(OSError):
         if file.is_file():
             with file.open(encoding="utf-8-sig", errors="replace") as opened:
-                return opened.read(_LONGEST_FILE)
+                return opened.read(_MAX_FILE_BYTES)
     return ""
 
 
@@ -109,7 +109,7 @@ def _read(root: Path, folder: Path, system: System) -> Project:
     for file in _files(folder):
         name = file.name
         if name.endswith(".in"):
-            project.offers.update(_PACKAGE_FILE.findall(name))
+            project.provides.update(_PACKAGE_FILE.findall(name))
         elif system in ("cmake", "python") and name.endswith(("CMakeLists.txt", ".cmake")):
             _read_cmake(project, _text(file), file.parent == folder)
         elif system in ("meson", "python") and name == "meson.build":
@@ -126,46 +126,46 @@ def _read(root: Path, folder: Path, system: System) -> Project:
 def _read_cmake(project: Project, text: str, is_top: bool) -> None:
     text = _CMAKE_COMMENT.sub(lambda found: found[1] or "", text)
     for line in re.findall(r"(?i)\b(?:install|configure_package_config_file)\s*\([^()]*", text):
-        project.offers.update(_PACKAGE_FILE.findall(line))
+        project.provides.update(_PACKAGE_FILE.findall(line))
     if option := re.search(r"\b(?:AMD)?GPU_TARGETS\b", text):
         project.target_option = project.target_option or option[0]
     for call, arguments in _CMAKE_CALL.findall(text):
         first, *rest = arguments.replace('"', " ").split() or [""]
         if call.lower().startswith("find"):
-            project.want(first, "REQUIRED" in rest)
+            project.require(first, "REQUIRED" in rest)
         elif call.lower().startswith("pkg"):
             for name in _MODULE.findall(" ".join(rest)):
                 if not _PKG_KEYWORD.fullmatch(name):
-                    project.want(name, "REQUIRED" in rest)
+                    project.require(name, "REQUIRED" in rest)
         elif is_top:
-            project.offers.add(first)
+            project.provides.add(first)
 
 
 def _read_meson(project: Project, text: str, is_top: bool) -> None:
-    project.offers.update(_MESON_OFFERS.findall(text) if is_top else ())
+    project.provides.update(_MESON_PROVIDES.findall(text) if is_top else ())
     if ".generate" in text:
-        project.offers.update(re.findall(r"\b(?:shared_|static_)?library\s*\(\s*'([^']+)'", text))
-    for name, rest in _MESON_WANTS.findall(text):
-        project.want(name, not re.search(r"required\s*:(?!\s*true)", rest))
+        project.provides.update(re.findall(r"\b(?:shared_|static_)?library\s*\(\s*'([^']+)'", text))
+    for name, rest in _MESON_REQUIRES.findall(text):
+        project.require(name, not re.search(r"required\s*:(?!\s*true)", rest))
 
 
 def _read_autoconf(project: Project, text: str) -> None:
-    project.offers.update(_AUTOCONF_OFFERS.findall(text))
-    for name in _MODULE.findall(" ".join(_AUTOCONF_WANTS.findall(text))):
-        project.want(name)
+    project.provides.update(_AUTOCONF_PROVIDES.findall(text))
+    for name in _MODULE.findall(" ".join(_AUTOCONF_REQUIRES.findall(text))):
+        project.require(name)
     _read_shell(project, text)
 
 
 def _read_shell(project: Project, text: str) -> None:
     for arguments in _PKG_CONFIG_RUN.findall(text):
         for name in arguments.split() if " --" in arguments else ():
-            project.want(name)
+            project.require(name)
 
 
 def _read_pyproject(project: Project, text: str) -> None:
     with suppress(ValueError, RecursionError, AttributeError, TypeError):
         tables = tomli.loads(text)
         own, system = tables.get("project", {}), tables.get("build-system", {})
-        project.offers.add(str(own.get("name", "")))
+        project.provides.add(str(own.get("name", "")))
         for line in (*system.get("requires", ()), *own.get("dependencies", ())):
-            project.want(re.split(r"[^\w.-]", line)[0])
+            project.require(re.split(r"[^\w.-]", line)[0])

@@ -1,4 +1,4 @@
-"""From the projects that a survey found to a first topology, which passes `rock check`."""
+"""Turns the projects of a folder into a first topology, which passes `rock check`."""
 
 import json
 import re
@@ -12,60 +12,62 @@ import networkx as nx
 from tasks.init.discover import Project
 from topology.names import fold
 
-_HEAD = "# Drafted by `rock init` from the projects' build files. Check each edge.\n"
+_HEADER = "# Drafted by `rock init` from the projects' build files. Check each edge.\n"
 
 
 @dataclass
-class Draft:
+class DraftArtifact:
     name: str
     project: Project
     dependencies: list[str] = field(default_factory=list)
     provides: set[str] = field(default_factory=set)
-    """The names other than its own by which another project looks for it."""
-    outside: list[str] = field(default_factory=list)
-    """What it looks for, and no project here offers."""
-    doubts: list[str] = field(default_factory=list)
+    """The package names, other than the artifact's, that other projects find it by."""
+    external: list[str] = field(default_factory=list)
+    """The packages that it requires and that no project here provides."""
+    notes: list[str] = field(default_factory=list)
 
 
-def draft(projects: list[Project], folder_name: str) -> list[Draft]:
+def draft(projects: list[Project], folder_name: str) -> list[DraftArtifact]:
     drafts = _named(projects, folder_name)
-    offers: dict[str, dict[str, Draft]] = {}
+    by_package: dict[str, dict[str, DraftArtifact]] = {}
     for each in drafts:
-        for offer in each.project.offers:
-            offers.setdefault(_plain(offer), {})[each.name] = each
+        for package in each.project.provides:
+            by_package.setdefault(_normalised(package), {})[each.name] = each
     graph: nx.DiGraph[str] = nx.DiGraph()
     graph.add_nodes_from(each.name for each in drafts)
-    wants = [(each, *want) for each in drafts for want in sorted(each.project.wants.items())]
+    edges = [(each, *edge) for each in drafts for edge in sorted(each.project.requires.items())]
     # Required edges first, so that a cycle loses an optional one.
-    for user, package, _ in sorted(wants, key=lambda want: not want[2]):
-        makers = offers.get(_plain(package), {})
-        if not makers:
-            user.outside.append(package)
-        elif user.name not in makers:
-            _connect(graph, user, package, makers)
+    for user, package, _ in sorted(edges, key=lambda edge: not edge[2]):
+        providers = by_package.get(_normalised(package), {})
+        if not providers:
+            user.external.append(package)
+        elif user.name not in providers:
+            _connect(graph, user, package, providers)
     for each in drafts:
         each.dependencies = sorted(graph.successors(each.name))
     return drafts
 
 
-def _connect(graph: "nx.DiGraph[str]", user: Draft, package: str, makers: dict[str, Draft]) -> None:
-    maker, *others = makers.values()
+def _connect(
+    graph: "nx.DiGraph[str]", user: DraftArtifact, package: str, providers: dict[str, DraftArtifact]
+) -> None:
+    provider, *others = providers.values()
     if others:
-        user.doubts.append(f"{package} may be any of {', '.join(makers)}")
-    elif nx.has_path(graph, maker.name, user.name):
-        user.doubts.append(f"it looks for {maker.name} too, but that edge would close a cycle")
+        user.notes.append(f"{package} may be any of {', '.join(providers)}")
+    elif nx.has_path(graph, provider.name, user.name):
+        user.notes.append(f"it looks for {provider.name} too, but that edge would close a cycle")
     else:
-        graph.add_edge(user.name, maker.name)
-        if _plain(package) != _plain(maker.name):
-            maker.provides.add(package)
+        graph.add_edge(user.name, provider.name)
+        if _normalised(package) != _normalised(provider.name):
+            provider.provides.add(package)
 
 
-def _plain(name: str) -> str:
+def _normalised(name: str) -> str:
     return fold(name).removeprefix("lib")
 
 
-def _named(projects: list[Project], folder_name: str) -> list[Draft]:
-    """Each by its folder, less any version; where that is taken, by its path, then a number."""
+def _named(projects: list[Project], folder_name: str) -> list[DraftArtifact]:
+    """Name each by its folder without the version, or else by its path, or else with a number."""
     taken: set[str] = set()
     drafts = []
     for project in projects:
@@ -78,15 +80,15 @@ def _named(projects: list[Project], folder_name: str) -> list[Draft]:
         while fold(name) in taken:
             name = f"{long}-{(number := number + 1)}"
         taken.add(fold(name))
-        drafts.append(Draft(name, project))
+        drafts.append(DraftArtifact(name, project))
     return drafts
 
 
-def as_toml(drafts: Iterable[Draft]) -> str:
-    return "\n".join([_HEAD, *map(_table, drafts)])
+def as_toml(drafts: Iterable[DraftArtifact]) -> str:
+    return "\n".join([_HEADER, *map(_table, drafts)])
 
 
-def _table(each: Draft) -> str:
+def _table(each: DraftArtifact) -> str:
     project = each.project
     key = each.name if re.fullmatch(r"[A-Za-z0-9_-]+", each.name) else _value(each.name)
     lines = [f"[artifacts.{key}]", f"source = {{ path = {_value(project.path)} }}"]
@@ -98,9 +100,9 @@ def _table(each: Draft) -> str:
     if project.target_option and project.system == "cmake":
         lines.append('type = "target-specific"')
         lines.append(f'build.options = {{ {project.target_option} = "${{ROCK_TARGET}}" }}')
-    outside = [f"not found here: {', '.join(sorted(each.outside))}"] if each.outside else []
-    for remark in (*each.doubts, *outside):
-        lines += (f"# {line}" for line in textwrap.wrap(remark, 98, break_on_hyphens=False))
+    external = [f"not found here: {', '.join(sorted(each.external))}"] if each.external else []
+    for note in (*each.notes, *external):
+        lines += (f"# {line}" for line in textwrap.wrap(note, 98, break_on_hyphens=False))
     return "\n".join(lines) + "\n"
 
 

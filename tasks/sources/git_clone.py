@@ -15,18 +15,18 @@ _TRANSIENT = re.compile(
     r"Could not resolve|timed out|Connection re(set|fused)|Failed to connect|Couldn't connect"
     r"|early EOF|RPC failed|unexpected disconnect|Empty reply|returned error: (429|5\d\d)"
 )
-# The files are to be the commit's very bytes, whatever its attributes ask for.
-_RAW = "* -text -eol -ident -filter -working-tree-encoding\n"
+# Turns off every conversion that the commit's own .gitattributes may ask for.
+_NO_CONVERSIONS = "* -text -eol -ident -filter -working-tree-encoding\n"
 
 
 def stored(commit: str, store: Store) -> Path | None:
-    """The repository, if the store has it whole. One that is half made or partial is discarded."""
+    """The repository, if the store has it. One with missing objects is discarded."""
     if not store.has("git", commit):
         return None
     clone = store.path("git", commit)
     try:
-        if not _in(clone, "config", "--get-regexp", "promisor|partialclone", accept=(0, 1)):
-            _in(clone, "rev-list", "--objects", "--quiet", commit)
+        if not _git_in(clone, "config", "--get-regexp", "promisor|partialclone", accept=(0, 1)):
+            _git_in(clone, "rev-list", "--objects", "--quiet", commit)
             return clone
     except GitError:
         pass
@@ -37,15 +37,13 @@ def stored(commit: str, store: Store) -> Path | None:
 def fetch(url: str, commit: str, root: Path, store: Store, context: Context) -> Path:
     def attempt() -> None:
         with store.arriving("git", commit) as clone:
-            git(clone.parent, "init", "--quiet", "--bare", "--template=", str(clone))
-            (clone / "info").mkdir()
-            (clone / "info/attributes").write_text(_RAW)
+            _init(clone)
             command = (f"--git-dir={clone}", "fetch", "--quiet", "--no-tags", "--depth=1", "--")
             try:
                 git(root, *command, url, f"{commit}:refs/pinned", transfer=True)
             except GitError as error:
                 kind = Transient if _TRANSIENT.search(error.message) else Permanent
-                raise kind(error.said) from None
+                raise kind(error.stderr) from None
 
     context.progress(f"fetching {commit[:12]}")
     try:
@@ -60,16 +58,16 @@ def fetch(url: str, commit: str, root: Path, store: Store, context: Context) -> 
 
 
 def check_out(clone: Path, commit: str, url: str, folder: Path) -> list[tuple[str, str, str]]:
-    """Write a commit's files into an empty folder. Gives its submodules: path, URL and commit."""
+    """Write a commit's files into an empty folder. Returns (path, URL, commit) per submodule."""
     index = folder.with_name(f"{folder.name}.git")
     folder.mkdir(parents=True, exist_ok=True)
     # A repository of its own, so that two runs never share an index.
-    git(folder.parent, "init", "--quiet", "--bare", "--template=", str(index))
+    _init(index)
     (index / "info").mkdir()
-    (index / "info/attributes").write_text(_RAW)
+    (index / "info/attributes").write_text(_NO_CONVERSIONS)
     (index / "objects/info/alternates").write_bytes(os.fsencode(clone / "objects"))
-    _in(index, f"--work-tree={folder}", "read-tree", "--reset", "-u", commit)
-    rows = (row.partition("\t") for row in paths_in(_in(index, "ls-files", "-z", "--stage")))
+    _git_in(index, f"--work-tree={folder}", "read-tree", "--reset", "-u", commit)
+    rows = (row.partition("\t") for row in paths_in(_git_in(index, "ls-files", "-z", "--stage")))
     commits = {path: head.split()[1] for head, _, path in rows if head.startswith("160000")}
     remove(index)
     if not commits:
@@ -91,5 +89,9 @@ def _absolute(url: str, parent: str) -> str:
     return str(host + posixpath.normpath(posixpath.join(path, url)))
 
 
-def _in(clone: Path, *arguments: str, accept: tuple[int, ...] = (0,)) -> bytes:
+def _init(clone: Path) -> None:
+    git(clone.parent, "init", "--quiet", "--bare", "--template=", str(clone))
+
+
+def _git_in(clone: Path, *arguments: str, accept: tuple[int, ...] = (0,)) -> bytes:
     return git(clone.parent, f"--git-dir={clone}", *arguments, accept=accept)

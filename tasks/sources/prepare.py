@@ -1,4 +1,4 @@
-"""A source that is pinned or patched is prepared once, from pristine files, and kept as a tree."""
+"""Fetches, unpacks and patches a source once, and keeps the result in the store as a tree."""
 
 import posixpath
 import shutil
@@ -19,17 +19,18 @@ from tasks.statcache.git import GitError, git
 from tasks.steps.step import Context, StepFailed
 from topology import globs
 from topology.model.artifacts import Source
+from topology.wording import few
 
 Patches = Mapping[str, str]
 """The digest of each patch, by its path."""
 
 
-class Prepared(msgspec.Struct, frozen=True):
+class PreparedSource(msgspec.Struct, frozen=True):
     tree: str
 
 
 def source_place(source: Source | None) -> str:
-    """Where a source is in a unit's folder."""
+    """The source's path, relative to a unit's folder."""
     if source and source.path is not None:
         return place_of(posixpath.normpath(source.path))
     return posixpath.normpath(f"{SOURCE}/{source.subdir if source else ''}")
@@ -47,10 +48,10 @@ class Sources:
 
     def at_hand(self, source: Source, patches: Patches) -> str | None:
         """The tree of a pinned source, if it has been prepared."""
-        return self._known(digest_value([pin_of(source), *patches.values()]))
+        return self._cached(digest_value([pin_of(source), *patches.values()]))
 
     def pinned(self, source: Source, patches: Patches, context: Context) -> str:
-        """The digest of a tree whose paths are places in a unit's folder."""
+        """Prepare a pinned source. The paths in its tree are relative to a unit's folder."""
 
         def pristine(folder: Path) -> None:
             if source.git and source.commit:
@@ -62,7 +63,7 @@ class Sources:
             return self._prepare(pin_of(source), pristine, source, patches, context)
 
     def patched(self, source: Source, files: Snapshot, patches: Patches, context: Context) -> str:
-        """Likewise, for workspace files with patches to apply."""
+        """Like `pinned`, for a path source that has patches."""
 
         def pristine(folder: Path) -> None:
             SyncedDir(folder).sync(files.manifest, files.supply)
@@ -70,8 +71,8 @@ class Sources:
         identity = digest_value([files.digest, source_place(source)])
         return self._prepare(identity, pristine, source, patches, context)
 
-    def _known(self, key: str) -> str | None:
-        prepared = self._store.get_record("sources", key, Prepared)
+    def _cached(self, key: str) -> str | None:
+        prepared = self._store.get_record("sources", key, PreparedSource)
         return prepared.tree if prepared and self._store.has_tree(prepared.tree) else None
 
     def _prepare(
@@ -83,7 +84,7 @@ class Sources:
         context: Context,
     ) -> str:
         key = digest_value([identity, *patches.values()])
-        if tree := self._known(key):
+        if tree := self._cached(key):
             return tree
         with self._store.scratch() as scratch:
             folder = scratch / "files"
@@ -92,13 +93,13 @@ class Sources:
             top = folder / source_place(source)
             if not top.is_dir() or not top.resolve().is_relative_to(folder.resolve()):
                 inside = sorted(each.name for each in (folder / SOURCE).glob("*"))
-                hint = "it holds " + ", ".join(inside[:12])
+                hint = f"it holds {few(inside, 12)}"
                 raise StepFailed(f'the source has no folder "{source.subdir}"', hint)
             for patch, digest in patches.items():
                 self._apply(patch, digest, top, scratch)
             context.progress("hashing")
-            tree = self._store.put_tree(_kept(manifests.scan(folder), source), folder)
-        self._store.put_record("sources", key, Prepared(tree))
+            tree = self._store.put_tree(_selected(manifests.scan(folder), source), folder)
+        self._store.put_record("sources", key, PreparedSource(tree))
         return tree
 
     def _apply(self, patch: str, digest: str, top: Path, scratch: Path) -> None:
@@ -107,7 +108,7 @@ class Sources:
         if digest_file(copy) != digest:
             raise SourceChanged(patch)
         text = copy.read_bytes().removeprefix(b"\xef\xbb\xbf")
-        # A patch whose own lines end in CRLF was converted whole, by an editor or a checkout.
+        # A patch whose own lines end in CRLF was converted by an editor or a checkout.
         if text.count(b"\r\n") == text.count(b"\n"):
             text = text.replace(b"\r\n", b"\n")
         try:
@@ -116,7 +117,7 @@ class Sources:
             raise StepFailed(
                 f"the patch {patch} does not apply",
                 "make it again against the pristine source, with paths from the source's folder",
-                excerpt=error.said,
+                excerpt=error.stderr,
             ) from None
 
     def _unpack(self, source: Source, folder: Path, context: Context) -> None:
@@ -151,8 +152,8 @@ class Sources:
             )
 
 
-def _kept(manifest: manifests.Manifest, source: Source) -> manifests.Manifest:
-    """`subdir` and what `include` adds, with modes that owe nothing to a umask."""
+def _selected(manifest: manifests.Manifest, source: Source) -> manifests.Manifest:
+    """Keep only `subdir` and `include`, and normalise modes so that no umask shows."""
     if source.pinned and source_place(source) != SOURCE:
         inside = f"{source_place(source)}/"
         chosen = {

@@ -1,4 +1,8 @@
-"""Unpacks a source archive, and never writes outside the folder given."""
+"""Unpacks a source archive, and never writes outside the folder given.
+
+tarfile's filters do not fit: they leave zip out, and `data` refuses the absolute links that
+automake puts in real releases.
+"""
 
 import os
 import posixpath
@@ -38,7 +42,7 @@ class _Member(NamedTuple):
 
 
 def unpack(archive: Path, name: str, folder: Path) -> Path:
-    """Gives the top of the source: the archive's single top folder, if it has one."""
+    """Returns the top of the source: the archive's single top folder, if it has one."""
     folder.mkdir()
     try:
         with ExitStack() as stack:
@@ -47,7 +51,7 @@ def unpack(archive: Path, name: str, folder: Path) -> Path:
         if isinstance(error, OSError) and error.errno in NO_ROOM:
             raise
         raise StepFailed(
-            f"cannot unpack {name}: {(str(error) or 'it is cut off').splitlines()[0]}",
+            f"cannot unpack {name}: {(str(error) or 'it is truncated').splitlines()[0]}",
             "rock reads tar (plain, gz, bz2, xz, zst) and zip; for other files set unpack = false",
         ) from None
     match list(folder.iterdir()):

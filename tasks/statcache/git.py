@@ -1,13 +1,13 @@
 """The one way that rock calls git.
 
-An answer depends on the repository alone: not on who asks, their configuration or their
-environment. Only transfers use the caller's set-up, for its credentials and proxies.
+git's output depends on the repository alone, and not on the user's configuration or environment.
+Only network transfers use those, for credentials and proxies.
 """
 
 import os
-import subprocess
 from pathlib import Path
 
+from tasks.capture import capture
 from topology.errors import RockError
 
 _SETTINGS = {
@@ -27,9 +27,9 @@ _FOR_TRANSFERS = ("GIT_SSH", "GIT_SSL", "GIT_ASKPASS", "GIT_PROXY", "GIT_HTTP", 
 class GitError(RockError):
     exit_code = 1
 
-    def __init__(self, message: str, said: str) -> None:
-        super().__init__(f"{message}: {said}")
-        self.said = said
+    def __init__(self, message: str, stderr: str) -> None:
+        super().__init__(f"{message}: {stderr}")
+        self.stderr = stderr
 
 
 def git(
@@ -40,7 +40,7 @@ def git(
     transfer: bool = False,
     ceiling: Path | None = None,
 ) -> bytes:
-    """git's output. `ceiling` is a folder at and above which no repository is looked for."""
+    """git's output. git looks for no repository at or above `ceiling`."""
     environment = {
         name: value
         for name, value in os.environ.items()
@@ -53,20 +53,15 @@ def git(
     if ceiling:
         environment["GIT_CEILING_DIRECTORIES"] = str(ceiling)
     settings = [part for pair in _SETTINGS.items() for part in ("-c", "=".join(pair))]
+    command = ["git", "-C", str(folder), *settings, *arguments]
     try:
-        done = subprocess.run(
-            ["git", "-C", str(folder), *settings, *arguments],
-            input=stdin,
-            capture_output=True,
-            env=environment,
-            check=False,
-        )
+        done = capture(command, stdin=stdin, env=environment, timeout=None)
     except FileNotFoundError:
         raise RockError("git is not installed", "install git, and put it on PATH") from None
     if done.returncode not in accept:
-        said = done.stderr.decode(errors="replace").strip()
-        command = next(each for each in arguments if not each.startswith("-"))
-        raise GitError(f"git {command} failed in {folder}", said)
+        stderr = done.stderr.decode(errors="replace").strip()
+        name = next(each for each in arguments if not each.startswith("-"))
+        raise GitError(f"git {name} failed in {folder}", stderr)
     return done.stdout
 
 
