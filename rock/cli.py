@@ -11,11 +11,13 @@ from typing import Any
 
 import click
 
+from rock.options.folder import folder_option
+
 STARTED_IN = os.getcwd()
 _COMMANDS = os.path.join(os.path.dirname(__file__), "commands")
 
 
-class _Commands(click.Group):
+class _LazyGroup(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         files = os.listdir(_COMMANDS)
         return sorted(name[:-3] for name in files if name.endswith(".py") and name[0] != "_")
@@ -44,23 +46,7 @@ class _Commands(click.Group):
             formatter.write_dl(rows)
 
 
-def _enter(_context: click.Context, _option: click.Parameter, folder: str | None) -> None:
-    if folder is not None:
-        os.chdir(folder)
-
-
-folder_option = click.option(
-    "-C",
-    metavar="DIR",
-    type=click.Path(exists=True, file_okay=False),
-    callback=_enter,
-    expose_value=False,
-    is_eager=True,
-    help="Run as if started in DIR.",
-)
-
-
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="rock-build")
 @folder_option
 def rock() -> None:

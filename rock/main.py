@@ -1,4 +1,4 @@
-"""The `rock` program. It imports nothing that a build with nothing to do does not need."""
+"""The `rock` program. It answers a no-op build before it imports any library."""
 
 import gc
 import os

@@ -17,23 +17,23 @@ from tasks.workspace.paths import WorkspacePaths
 @names_option("--only", help="Only these artifacts, in all variants and for all targets.")
 @with_request(planning=False)
 def command(request: Request, only: tuple[str, ...]) -> None:
-    layout = WorkspacePaths(request.file.parent)
+    paths = WorkspacePaths(request.file.parent)
     names = [request.topology.resolve(name) for name in only]
-    with layout.locked(Terminal(sys.stderr)):
-        artifacts = map(layout.artifact, names) if only else (layout.root / "units").glob("*")
+    with paths.locked(Terminal(sys.stderr)):
+        artifacts = map(paths.artifact, names) if only else (paths.root / "units").glob("*")
         units = sorted(unit for artifact in artifacts for unit in artifact.glob("*"))
-        twins = (layout.worker / unit.relative_to(layout.root) for unit in units)
-        for unit in [*filter(Path.is_dir, twins), *units]:
+        on_worker = (paths.worker / unit.relative_to(paths.root) for unit in units)
+        for unit in [*filter(Path.is_dir, on_worker), *units]:
             if (unit / "running").exists():
                 end_processes(unit)
-            # Its records go first, so that what a kill leaves behind is trusted by nothing.
+            # Records are removed first, so that no build trusts a half-removed folder.
             for path in sorted(unit.iterdir(), key=lambda each: each.is_dir()):
                 remove(path)
             remove(unit)
         if not only:
-            remove(layout.root / "observed")
-            remove(layout.root / "null")
+            remove(paths.root / "observed")
+            remove(paths.root / "null")
     if request.json:
         print_json({"removed": list(map(str, units))})
     else:
-        print(f"removed {counted(len(units), 'unit')} from {layout.root.parent}")
+        print(f"removed {counted(len(units), 'unit')} from {paths.root.parent}")

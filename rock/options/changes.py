@@ -1,4 +1,4 @@
-"""The options that name a change, and what it reaches, for every command that takes one."""
+"""The options that name a change (`--base`, `--head`, `--files`), and what that change affects."""
 
 import functools
 import os
@@ -29,7 +29,7 @@ class Range:
 
 
 def with_range(function: Command) -> Command:
-    """Add `--base`, `--head` and `--files`, and hand them to the command as `change`."""
+    """Add `--base`, `--head` and `--files`, and pass them to the command as `change`."""
 
     @functools.wraps(function)
     def with_gathered_options(*arguments: Any, **values: Any) -> Any:
@@ -44,7 +44,7 @@ def with_range(function: Command) -> Command:
 
     command: Command = with_gathered_options
     for option in (
-        # An option of click's takes a fixed number of values.
+        # A click option takes a fixed number of values, so the rest arrive as arguments.
         click.argument("more_files", nargs=-1, metavar=""),
         click.option(
             "--files",
@@ -72,7 +72,7 @@ def _paths(given: str) -> list[str]:
 
 
 def affected(request: Request, change: Range) -> Impact:
-    """What the change reaches. Its notes and warnings go to stderr."""
+    """What the change affects. Notes and warnings go to stderr."""
     from tasks.vcs.impact import Question, answer
 
     variants = pairs("--variant", request.variants)
@@ -96,7 +96,7 @@ def affected(request: Request, change: Range) -> Impact:
 
 
 def topology_at(request: Request, ref: str) -> Topology:
-    """The topology as a commit holds it. Raises `RockError` if it holds none that loads."""
+    """The topology at a commit. Raises `RockError` if it is missing there or does not load."""
     from tasks.vcs import impact
 
     return impact.topology_at(request.file, ref)

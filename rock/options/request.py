@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from rock.cli import folder_option
+from rock.options.folder import folder_option
 from rock.ui.output import remark
 from topology.errors import RockError
 from topology.graph.gpu_targets import NATIVE, Targets
@@ -52,15 +52,15 @@ class Request:
         profile = Names("profile", [DEFAULT, *profiles]).resolve(self.profile or DEFAULT)
         targets = self.targets or profiles.get(profile, Profile()).targets
         if NATIVE in map(str.lower, targets):
-            cards = _native(topology)
+            cards = _native_targets(topology)
             targets = tuple(
                 each for name in targets for each in (cards if name.lower() == NATIVE else [name])
             )
         return choose(topology, self.profile, targets, variants, self.platform)
 
 
-def _native(topology: Topology) -> list[str]:
-    """The targets of this machine's cards, as far as the topology knows them."""
+def _native_targets(topology: Topology) -> list[str]:
+    """The targets of this machine's GPUs that the topology knows."""
     from tasks.host import gpus
 
     found = sorted({each.target for each in gpus.of_this_machine()})
@@ -70,7 +70,7 @@ def _native(topology: Topology) -> list[str]:
             "the target is native, and this machine shows no GPU",
             "name a target with --target, or list the cards in ROCK_GPUS",
         )
-    # If none is known, choosing them says so.
+    # If the topology knows none of them, `choose` reports the error.
     return [each for each in found if each in known] or found
 
 
@@ -119,9 +119,9 @@ name_argument = click.argument("name", shell_complete=complete_artifact)
 
 
 def with_request(*, planning: bool) -> Callable[[Command], Command]:
-    """Add the common options, and hand them to the command as `request`.
+    """Add the common options, and pass them to the command as `request`.
 
-    A `planning` command runs nothing, so it can answer for another `--platform`.
+    A `planning` command runs no step, so it also takes `--platform`.
     """
     many: dict[str, Any] = {"multiple": True, "callback": split_commas}
     options = [

@@ -1,4 +1,4 @@
-"""Which artifacts a run is about: `--only`, narrowed by `--affected`."""
+"""Which artifacts a run covers: `--only`, narrowed by `--affected`."""
 
 from dataclasses import dataclass
 
@@ -16,7 +16,7 @@ class Scope:
     change: Range
 
     def names(self, request: Request, *, testing: bool = False) -> list[str] | None:
-        """None leaves the choice to the profile."""
+        """The selected artifacts. None means those of the profile."""
         if self.change and not self.affected:
             raise click.UsageError("--base, --head and --files go with --affected")
         if not self.affected:
@@ -36,6 +36,6 @@ class Scope:
 
 
 def with_scope(function: Command) -> Command:
-    """Hands the command a `Scope` as `scope`."""
+    """Passes the command a `Scope` as `scope`."""
     flag = click.option("--affected", is_flag=True, help="Only what the change reaches.")
     return gathered(function, Scope, "scope", only_option, flag, with_range)

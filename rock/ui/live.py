@@ -18,13 +18,13 @@ from tasks.steps.priority import priorities
 
 
 @dataclass
-class _Running:
+class _RunningStep:
     since: float
     text: str
     done: int = 0
     total: int = 0
 
-    def left(self, estimate: float | None) -> float | None:
+    def seconds_left(self, estimate: float | None) -> float | None:
         spent = time.monotonic() - self.since
         if self.done and (estimate is None or spent > estimate):
             return spent * (self.total - self.done) / self.done if self.total else None
@@ -35,7 +35,7 @@ class LiveView:
     def __init__(self, stream: TextIO) -> None:
         self._console = Console(file=stream, highlight=False)
         self._plan = Planned({}, {}, 1)
-        self._running: dict[StepId, _Running] = {}
+        self._running: dict[StepId, _RunningStep] = {}
         self._finished: set[StepId] = set()
         self._spinner = Spinner("dots", style="cyan")
         self._live = Live(
@@ -52,10 +52,10 @@ class LiveView:
             case Planned():
                 self._plan = event
             case Started(step, reason):
-                self._running[step] = _Running(time.monotonic(), reason)
+                self._running[step] = _RunningStep(time.monotonic(), reason)
                 self._live.start()
             case Progress(step, text, done, total) if step in self._running:
-                self._running[step] = _Running(self._running[step].since, text, done, total)
+                self._running[step] = _RunningStep(self._running[step].since, text, done, total)
             case Finished(step):
                 self._running.pop(step, None)
                 self._finished.add(step)
@@ -87,14 +87,13 @@ class LiveView:
             footer += f", about {duration(left)} left"
         return Group(table, Text(footer, "dim"))
 
-    def _time_left(self, running: dict[StepId, _Running]) -> float:
-        """The longest chain of what remains, as far as durations are known."""
+    def _time_left(self, running: dict[StepId, _RunningStep]) -> float:
+        """The critical path of the remaining steps. An unknown duration counts as zero."""
         estimates = self._plan.estimates
         seconds = {
-            step: (
-                running[step].left(estimates.get(step)) if step in running else estimates.get(step)
-            )
+            step: 0.0 if step in self._finished else estimates.get(step, 0.0)
             for step in self._plan.needs
         }
-        left = {s: 0.0 if s in self._finished else each or 0.0 for s, each in seconds.items()}
-        return max(priorities(self._plan.needs, left).values(), default=0.0)
+        for step, each in running.items():
+            seconds[step] = each.seconds_left(estimates.get(step)) or 0.0
+        return max(priorities(self._plan.needs, seconds).values(), default=0.0)

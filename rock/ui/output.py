@@ -30,7 +30,7 @@ def diagnostics_as_json(diagnostics: Iterable[Diagnostic]) -> list[dict[str, Any
 
 
 def report_error(error: Exception, as_json: bool) -> int:
-    """Show an error that ended a command, and give the exit code. Others are rock's own faults."""
+    """Print the error that ended a command, and return the exit code. A bug is raised again."""
     if isinstance(error, OSError):
         where = f"{error.filename}: " if error.filename else ""
         code, error = 1, RockError(f"{where}{error.strerror or error}")

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from rock.ui.live import LiveView
 
 Line = list[tuple[str, str]]
-"""Pieces of text, each with a style in rich's words."""
+"""Pieces of text, each with the name of a rich style."""
 
 _STYLES = {
     "built": "green",
@@ -34,15 +34,15 @@ _HEARTBEAT_SECONDS = 60
 
 
 class Terminal:
-    """Takes a run's events. What is up to date is only counted, unless `verbose`."""
+    """Prints a run's events. Up-to-date steps are only counted, unless `verbose` is set."""
 
     def __init__(self, stream: TextIO, verbose: bool = False, options: str = "") -> None:
-        """`options` are those that another command would need to mean the same units."""
+        """`options` go into suggested commands, so that those select the same units."""
         self._stream = stream
         self._verbose = verbose
         self._options = options
         self._lock = threading.Lock()
-        self._spoke = time.monotonic()
+        self._last_output = time.monotonic()
         self._live: LiveView | None = None
         if stream.isatty() and os.environ.get("TERM") != "dumb":
             from rock.ui import live
@@ -57,7 +57,7 @@ class Terminal:
                 case Started(step, reason) if not self._live:
                     self.write([_headline("started", "", step, reason)])
                 case Progress(step, text, done, total) if not self._live:
-                    if time.monotonic() - self._spoke > _HEARTBEAT_SECONDS:
+                    if time.monotonic() - self._last_output > _HEARTBEAT_SECONDS:
                         count = f"[{done}/{total}] " if total else ""
                         self.write([_headline("running", "", step, count + text)])
                 case Finished(step, outcome):
@@ -69,13 +69,13 @@ class Terminal:
         if self._live:
             self._live.stop()
 
-    def write(self, lines: list[Line], trouble: bool = False) -> None:
-        self._spoke = time.monotonic()
+    def write(self, lines: list[Line], to_stderr: bool = False) -> None:
+        self._last_output = time.monotonic()
         if self._live:
             self._live.print(lines)
         else:
             text = "".join("".join(piece for piece, _ in line) + "\n" for line in lines)
-            stream = sys.stderr if trouble and self._stream is sys.stdout else self._stream
+            stream = sys.stderr if to_stderr and self._stream is sys.stdout else self._stream
             stream.write(text)
             stream.flush()
 
@@ -120,7 +120,7 @@ class Terminal:
             extras = {"hint": outcome.hint, "log": outcome.log}
             extras["shell"] = shell if outcome.log and step.kind == "build" else ""
             lines += (_labelled(f"  {label}", text) for label, text in extras.items() if text)
-        self.write(lines, trouble=outcome.status == "failed")
+        self.write(lines, to_stderr=outcome.status == "failed")
 
     def _selects(self, unit: Unit) -> str:
         variant = shlex.quote(f"{unit.name}={unit.variant}")

@@ -31,11 +31,11 @@ class TimedOut(Exception):
 class Commands:
     """The commands of one step. Leaving the block ends whatever they left running."""
 
-    def __init__(self, context: Context, owner: Path, log: Path, lease: JobSlot | None) -> None:
+    def __init__(self, context: Context, owner: Path, log: Path, slot: JobSlot | None) -> None:
         """`owner` is the folder that the commands work in, which no other step uses."""
         self._context = context
         self._owner = owner
-        self._lease = lease
+        self._slot = slot
         self._sessions: set[int] = set()
         self.log = log
         self.offset = 0
@@ -79,7 +79,7 @@ class Commands:
         """
         self.say(shlex.join(arguments))
         self.offset = self._file.seek(0, os.SEEK_END)
-        jobserver = {"MAKEFLAGS": self._lease.makeflags} if self._lease else {}
+        jobserver = {"MAKEFLAGS": self._slot.makeflags} if self._slot else {}
         try:
             process = subprocess.Popen(
                 arguments,
@@ -88,7 +88,7 @@ class Commands:
                 stdin=subprocess.DEVNULL,
                 stdout=self._file,
                 stderr=subprocess.STDOUT,
-                pass_fds=self._lease.pool.fds if self._lease else (),
+                pass_fds=self._slot.pool.fds if self._slot else (),
                 start_new_session=True,
                 umask=0o022,
             )
@@ -106,8 +106,8 @@ class Commands:
                         raise Stopped
                     if tick() or (deadline and time.monotonic() > deadline):
                         raise TimedOut
-                    if self._lease:
-                        self._lease.tend()
+                    if self._slot:
+                        self._slot.rebalance()
             except Exception as error:
                 ended_by.append(error)
                 end_processes(self._owner, self._sessions)
@@ -128,20 +128,22 @@ def end_processes(owner: Path, sessions: Iterable[int] = ()) -> None:
     """End every process that was started for a folder, by this run or an earlier one."""
     marker = os.fsencode(f"{MARKER}={owner}")
     known = set(sessions)
-    # Asked politely, make and Ninja give back their tokens and remove half-written outputs.
-    patience = time.monotonic() + _GRACE_SECONDS
-    asked: set[int] = set()
-    while (pids := _members(marker, known)) and time.monotonic() < patience + 10 * _GRACE_SECONDS:
-        late = time.monotonic() > patience
-        for pid in pids if late else pids - asked:
+    # On SIGTERM, make and Ninja return their tokens and remove half-written outputs.
+    kill_at = time.monotonic() + _GRACE_SECONDS
+    terminated: set[int] = set()
+    while (
+        pids := _processes_in(marker, known)
+    ) and time.monotonic() < kill_at + 10 * _GRACE_SECONDS:
+        late = time.monotonic() > kill_at
+        for pid in pids if late else pids - terminated:
             with suppress(ProcessLookupError, PermissionError):
                 os.kill(pid, signal.SIGKILL if late else signal.SIGTERM)
-        asked |= pids
+        terminated |= pids
         time.sleep(0.01)
 
 
-def _members(marker: bytes, sessions: set[int]) -> set[int]:
-    """The live processes of some sessions, to which those of marked processes are added."""
+def _processes_in(marker: bytes, sessions: set[int]) -> set[int]:
+    """The live processes of `sessions`. Adds the session of each marked process to that set."""
     session_of = {}
     for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
         with suppress(OSError):

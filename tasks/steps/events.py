@@ -35,15 +35,15 @@ class Outcome(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     warnings: tuple[str, ...] = ()
     key: str = ""
     digest: str = ""
-    """Of the installed tree."""
+    """The digest of the installed tree."""
     size: int = 0
-    """Of the installed tree, in bytes."""
+    """The size of the installed tree, in bytes."""
     mode: Literal["clean", "incremental", ""] = ""
-    """Whether a build started from nothing."""
+    """Whether the build started with an empty build directory."""
     peak_memory: int = 0
-    """Of the largest single process, in bytes."""
+    """The peak RSS of the largest single process, in bytes."""
     saved: float = 0.0
-    """For a result from a cache, the seconds that making it took."""
+    """For a result from a cache, the seconds that building it took."""
     slowest: tuple[tuple[str, float], ...] = ()
     """Translation units or test cases, with their seconds."""
     details: dict[str, Any] = {}
@@ -53,7 +53,7 @@ class Outcome(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 @dataclass(frozen=True)
 class Planned:
     needs: dict[StepId, tuple[StepId, ...]]
-    """Every step, after those that it waits for."""
+    """Every step with its dependencies, in topological order."""
     estimates: dict[StepId, float]
     """The seconds that steps took when they last had work to do."""
     jobs: int

@@ -25,7 +25,7 @@ _LINE_BYTES = 1 << 16
 
 
 def printable(output: bytes) -> str:
-    """Text that cannot steer a terminal."""
+    """Decode output, and remove escape sequences and control characters."""
     text = _ESCAPES.sub("", output.decode(errors="replace")).replace("\r\n", "\n")
     return "".join(each if each.isprintable() or each in "\n\t" else "\ufffd" for each in text)
 

@@ -1,4 +1,4 @@
-"""Which step goes first: the one with the longest way still to go after it starts."""
+"""Step priorities: the step with the longest critical path ahead of it runs first."""
 
 from collections.abc import Hashable, Iterable, Mapping
 from typing import TypeVar

@@ -1,4 +1,4 @@
-"""Trying a transfer again, for as long as its failure may pass."""
+"""Retries a transfer after a transient failure, with exponential backoff."""
 
 from collections.abc import Callable
 from typing import TypeVar
@@ -10,11 +10,11 @@ _PAUSES = (0.5, 1.0, 2.0, 4.0)
 
 
 class Transient(Exception):
-    """It may work if tried again."""
+    """A failure that a retry may fix."""
 
 
 class Permanent(Exception):
-    """It will not."""
+    """A failure that no retry will fix."""
 
 
 def with_retries(attempt: Callable[[], T], context: Context) -> T:

@@ -23,7 +23,7 @@ class Stopped(Exception):
 
 
 class Replan(Exception):
-    """A result that steps have relied on proved to be lost. It is forgotten; run them again."""
+    """A cached result that earlier steps relied on is damaged, so all steps must run again."""
 
 
 @dataclass
@@ -31,9 +31,9 @@ class Control:
     """How the runner tells steps that the run is ending."""
 
     draining: threading.Event
-    """Start nothing new."""
+    """Set when no new step or command may start."""
     interrupted: threading.Event
-    """End what is running, too."""
+    """Set when running commands must be terminated too."""
 
     @classmethod
     def new(cls) -> "Control":
@@ -48,7 +48,7 @@ class Context:
     priority: float = 0.0
     began: float | None = None
     details: dict[str, str] = field(default_factory=dict)
-    """To add to those of its outcome, whether it fails or not."""
+    """Added to the details of the step's outcome, even if the step fails."""
 
     def begin(self, reason: str) -> None:
         """Say that real work starts now. The step's time counts from the first call."""
