@@ -1,4 +1,4 @@
-"""Look at the store of results, check it, or trim it."""
+"""Show, verify or trim the local store of results."""
 
 import re
 from collections.abc import Callable
@@ -28,11 +28,11 @@ def _quantity(pattern: str, like: str, read: Callable[[str], float]) -> Callable
     return convert
 
 
-def _totals(objects: list[gc.Stored]) -> dict[str, int]:
+def _totals(objects: list[gc.StoredObject]) -> dict[str, int]:
     return {"objects": len(objects), "bytes": sum(each.size for each in objects)}
 
 
-def _told(totals: dict[str, int]) -> str:
+def _describe(totals: dict[str, int]) -> str:
     return f"{size_text(totals['bytes'])} in {counted(totals['objects'], 'object')}"
 
 
@@ -40,7 +40,7 @@ def _told(totals: dict[str, int]) -> str:
 @remote_option
 @with_request(planning=False)
 def status(request: Request, remote_cache: str | None) -> None:
-    """Say where the store is, what it holds, and whether the remote cache answers."""
+    """Show the store's folder and contents, and whether the remote cache is reachable."""
     folder, bound = default_folder(), gc.bound()
     store = Store(folder, remote_cache)
     objects = list(gc.contents(store))
@@ -54,12 +54,12 @@ def status(request: Request, remote_cache: str | None) -> None:
         "reason": store.remote.failure,
     }
     if request.json:
-        held = {"folder": str(folder), **_totals(objects), "max_bytes": bound}
-        return print_json(held | {"sections": sections, "remote": remote})
+        local = {"folder": str(folder), **_totals(objects), "max_bytes": bound}
+        return print_json(local | {"sections": sections, "remote": remote})
     print(f"store: {folder}")
-    print(f"holds: {_told(_totals(objects))}, of at most {size_text(bound)}")
+    print(f"holds: {_describe(_totals(objects))}, of at most {size_text(bound)}")
     for name, totals in sections.items():
-        print(f"  {name}: {_told(totals)}")
+        print(f"  {name}: {_describe(totals)}")
     if not remote:
         return print("remote cache: none")
     return print(f"remote cache: {remote['url']} ({remote['reason'] or 'it answers'})")
@@ -72,15 +72,15 @@ def verify(request: Request) -> int:
     store = Store(default_folder())
     objects, damaged = list(gc.contents(store)), []
     for each in objects:
-        if fault := gc.fault_in(each):
+        if damage := gc.find_damage(each):
             gc.discard(store, each)
-            damaged.append({"path": str(each.path), "reason": fault})
+            damaged.append({"path": str(each.path), "reason": damage})
     if request.json:
         print_json({"checked": _totals(objects), "damaged": damaged})
     else:
         for found in damaged:
             print(f"removed {found['path']}: {found['reason']}")
-        print(f"checked {_told(_totals(objects))}: {len(damaged) or 'none'} damaged")
+        print(f"checked {_describe(_totals(objects))}: {len(damaged) or 'none'} damaged")
     return 1 if damaged else 0
 
 
@@ -97,16 +97,16 @@ def verify(request: Request) -> int:
     callback=_quantity(DURATION, 'a duration such as "30d" or "12h"', seconds),
     help="Also remove what has not been used for this long.",
 )
-@click.option("-n", "--dry-run", is_flag=True, help="Only say how much would go.")
+@click.option("-n", "--dry-run", is_flag=True, help="Only show how much would be removed.")
 @with_request(planning=False)
 def gc_command(
     request: Request, max_size: int | None, max_age: float | None, dry_run: bool
 ) -> None:
-    """Remove what was used longest ago. Running builds keep what they use."""
+    """Remove the least recently used objects, except those that running builds use."""
     limit = gc.bound() if max_size is None else max_size
-    gone, kept = map(_totals, gc.collect(Store(default_folder()), limit, max_age, dry_run))
+    removed, kept = map(_totals, gc.collect(Store(default_folder()), limit, max_age, dry_run))
     if request.json:
-        return print_json({"removed": gone, "kept": kept})
+        return print_json({"removed": removed, "kept": kept})
     busy = ", which running builds use" if kept["bytes"] > limit else ""
     verb = "would remove" if dry_run else "removed"
-    return print(f"{verb} {_told(gone)}, leaving {_told(kept)}{busy}")
+    return print(f"{verb} {_describe(removed)}, leaving {_describe(kept)}{busy}")

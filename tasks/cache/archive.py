@@ -1,7 +1,7 @@
 """A tree as one compressed stream: a header, its manifest, then its files in the manifest's order.
 
-The manifest comes first and names every file's digest, so a reader verifies as it goes, and
-writes only the files that it lacks.
+The manifest comes first and has every file's digest, so a reader can verify each file as it reads,
+and write only the files that the caller needs.
 """
 
 import errno
@@ -23,11 +23,11 @@ _HEADER = b"rock-tree 1\n"
 LEVEL = 3
 MAX_MANIFEST_BYTES = 1 << 30
 _THREADS_FROM = 8 << 20
-_MOST_WORKERS = 8
+_MAX_WORKERS = 8
 
 
 class Damaged(Exception):
-    """A stored tree is missing, cut off, or not what its name says."""
+    """A stored tree is missing or truncated, or does not match its digest."""
 
 
 def write(stream: IO[bytes], manifest: Manifest, root: Path) -> None:
@@ -42,7 +42,7 @@ def write(stream: IO[bytes], manifest: Manifest, root: Path) -> None:
 
 def compressing(stream: IO[bytes], size: int) -> IO[bytes]:
     """zstd writes the same bytes with any number of workers, so long as it has one."""
-    workers = min(_MOST_WORKERS, os.cpu_count() or 1) if size > _THREADS_FROM else 0
+    workers = min(_MAX_WORKERS, os.cpu_count() or 1) if size > _THREADS_FROM else 0
     compressor = zstandard.ZstdCompressor(level=LEVEL, threads=workers, write_checksum=True)
     return compressor.stream_writer(stream, closefd=False)
 
@@ -82,21 +82,21 @@ class Reader:
             raise Damaged(f"its manifest is not valid: {error}") from None
         self._unread = _with_content(self.manifest)[::-1]
 
-    def extract(self, places: Mapping[str, str]) -> None:
-        """Create some of the files. Every file up to the last of them is verified."""
-        last = max(places, default="")
+    def extract(self, targets: Mapping[str, str]) -> None:
+        """Write files of the tree to the given paths. All files up to the last are verified."""
+        last = max(targets, default="")
         while self._unread and self._unread[-1] <= last:
             path = self._unread.pop()
-            self._copy(path, places.get(path))
+            self._copy(path, targets.get(path))
 
     def verify(self) -> None:
-        """Check all that has not been read yet."""
+        """Verify the files that have not been read yet."""
         while self._unread:
             self._copy(self._unread.pop(), None)
 
-    def _copy(self, path: str, place: str | None) -> None:
+    def _copy(self, path: str, target: str | None) -> None:
         entry, hasher = self.manifest[path], blake3()
-        with open(place, "xb") if place else nullcontext() as file:
+        with open(target, "xb") if target else nullcontext() as file:
             for start in range(0, entry.size, CHUNK):
                 chunk = self._read(min(CHUNK, entry.size - start))
                 hasher.update(chunk)
@@ -111,5 +111,5 @@ class Reader:
         except zstandard.ZstdError as error:
             raise Damaged(str(error)) from None
         if len(content) != count:
-            raise Damaged("it is cut off")
+            raise Damaged("it is truncated")
         return content

@@ -1,7 +1,7 @@
-"""The store's folder on this machine: objects, by section and name.
+"""The store's folder on this machine. It holds objects, each with a section and a name.
 
-Everything arrives by one rename, so readers need no lock. Nothing here is ever linked into a
-workspace, so no build can alter it. A file's mtime is when it was last used.
+An object is added by one rename, so readers need no lock. Objects are never linked into a
+workspace, so a build cannot modify one. An object's mtime is the time of its last use.
 """
 
 import os
@@ -13,59 +13,57 @@ from pathlib import Path
 
 from tasks.fs.digests import digest_value
 from tasks.fs.files import remove
+from tasks.fs.locks import locked
 from tasks.fs.sizes import size_of
 
 SCRATCH = "tmp"
-TALLY = "tally"
-"""The store's size when it was last measured, then the size of each arrival."""
+SIZE_LOG = "tally"
+"""The store's size when it was last measured, then the size of each object added since."""
 
 
-class Objects:
-    def __init__(self, folder: Path, spare: Path | None = None) -> None:
-        """If `folder` is read-only it is still read, and what is new goes to `spare`."""
+class ObjectStore:
+    def __init__(self, folder: Path, fallback: Path | None = None) -> None:
+        """If `folder` is read-only it is still read, and new objects go to `fallback`."""
         self._roots = [folder / "v1"]
-        if spare and not _is_writable(folder / "v1" / SCRATCH):
-            self._roots.insert(0, spare / "v1")
+        if fallback and not _is_writable(folder / "v1" / SCRATCH):
+            self._roots.insert(0, fallback / "v1")
         self.root = self._roots[0]
         self.grown = False
-        self._dropped: set[Path] = set()
+        self._ignored: set[Path] = set()
 
     def path(self, section: str, name: str) -> Path:
-        """Where an object is on this machine, or else where it would go."""
-        places = [root / relative_path(section, name) for root in self._roots]
-        return next((p for p in places if p not in self._dropped and os.path.exists(p)), places[0])
+        """The path of an object, or the path that it would be added at."""
+        paths = [root / relative_path(section, name) for root in self._roots]
+        return next((p for p in paths if p not in self._ignored and os.path.exists(p)), paths[0])
 
     def has(self, section: str, name: str) -> bool:
-        """Whether it is on this machine. Asking counts as a use."""
+        """True if the object is on this machine. This updates its time of last use."""
         path = self.path(section, name)
         with suppress(OSError):
             os.utime(path)
         return os.path.exists(path)
 
     def drop(self, path: Path) -> None:
-        """Remove a damaged object, or pass over one that cannot be removed."""
+        """Remove a damaged object. One in a read-only folder is ignored from now on."""
         if not path.is_relative_to(self.root):
-            self._dropped.add(path)
+            self._ignored.add(path)
         with suppress(OSError):
             remove(path)
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
-        """A folder, locked so that `gc` can tell it from what a killed run left."""
-        import fcntl
-
+        """A temporary folder. Its lock tells `gc` that it is not left over from a killed run."""
         (self.root / SCRATCH).mkdir(parents=True, exist_ok=True)
-        folder = tempfile.mkdtemp(dir=self.root / SCRATCH)
+        folder = Path(tempfile.mkdtemp(dir=self.root / SCRATCH))
         with ExitStack() as stack:
-            stack.callback(os.close, lock := os.open(folder, os.O_RDONLY))
+            with suppress(OSError):  # Some network file systems have no locks.
+                stack.enter_context(locked(folder, shared=True))
             stack.callback(remove, folder)
-            with suppress(OSError):
-                fcntl.flock(lock, fcntl.LOCK_SH)
-            yield Path(folder)
+            yield folder
 
     @contextmanager
     def arriving(self, section: str, name: str) -> Iterator[Path]:
-        """A path to create. It enters the store if the block succeeds."""
+        """Yield a path for the caller to create. It becomes the object if the block succeeds."""
         final = self.root / relative_path(section, name)
         with self.scratch() as folder:
             yield folder / final.name
@@ -73,13 +71,13 @@ class Objects:
             try:
                 os.replace(folder / final.name, final)
             except OSError:
-                if not final.is_dir():  # Otherwise another run has brought the same folder.
+                if not final.is_dir():  # Otherwise another run has added the same folder.
                     raise
         self.grown = True
-        # Only a measurement starts a tally.
+        # No O_CREAT: the log must start with a measurement, which `gc` writes.
         with suppress(OSError):
-            tally = os.open(self.root / TALLY, os.O_WRONLY | os.O_APPEND)
-            with open(tally, "ab") as file:
+            log = os.open(self.root / SIZE_LOG, os.O_WRONLY | os.O_APPEND)
+            with open(log, "ab") as file:
                 file.write(b"%d\n" % size_of(final))
 
 

@@ -13,9 +13,10 @@ from typing import Any, Protocol
 
 from tasks.fs.digests import CHUNK
 from tasks.fs.files import remove
+from tasks.http_client import without_password
 from topology.errors import RockError
 
-Report = Callable[[int, int], None]
+TransferProgress = Callable[[int, int], None]
 """Told the bytes done and the bytes in all. It may raise, to end the transfer."""
 
 GREETING_SECONDS = 5
@@ -25,18 +26,18 @@ _MOST_PARTS = 9000
 
 
 class Transport(Protocol):
-    def greet(self) -> None:
+    def connect(self) -> None:
         """Raise, soon, unless the cache answers."""
 
     def exists(self, name: str) -> bool: ...
     def read(self, name: str) -> bytes: ...
     def write(self, name: str, content: bytes) -> None: ...
-    def download(self, name: str, path: Path, report: Report) -> None: ...
-    def upload(self, name: str, path: Path, report: Report) -> None: ...
+    def download(self, name: str, path: Path, report: TransferProgress) -> None: ...
+    def upload(self, name: str, path: Path, report: TransferProgress) -> None: ...
 
 
 def transport_for(url: str, writing: bool) -> Transport:
-    """Nothing is imported or contacted until `greet`."""
+    """Nothing is imported or contacted until `connect`."""
     scheme, found, rest = url.partition("://")
     match scheme.lower() if found else "":
         case "":
@@ -53,17 +54,12 @@ def transport_for(url: str, writing: bool) -> Transport:
     )
 
 
-def without_password(url: str) -> str:
-    scheme, found, rest = url.partition("://")
-    return scheme + found + rest.rpartition("@")[2]
-
-
 class _Folder:
     def __init__(self, root: Path, writing: bool) -> None:
         self._root = root
         self._writing = writing
 
-    def greet(self) -> None:
+    def connect(self) -> None:
         if self._writing:
             self._root.mkdir(parents=True, exist_ok=True)
         if not self._root.is_dir():
@@ -78,10 +74,10 @@ class _Folder:
     def write(self, name: str, content: bytes) -> None:
         self._replace(name, lambda partial: partial.write_bytes(content))
 
-    def download(self, name: str, path: Path, report: Report) -> None:
+    def download(self, name: str, path: Path, report: TransferProgress) -> None:
         _copy(self._root / name, path, report)
 
-    def upload(self, name: str, path: Path, report: Report) -> None:
+    def upload(self, name: str, path: Path, report: TransferProgress) -> None:
         self._replace(name, lambda partial: _copy(path, partial, report))
 
     def _replace(self, name: str, create: Callable[[Path], object]) -> None:
@@ -94,7 +90,7 @@ class _Folder:
             remove(partial)
 
 
-def _copy(source: Path, target: Path, report: Report) -> None:
+def _copy(source: Path, target: Path, report: TransferProgress) -> None:
     with source.open("rb") as old, target.open("wb") as new:
         size = os.fstat(old.fileno()).st_size
         while chunk := old.read(CHUNK):
@@ -102,7 +98,7 @@ def _copy(source: Path, target: Path, report: Report) -> None:
             report(new.tell(), size)
 
 
-def _callback(report: Report) -> Any:
+def _callback(report: TransferProgress) -> Any:
     from fsspec.callbacks import Callback
 
     return Callback(hooks={"report": lambda size, done, **_: report(done, size or 0)})
@@ -115,7 +111,7 @@ class _Http:
         self._url = url
         self._files: Any = None
 
-    def greet(self) -> None:
+    def connect(self) -> None:
         import aiohttp
         from fsspec.asyn import sync
         from fsspec.implementations.http import HTTPFileSystem
@@ -137,11 +133,11 @@ class _Http:
     def write(self, name: str, content: bytes) -> None:
         self._files.pipe_file(f"{self._url}/{name}", content)
 
-    def download(self, name: str, path: Path, report: Report) -> None:
+    def download(self, name: str, path: Path, report: TransferProgress) -> None:
         url = f"{self._url}/{name}"
         self._files.get_file(url, str(path), chunk_size=CHUNK, callback=_callback(report))
 
-    def upload(self, name: str, path: Path, report: Report) -> None:
+    def upload(self, name: str, path: Path, report: TransferProgress) -> None:
         self._files.put_file(
             str(path),
             f"{self._url}/{name}",
@@ -160,7 +156,7 @@ class _S3:
         self._writing = writing
         self._files: Any = None
 
-    def greet(self) -> None:
+    def connect(self) -> None:
         from botocore.exceptions import NoCredentialsError
 
         try:
@@ -203,11 +199,11 @@ class _S3:
     def write(self, name: str, content: bytes) -> None:
         self._request("put_object", name, Body=content)
 
-    def download(self, name: str, path: Path, report: Report) -> None:
+    def download(self, name: str, path: Path, report: TransferProgress) -> None:
         key = f"{self._prefix}/{name}"
         self._files.get_file(key, str(path), callback=_callback(report), max_concurrency=1)
 
-    def upload(self, name: str, path: Path, report: Report) -> None:
+    def upload(self, name: str, path: Path, report: TransferProgress) -> None:
         self._files.put_file(
             str(path),
             f"{self._prefix}/{name}",

@@ -48,4 +48,4 @@ class Stores:
 
 def _close(store: Store) -> None:
     if store.remote:
-        store.remote.abandon()
+        store.remote.cancel_uploads()
