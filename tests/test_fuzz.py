@@ -31,7 +31,7 @@ from tasks.fs import elf, manifests
 from tasks.fs.digests import digest_bytes
 from tasks.fs.files import remove
 from tasks.host import gpus
-from tasks.init import discover, draft
+from tasks.init import discover, draft, render
 from tasks.keys.abi import interface_digest
 from tasks.sources import unpack as unpacking
 from tasks.steps import logs
@@ -114,7 +114,7 @@ def read_cards(file):
 
 def read_project(file):
     found = discover.find_projects(file.parents[1])
-    return found and tomli.loads(draft.as_toml(draft.draft(found, "top")))
+    return found and tomli.loads(render.as_toml([], draft.draft(found, "top")))
 
 
 def following(follower):

@@ -11,7 +11,8 @@ import click
 from rock.cli import folder_option
 from rock.ui.output import counted, print_json, remark
 from tasks.init.discover import find_projects
-from tasks.init.draft import as_toml, draft
+from tasks.init.draft import HEADER, draft
+from tasks.init.render import as_toml
 from tasks.recipes import BUILD_FILES
 from topology.errors import RockError
 from topology.loading.loader import FILE
@@ -32,7 +33,7 @@ def command(dry_run: bool, as_json: bool) -> None:
             f"a project is a folder with one of {', '.join(BUILD_FILES)}",
         )
     drafts = draft(projects, root.name)
-    text = as_toml(drafts)
+    text = as_toml([HEADER], drafts)
     try:
         content = text.encode()
     except UnicodeEncodeError as error:
@@ -43,14 +44,18 @@ def command(dry_run: bool, as_json: bool) -> None:
             opened.write(content)
     if as_json:
         artifacts = [
-            {"name": each.name, "path": each.project.path, "artifact_deps": each.dependencies}
+            {
+                "name": each.name,
+                "path": each.table["source"].get("path"),
+                "artifact_deps": each.table["artifact_deps"],
+            }
             for each in drafts
         ]
         print_json({"file": None if dry_run else str(file), "text": text, "artifacts": artifacts})
     elif dry_run:
         print(text, end="")
     else:
-        edges = counted(sum(len(each.dependencies) for each in drafts), "edge")
+        edges = counted(sum(len(each.table["artifact_deps"]) for each in drafts), "edge")
         print(f"wrote {FILE}: {counted(len(drafts), 'artifact')}, {edges}; try rock build")
     for each in drafts:
         for note in each.notes:

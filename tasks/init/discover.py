@@ -33,6 +33,13 @@ _AUTOCONF_PROVIDES = re.compile(r"AC_INIT\(\s*\[?([\w.+-]+)")
 _AUTOCONF_REQUIRES = re.compile(r"PKG_CHECK_MODULES\([^,()]*,([^,()]*)")
 _PKG_CONFIG_RUN = re.compile(r"(?:pkg-config|PKG_CONFIG[)}]?)((?: +[\w.+=-]+)+)")
 
+_CMAKE_TEST = re.compile(r"(?i)\b(?:add_test|gtest_add_tests|\w+_discover_tests)\s*\(")
+_CMAKE_TESTS_OFF = re.compile(
+    r'(?i)\boption\s*\(\s*((?:\w+_)?TEST(?:S|ING))\s+"[^"]*"\s*(?:OFF|FALSE|NO|0)?\s*\)'
+)
+_MESON_TEST = """trap 'cp meson-logs/testlog.junit.xml "$ROCK_JUNIT"' EXIT; meson test -v"""
+_MAKE_TEST = re.compile(r"(?m)^(check|test)[ \t]*:(?!=)")
+
 
 @dataclass
 class Project:
@@ -43,6 +50,10 @@ class Project:
     """Each package that the project searches for: True if required, False if optional."""
     target_option: str | None = None
     """The CMake option that sets the GPU targets."""
+    suite: dict[str, str] = field(default_factory=dict)
+    """The table of a suite that runs the project's own tests, if it has any."""
+    test_option: str | None = None
+    """The CMake option that builds the tests, if it is off by default."""
 
     def require(self, name: str, required: bool = True) -> None:
         if _MODULE.fullmatch(name):
@@ -108,6 +119,7 @@ def _read(root: Path, folder: Path, system: System) -> Project:
     project = Project(folder.relative_to(root).as_posix(), system, {folder.name})
     for file in _files(folder):
         name = file.name
+        project.suite = project.suite or _suite(system, file, file.parent == folder)
         if name.endswith(".in"):
             project.provides.update(_PACKAGE_FILE.findall(name))
         elif system in ("cmake", "python") and name.endswith(("CMakeLists.txt", ".cmake")):
@@ -123,12 +135,38 @@ def _read(root: Path, folder: Path, system: System) -> Project:
     return project
 
 
+def _suite(system: System, file: Path, is_top: bool) -> dict[str, str]:
+    """The suite that runs the tests that a file declares."""
+
+    def search(pattern: str | re.Pattern[str]) -> re.Match[str] | None:
+        return re.search(pattern, _LINE_COMMENT.sub("", _text(file)))
+
+    name = file.name
+    if system == "cmake" and name == "CMakeLists.txt" and search(_CMAKE_TEST):
+        return {"runner": "ctest", "tree": "build"}
+    if system == "meson" and name == "meson.build" and search(r"(?m)^\s*test\s*\("):
+        return {"command": _MESON_TEST, "report": "junit", "tree": "build"}
+    if system == "autotools" and name == "Makefile.am" and search(r"(?m)^\s*TESTS\s*\+?="):
+        return {"command": "make -k check", "report": "automake", "tree": "build"}
+    if system == "python" and re.fullmatch(r"test_.*\.py|.*_test\.py", name):
+        return {"runner": "pytest"}
+    # automake's own Makefile.in has a `check` goal whether or not there are tests.
+    if is_top and not file.with_name("Makefile.am").exists():
+        if system == "autotools" and name == "Makefile.in" and (goal := search(_MAKE_TEST)):
+            return {"command": f"make {goal[1]}", "tree": "build"}
+        if system == "make" and name.lower().endswith("makefile") and (goal := search(_MAKE_TEST)):
+            return {"command": f'make -C "$ROCK_SOURCE" {goal[1]}', "tree": "build"}
+    return {}
+
+
 def _read_cmake(project: Project, text: str, is_top: bool) -> None:
     text = _CMAKE_COMMENT.sub(lambda found: found[1] or "", text)
     for line in re.findall(r"(?i)\b(?:install|configure_package_config_file)\s*\([^()]*", text):
         project.provides.update(_PACKAGE_FILE.findall(line))
     if option := re.search(r"\b(?:AMD)?GPU_TARGETS\b", text):
         project.target_option = project.target_option or option[0]
+    if is_top and (option := _CMAKE_TESTS_OFF.search(text)):
+        project.test_option = option[1]
     for call, arguments in _CMAKE_CALL.findall(text):
         first, *rest = arguments.replace('"', " ").split() or [""]
         if call.lower().startswith("find"):

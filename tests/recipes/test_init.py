@@ -84,3 +84,36 @@ def test_an_existing_topology_is_kept_and_an_empty_folder_is_refused(workspace):
     assert "exists" in workspace.plain("init", code=2).stderr
     assert "[artifacts.a]" in workspace.plain("init", "--dry-run").stdout
     assert file.read_text() == "# mine\n"
+
+
+def test_what_the_toolchain_provides_is_not_reported_as_missing(workspace):
+    finds = "find_package(Threads)\nfind_package(PkgConfig REQUIRED)\nfind_package(Boost)"
+    workspace.write("a/CMakeLists.txt", PROJECT.format("a") + finds)
+    workspace.write("b/meson.build", "project('b')\ndependency('threads')")
+    comments = [x for x in workspace.plain("init", "--dry-run").stdout.splitlines() if "found" in x]
+    assert comments == ["# not found here: Boost"]
+
+
+def test_the_drafted_suites_run_each_projects_own_tests(workspace):
+    tests = "enable_testing()\nadd_test(good true)\nadd_test(bad false)\n"
+    workspace.write("c/CMakeLists.txt", PROJECT.format("c") + tests)
+    workspace.write(
+        "m/meson.build",
+        "project('m')\ntest('good', find_program('true'))\ntest('bad', find_program('false'))",
+    )
+    workspace.write("k/Makefile", "all:\ninstall:\ncheck:\n\ttest -f Makefile\n")
+    workspace.write(
+        "a/configure.ac", "AC_INIT(a,1)\nAM_INIT_AUTOMAKE(foreign)\nAC_OUTPUT(Makefile)"
+    )
+    workspace.write("a/Makefile.am", "TESTS = good bad\n")
+    workspace.write("a/good", "#!/bin/sh\n", executable=True)
+    workspace.write("a/bad", "#!/bin/sh\nexit 1\n", executable=True)
+    workspace.write("none/CMakeLists.txt", PROJECT.format("none") + "# add_test(x y)")
+    off = 'option(OFF_BUILD_TESTS "Build the tests" OFF)\nif(OFF_BUILD_TESTS)\n'
+    workspace.write("off/CMakeLists.txt", PROJECT.format("off") + off + tests + "endif()")
+    assert "# build.options.OFF_BUILD_TESTS = true" in workspace.rock("init").json["text"]
+
+    run = workspace.rock("test", "--suite", "upstream", code=1)
+    statuses = {s["artifact"]: s["status"] for s in run.json["steps"] if s["kind"] == "test"}
+    assert statuses == {"a": "failed", "c": "failed", "m": "failed", "k": "passed"}
+    assert (run.json["totals"]["passed"], run.json["totals"]["failed"]) == (4, 3)
