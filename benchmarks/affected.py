@@ -17,7 +17,7 @@ import time
 from pathlib import Path
 
 from tasks.statcache.git import git
-from tasks.vcs.impact import end_of
+from tasks.vcs.impact import side_of
 from tasks.vcs.trees import WorkingTree, files_in
 from topology import load
 from topology.affected.change import Change
@@ -90,15 +90,17 @@ def shares(data: Path) -> dict[str, object]:
     """An artifact counts if either platform selects it, since upstream's figure knows none."""
     root = (data / "checkout").resolve()
     stack, tree = load(root), WorkingTree(root)
-    ends = [
-        end_of(root / "BUILD_TOPOLOGY.toml", Revision.of(stack, choose(stack, platform=each)), tree)
+    sides = [
+        side_of(
+            root / "BUILD_TOPOLOGY.toml", Revision.of(stack, choose(stack, platform=each)), tree
+        )
         for each in ("linux", "windows")
     ]
     rows = []
     for each in json.loads((data / "changes.json").read_text())["commits"]:
         paths = (file[key] for file in each["files"] for key in ("path", "old_path") if key in file)
         change = Change(files=tuple(os.path.join(root, path) for path in paths))
-        impacts = [impact_of(change, end, None, files_in) for end in ends]
+        impacts = [impact_of(change, side, None, files_in) for side in sides]
         rows.append(
             {
                 "rock rebuilds": len({name for impact in impacts for name in impact.build}),

@@ -1,1 +1,1 @@
-"""CI as a view of the graph: an event becomes a plan of jobs, which a workflow runs."""
+"""Plans the CI jobs for an event, runs them, and generates the workflow that starts them."""

@@ -1,4 +1,4 @@
-"""The suites and cases that CI never runs, under any of its profiles, labels and runners."""
+"""Finds the suites and cases that CI never runs, under any of its profiles, labels and runners."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -7,8 +7,8 @@ from dataclasses import replace
 from msgspec import Struct
 
 from rock.ci.events import policies
-from rock.ci.requested import Offer, choices_for, tier_of
-from rock.ci.runner_match import Placed, Placer
+from rock.ci.requested import ProfileScope, choices_for, tier_of
+from rock.ci.runner_match import RunnerMatch, RunnerMatcher
 from rock.ci.runners import Runners
 from rock.options.request import Request
 from topology.graph.units import Node
@@ -34,7 +34,7 @@ class Coverage:
     def __init__(self, request: Request, runners: Runners) -> None:
         self._topology = request.topology
         self.profiles = [request.profile] if request.profile else list(policies(self._topology))
-        self._placed: dict[tuple[Node, str], list[tuple[str, Placed]]] = defaultdict(list)
+        self._matched: dict[tuple[Node, str], list[tuple[str, RunnerMatch]]] = defaultdict(list)
         for name in self.profiles:
             self._add(replace(request, profile=name), runners)
         self.suites = 0
@@ -45,17 +45,17 @@ class Coverage:
         platforms = map(str.lower, choices.profile.ci.platforms)
         if choices.platform != "linux" or "linux" not in platforms:
             return
-        offer = Offer(self._topology, choices)
-        selection = offer.select()
-        placer = Placer(self._topology, selection, runners, ())
+        scope = ProfileScope(self._topology, choices)
+        selection = scope.select()
+        matcher = RunnerMatcher(self._topology, selection, runners, ())
         targets = selection.choices.targets
-        nodes = (Node(name, choices.variant_of(name)) for name in sorted(offer.names))
-        for run in (run for node in nodes for run in placer.runs(node, targets)):
-            for each in placer.place(run, targets, tier_of(choices)):
-                self._placed[run[0], each.plan.name].append((choices.profile_name, each))
+        nodes = (Node(name, choices.variant_of(name)) for name in sorted(scope.names))
+        for run in (run for node in nodes for run in matcher.runs(node, targets)):
+            for each in matcher.match(run, targets, tier_of(choices)):
+                self._matched[run[0], each.plan.name].append((choices.profile_name, each))
 
     def _gaps(self) -> Iterator[Gap]:
-        """A suite that several variants have alike is covered by any of them."""
+        """A suite that is identical in several variants is covered by any of them."""
         for name, artifact in self._topology.artifacts.items():
             seen: list[tuple[str, Suite]] = []
             tables = variants_of(artifact)
@@ -64,8 +64,8 @@ class Coverage:
                     seen.append((title, suite))
                     self.suites += 1
                     alike = (v for v, other in tables.items() if other.tests.get(title) == suite)
-                    placed = [each for v in alike for each in self._placed[Node(name, v), title]]
-                    for cases, reasons in _unrun(suite, placed):
+                    matched = [each for v in alike for each in self._matched[Node(name, v), title]]
+                    for cases, reasons in _never_run(suite, matched):
                         yield Gap(
                             artifact=name,
                             variant=variant,
@@ -75,10 +75,12 @@ class Coverage:
                         )
 
 
-def _unrun(suite: Suite, placed: list[tuple[str, Placed]]) -> Iterator[tuple[str | None, Strings]]:
-    running = [(profile, each.plan) for profile, each in placed if each.machine]
+def _never_run(
+    suite: Suite, matched: list[tuple[str, RunnerMatch]]
+) -> Iterator[tuple[str | None, Strings]]:
+    running = [(profile, each.plan) for profile, each in matched if each.machine]
     if not running:
-        reasons = dict.fromkeys(f"{profile}: {each.why_not}" for profile, each in placed)
+        reasons = dict.fromkeys(f"{profile}: {each.why_not}" for profile, each in matched)
         yield None, tuple(reasons) or ("no profile of CI builds it on Linux",)
         return
     for pattern in dict.fromkeys(each for rule in suite.exclude for each in rule.cases):

@@ -1,4 +1,4 @@
-"""What CI is asked about, from flags or from GitHub Actions, and the profiles that answer it."""
+"""CI events, from flags or from GitHub Actions, and the profiles that each event runs."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ from topology.model.ci import Ci, ProfileCi, Trigger
 from topology.model.fields import Strings
 
 CHANGES: tuple[Trigger, ...] = ("pull_request", "merge_queue", "push")
-"""The events that bring a change."""
+"""The events that have a base commit to compare with."""
 GITHUB_NAMES: dict[Trigger, str] = {
     "pull_request": "pull_request",
     "merge_queue": "merge_group",
@@ -37,7 +37,7 @@ class Event:
     labels: Strings = ()
     cron: str | None = None
     profile: str | None = None
-    """The one that a manual run asks for."""
+    """The profile that a manual run asks for."""
     earlier: tuple[Path, ...] = ()
     """The manifests of an earlier run, if it only tests what that one built."""
 
@@ -45,7 +45,7 @@ class Event:
         return self.kind in ci.trusted and self._is_landed(ci)
 
     def is_recorded(self, ci: Ci) -> bool:
-        """GitHub shows what a pull request or a queue has cached to no other run."""
+        """True if the run updates the history. GitHub hides a merge queue's cache from others."""
         return self.kind != "merge_queue" and self._is_landed(ci)
 
     def _is_landed(self, ci: Ci) -> bool:

@@ -1,4 +1,4 @@
-"""Runs one job of a saved plan, between taking over and handing on."""
+"""Runs one job of a saved plan: imports earlier jobs' trees, runs rock, and exports its own."""
 
 import io
 import json
@@ -9,9 +9,10 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
-from rock import cli
+import click
+
 from rock.ci import history, job_artifacts
-from rock.ci.history import Report, Times
+from rock.ci.history import JobReport, Times
 from rock.ci.plan import Job
 from rock.ui.output import remark
 from tasks.cache.run_manifest import Outputs
@@ -26,7 +27,7 @@ Document = dict[str, Any]
 
 
 def run_job(topology_file: Path, job: Job, remote: str | None) -> tuple[bool, Document]:
-    """Whether it passed, and its commands' steps and cases. The workspace is the current folder."""
+    """Return whether the job passed, and its steps and cases. Call it in the workspace."""
     workspace = topology_file.parent
     reports = workspace / job_artifacts.REPORTS / job.id
     empty_folder(reports)
@@ -51,27 +52,28 @@ def run_job(topology_file: Path, job: Job, remote: str | None) -> tuple[bool, Do
             if code and command[0] == "build":
                 break
         if passed and job.kind == "build":
-            job_artifacts.hand_on(workspace, job.id, _new_trees(workspace, job, store, remote))
+            job_artifacts.export_trees(workspace, job.id, _new_trees(workspace, job, store, remote))
     for step in done["steps"]:
         if step["status"] == "failed" and (log := Path(step.get("log", ""))).is_file():
             name = "-".join(
                 map(str, (_unit(step), step.get("suite", "build"), step.get("shard", 1)))
             )
             shutil.copyfile(log, reports / f"{file_name(name)}.log")
-    history.save(reports / history.REPORT, Report(passed=passed, times=_times(done)))
+    history.save(reports / history.REPORT, JobReport(passed=passed, times=_times(done)))
     return passed, done
 
 
 def _rock(command: tuple[str, ...], flags: list[str]) -> tuple[int, Document]:
-    """In this process, so that a signal which cancels the job reaches the run."""
+    """Run a rock command in this process, so that a signal which cancels the job reaches it."""
     remark(f"$ rock {shlex.join(command)}")
     with redirect_stdout(io.StringIO()) as output:
-        code = cli.rock.main([*command, *flags, "--json"], "rock", standalone_mode=False)
+        rock = click.get_current_context().find_root().command
+        code = rock.main([*command, *flags, "--json"], "rock", standalone_mode=False)
     return code, json.loads(output.getvalue())
 
 
 def _new_trees(workspace: Path, job: Job, store: Store, remote: str | None) -> dict[str, Path]:
-    """Those that a later job could get nowhere else."""
+    """The trees that are neither in the remote cache nor in an earlier job's outputs."""
     made = Outputs.read([workspace / job_artifacts.OUT / job.id / job_artifacts.MANIFESTS])
     trees = {each.result.tree for file in made.manifests.values() for each in file.outputs}
     given = job_artifacts.trees_in(workspace / job_artifacts.IN)

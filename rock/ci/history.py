@@ -1,11 +1,11 @@
-"""What passed runs leave for later plans: the commits that they proved, and how long work took."""
+"""The CI history: the last commit that passed on each branch, and how long each step took."""
 
 from pathlib import Path
 from typing import Annotated, Literal, TypeVar
 
 import msgspec
 
-from rock.ci.plan import Plan
+from rock.ci.plan import CiPlan
 from tasks.fs.state_file import write_atomically
 from topology.model.fields import Strings
 
@@ -13,10 +13,10 @@ REPORT = "report.json"
 Seconds = dict[str, Annotated[float, msgspec.Meta(ge=0, le=1e9)]]
 
 
-class Proof(msgspec.Struct, frozen=True):
+class GreenCommit(msgspec.Struct, frozen=True):
     commit: str
     gpu_runners: Strings = ()
-    """The targets that had a runner. Nothing is proven of suites for the others."""
+    """The targets that had a runner. Suites for other targets did not run."""
 
 
 class Times(msgspec.Struct, kw_only=True):
@@ -26,8 +26,8 @@ class Times(msgspec.Struct, kw_only=True):
     """As `rock test --timings` takes them."""
 
 
-class Report(msgspec.Struct, kw_only=True):
-    """What one job has measured."""
+class JobReport(msgspec.Struct, kw_only=True):
+    """The result and times of one job."""
 
     version: Literal[1] = 1
     passed: bool = False
@@ -36,13 +36,13 @@ class Report(msgspec.Struct, kw_only=True):
 
 class History(msgspec.Struct, kw_only=True):
     version: Literal[1] = 1
-    passed: dict[str, dict[str, Proof]] = {}
+    passed: dict[str, dict[str, GreenCommit]] = {}
     """By branch and profile."""
     times: dict[str, Times] = {}
     """By profile."""
 
-    def learn(self, plan: Plan, reports: dict[str, Report]) -> list[str]:
-        """Gives the profiles that are now proven at the plan's commit."""
+    def update(self, plan: CiPlan, reports: dict[str, JobReport]) -> list[str]:
+        """Add a run's reports. Return the profiles that now have the plan's commit as green."""
         proven = []
         for each in plan.profiles:
             own = [reports[job.id] for job in plan.jobs if job.profile == each.profile]
@@ -55,17 +55,17 @@ class History(msgspec.Struct, kw_only=True):
             known.steps |= fresh.steps
             known.cases |= fresh.cases
             if each.proves and each.head and plan.branch and all(r.passed for r in own):
-                proof = Proof(each.head, plan.gpu_runners)
-                self.passed.setdefault(plan.branch, {})[each.profile] = proof
+                green = GreenCommit(each.head, plan.gpu_runners)
+                self.passed.setdefault(plan.branch, {})[each.profile] = green
                 proven.append(each.profile)
         return proven
 
 
-Record = TypeVar("Record", History, Report)
+Record = TypeVar("Record", History, JobReport)
 
 
 def load(file: Path, kind: type[Record], warnings: list[str]) -> Record:
-    """A file that cannot be used is an empty one, which makes for more work and never less."""
+    """An unreadable file counts as empty, which can only cause more work, never less."""
     try:
         return msgspec.json.decode(file.read_bytes(), type=kind)
     except FileNotFoundError:
@@ -75,5 +75,5 @@ def load(file: Path, kind: type[Record], warnings: list[str]) -> Record:
     return kind()
 
 
-def save(file: Path, record: History | Report) -> None:
+def save(file: Path, record: History | JobReport) -> None:
     write_atomically(file, msgspec.json.format(msgspec.json.encode(record, order="sorted")))

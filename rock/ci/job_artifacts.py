@@ -1,7 +1,7 @@
-"""What one job leaves for the next: the plan, manifests, and the trees that no shared cache has.
+"""The files that pass between jobs: the plan, manifests, and trees that the remote cache lacks.
 
 Each job writes one folder, named like it, in `OUT`. CI carries `OUT` to the jobs that need it,
-which move it to `IN`, so that none hands on what it was given.
+which move it to `IN`, so that no job uploads its inputs again.
 """
 
 from collections.abc import Iterable, Iterator
@@ -9,7 +9,7 @@ from pathlib import Path
 
 import msgspec
 
-from rock.ci.plan import Plan
+from rock.ci.plan import CiPlan
 from tasks.fs.files import remove, share
 from tasks.fs.state_file import write_atomically
 from topology.errors import RockError
@@ -32,20 +32,20 @@ def timings(side: str, number: int) -> str:
     return f"{side}/{PLAN}/{TIMINGS}/{number}.json"
 
 
-def begin(workspace: Path, plan: Plan) -> None:
-    """Nothing of an earlier plan may be taken for this one's."""
+def begin(workspace: Path, plan: CiPlan) -> None:
+    """Save the plan, after removing every file of an earlier plan."""
     for folder in (IN, OUT, REPORTS):
         remove(workspace / folder)
     write_atomically(workspace / OUT / PLAN / "plan.json", msgspec.json.encode(plan))
 
 
-def receive(workspace: Path) -> Plan:
+def receive(workspace: Path) -> CiPlan:
     for folder in sorted((workspace / OUT).glob("*")):
-        remove(place := workspace / IN / folder.name)
-        place.parent.mkdir(parents=True, exist_ok=True)
-        folder.rename(place)
+        remove(target := workspace / IN / folder.name)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        folder.rename(target)
     try:
-        return msgspec.json.decode((workspace / IN / PLAN / "plan.json").read_bytes(), type=Plan)
+        return msgspec.json.decode((workspace / IN / PLAN / "plan.json").read_bytes(), type=CiPlan)
     except FileNotFoundError:
         hint = f"run `rock ci plan --save`, or bring {OUT} from the job that did"
         raise RockError("there is no saved plan", hint) from None
@@ -55,7 +55,7 @@ def receive(workspace: Path) -> Plan:
 
 
 def manifests_in(paths: Iterable[Path]) -> Iterator[Path]:
-    """Those that jobs handed on, or else the paths as they are."""
+    """The manifest folders of the jobs under each path, or else the path itself."""
     for path in paths:
         yield from sorted(path.glob(f"*/{MANIFESTS}")) or [path]
 
@@ -64,7 +64,7 @@ def trees_in(*folders: Path) -> dict[str, Path]:
     return {file.name: file for folder in folders for file in folder.glob(f"*/{TREES}/*")}
 
 
-def hand_on(workspace: Path, job: str, trees: dict[str, Path]) -> None:
+def export_trees(workspace: Path, job: str, trees: dict[str, Path]) -> None:
     folder = workspace / OUT / job / TREES
     for digest, file in trees.items():
         folder.mkdir(parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-"""What a pull request's labels ask for. Most labels are not rock's, and mean nothing here."""
+"""Parses a pull request's labels. Labels that are not rock's are ignored."""
 
 import re
 from collections.abc import Iterable
@@ -36,19 +36,19 @@ def read_labels(topology: Topology, given: Iterable[str]) -> Labels:
                 labels.everything = True
             elif test := _TEST.fullmatch(label):
                 labels.tests[topology.resolve(test[1].strip())] = label
-            elif close := _slip_for(label):
+            elif close := _misspelt(label):
                 raise RockError("it is not one of rock's", f'did you mean "{close}"?')
             else:
                 labels.targets[label] = families.expand([label])
         except RockError as error:
-            if _TEST.match(label) or _slip_for(label) or re.match(r"(?i)gfx-?\d", label):
+            if _TEST.match(label) or _misspelt(label) or re.match(r"(?i)gfx-?\d", label):
                 labels.warnings.append(
                     f'the label "{label}" does nothing: {error.message}; {error.hint}'
                 )
     return labels
 
 
-def _slip_for(label: str) -> str | None:
-    turned = "".join(reversed(re.split(r"[\W_]+", label)))
-    close = near(label, (SKIP, ALL), cutoff=0.8) + near(turned, (SKIP, ALL), cutoff=1)
+def _misspelt(label: str) -> str | None:
+    swapped = "".join(reversed(re.split(r"[\W_]+", label)))
+    close = near(label, (SKIP, ALL), cutoff=0.8) + near(swapped, (SKIP, ALL), cutoff=1)
     return next(iter(close), None)

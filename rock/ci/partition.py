@@ -1,4 +1,4 @@
-"""Cut the units to build into jobs, and the jobs into waves that follow one another.
+"""Partitions the units to build into jobs, and the jobs into consecutive waves.
 
 Every unit is in one job, and whatever it waits for is in that job or in an earlier wave.
 """
@@ -20,30 +20,32 @@ _Groups: TypeAlias = "nx.DiGraph[Group]"
 
 
 @dataclass(frozen=True)
-class Piece:
-    """A unit, as far as cutting goes."""
+class BuildItem:
+    """The facts about a unit that partitioning needs."""
 
     waits: tuple[Unit, ...]
     seconds: float
     lane: str | None
-    """Lanes, one for each GPU target, are built side by side."""
+    """Units in different lanes, such as GPU targets, are built in parallel jobs."""
     stage: str | None
 
 
-def cut(pieces: Mapping[Unit, Piece], min_job: float, waves: int, width: int) -> list[list[Group]]:
+def partition(
+    items: Mapping[Unit, BuildItem], min_job: float, waves: int, width: int
+) -> list[list[Group]]:
     """At most `waves` waves, of at most `width` jobs."""
-    return _Cutter(pieces, min_job).cut(waves, width)
+    return _Partitioner(items, min_job).partition(waves, width)
 
 
-class _Cutter:
-    def __init__(self, pieces: Mapping[Unit, Piece], min_job: float) -> None:
-        self._pieces = pieces
+class _Partitioner:
+    def __init__(self, items: Mapping[Unit, BuildItem], min_job: float) -> None:
+        self._items = items
         self._min_job = min_job
 
-    def cut(self, most: int, width: int) -> list[list[Group]]:
+    def partition(self, most: int, width: int) -> list[list[Group]]:
         staged: dict[Hashable, set[Unit]] = defaultdict(set)
-        for unit, piece in self._pieces.items():
-            staged[(piece.stage, piece.lane) if piece.stage else unit].add(unit)
+        for unit, item in self._items.items():
+            staged[(item.stage, item.lane) if item.stage else unit].add(unit)
         graph = self._graph(map(frozenset, staged.values()))
         graph = self._graph(map(_union, nx.strongly_connected_components(graph)))
         graph = self._without_small_jobs(self._graph(self._runs_of_small_work(graph)))
@@ -51,28 +53,28 @@ class _Cutter:
         while len(waves) > most:
             waves = self._one_wave_fewer(waves)
         sizes = ({group: self._seconds(group) for group in wave} for wave in waves)
-        return [sorted(map(_union, within(wave, width)), key=_name) for wave in sizes]
+        return [sorted(map(_union, bundle_to_count(wave, width)), key=_name) for wave in sizes]
 
     def _graph(self, groups: Iterable[Group]) -> _Groups:
         """An edge goes from a group to one that it waits for."""
         graph: _Groups = nx.DiGraph()
         graph.add_nodes_from(sorted(groups, key=_name))
         home = {unit: group for group in graph for unit in group}
-        for unit, piece in self._pieces.items():
+        for unit, item in self._items.items():
             if group := home.get(unit):
-                others = (home.get(each, group) for each in piece.waits)
+                others = (home.get(each, group) for each in item.waits)
                 graph.add_edges_from((group, other) for other in others if other is not group)
         return graph
 
     def _seconds(self, group: Group) -> float:
         # Work of unknown length still counts for something.
-        return sum(max(self._pieces[unit].seconds, 1) for unit in group)
+        return sum(max(self._items[unit].seconds, 1) for unit in group)
 
     def _lanes(self, group: Group) -> frozenset[str | None]:
-        return frozenset(self._pieces[unit].lane for unit in group)
+        return frozenset(self._items[unit].lane for unit in group)
 
     def _is_staged(self, group: Group) -> bool:
-        return any(self._pieces[unit].stage for unit in group)
+        return any(self._items[unit].stage for unit in group)
 
     def _is_small(self, group: Group) -> bool:
         return not self._is_staged(group) and self._seconds(group) < self._min_job
@@ -93,13 +95,13 @@ class _Cutter:
         return small and self._lanes(one) == self._lanes(other)
 
     def _without_small_jobs(self, graph: _Groups) -> _Groups:
-        """A small job stays only where it feeds, or joins, several that run side by side."""
+        """A small job stays separate only if several parallel jobs precede or follow it."""
         for merge in (self._with_neighbours, self._with_siblings) * 2:
             graph = self._graph(merge(graph))
         return graph
 
     def _with_neighbours(self, graph: _Groups) -> list[Group]:
-        """No other way leads between a job and its only dependent, or its latest dependency."""
+        """Merge a small job into its only dependent or latest dependency, which adds no cycle."""
         wave = {group: index for index, some in enumerate(_waves(graph)) for group in some}
         merged = {group: group for group in graph}
         for group in list(graph):
@@ -120,7 +122,7 @@ class _Cutter:
                 lanes[group if self._is_staged(group) else self._lanes(group)].append(group)
             for some in lanes.values():
                 sizes = {group: self._seconds(group) for group in some}
-                groups += map(_union, bundled(sizes, self._min_job))
+                groups += map(_union, bundle_to_minimum(sizes, self._min_job))
         return groups
 
     def _one_wave_fewer(self, waves: list[list[Group]]) -> list[list[Group]]:
@@ -159,7 +161,7 @@ def _name(group: Group) -> str:
     return min(map(str, group))
 
 
-def bundled(sizes: Mapping[Item, float], least: float) -> list[list[Item]]:
+def bundle_to_minimum(sizes: Mapping[Item, float], least: float) -> list[list[Item]]:
     """Bundles that each reach `least`, unless all together do not."""
     bundles: list[list[Item]] = []
     totals: list[float] = []
@@ -175,8 +177,8 @@ def bundled(sizes: Mapping[Item, float], least: float) -> list[list[Item]]:
     return bundles
 
 
-def within(sizes: Mapping[Item, float], most: int) -> list[list[Item]]:
-    """At most so many bundles, of even size if any must be joined."""
+def bundle_to_count(sizes: Mapping[Item, float], most: int) -> list[list[Item]]:
+    """At most `most` bundles, balanced by size if any items must be joined."""
     if len(sizes) <= most:
         return [[item] for item in sizes]
     bundles: list[list[Item]] = [[] for _ in range(most)]

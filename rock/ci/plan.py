@@ -1,4 +1,4 @@
-"""A plan, as `--json` prints it and as its jobs read it back."""
+"""The stored format of a CI plan, which `--json` prints and the jobs read."""
 
 from typing import Literal
 
@@ -13,7 +13,7 @@ MATRIX_LIMIT = 256
 Kind = Literal["build", "test"]
 
 
-class Work(Struct, frozen=True, kw_only=True):
+class WorkItem(Struct, frozen=True, kw_only=True):
     """A unit to build, or a suite to run."""
 
     artifact: str
@@ -46,8 +46,8 @@ class Job(Struct, frozen=True, kw_only=True):
     container_options: str = ""
     timeout_minutes: int
     seconds: float | None
-    """Predicted, from those of its parts that have a record."""
-    work: tuple[Work, ...]
+    """The sum of its work's recorded times, if any."""
+    work: tuple[WorkItem, ...]
     commands: tuple[Strings, ...]
     """The arguments with which `rock ci run` runs rock, in the workspace."""
 
@@ -61,14 +61,14 @@ class Skip(Struct, frozen=True, kw_only=True):
     target: str | None = None
     reason: str
     unproven: bool = False
-    """Whether the change could break it, for all that this plan knows."""
+    """True if the change may have broken it."""
 
     def __str__(self) -> str:
         suite = f"/{self.suite}" if self.suite else ""
         return f"{Unit(self.artifact, target=self.target)}{suite}"
 
 
-class Comparison(Struct, frozen=True, kw_only=True):
+class ProfileSummary(Struct, frozen=True, kw_only=True):
     """How one profile's work was chosen."""
 
     profile: str
@@ -80,14 +80,14 @@ class Comparison(Struct, frozen=True, kw_only=True):
     """Whether a pass makes `head` the base of the branch's next push."""
 
 
-class Plan(Struct, frozen=True, kw_only=True):
+class CiPlan(Struct, frozen=True, kw_only=True):
     version: Literal[1] = 1
     event: Trigger
     branch: str | None
     trusted: bool
     gpu_runners: Strings
     """The targets that have a runner."""
-    profiles: tuple[Comparison, ...]
+    profiles: tuple[ProfileSummary, ...]
     jobs: tuple[Job, ...]
     skipped: tuple[Skip, ...]
     warnings: Strings

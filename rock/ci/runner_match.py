@@ -1,4 +1,4 @@
-"""On which runners an artifact's suites run, and why the others run nowhere."""
+"""Matches each suite with the runners that can run it, or says why there is none."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -11,24 +11,24 @@ from topology.model.fields import Strings
 from topology.model.suites import Tier
 from topology.testing.plan import SuitePlan, plan_suites
 
-Run = tuple[Node, str | None]
-"""An artifact as `--only NAME --target T` asks for it, which brings all that it depends on."""
+NodeTarget = tuple[Node, str | None]
+"""What `--only NAME --target T` selects: an artifact and its dependencies, for one target."""
 
 
-class Placed(NamedTuple):
+class RunnerMatch(NamedTuple):
     plan: SuitePlan
     target: str | None
-    """That of its trees, or else of its GPU."""
+    """The GPU target of its trees, or else of its GPU."""
     machine: Machine | None = None
-    lacking: str = ""
-    """What it needs and CI has not."""
+    missing: str = ""
+    """The runner or label that it needs and does not have."""
 
     @property
     def why_not(self) -> str:
-        return self.lacking or self.plan.excluded or self.plan.gated
+        return self.missing or self.plan.excluded or self.plan.gated
 
 
-class Placer:
+class RunnerMatcher:
     def __init__(
         self, topology: Topology, selection: Selection, runners: Runners, opt_in_targets: Strings
     ) -> None:
@@ -40,77 +40,79 @@ class Placer:
         for node in users:
             for other in selection.edges.build[node] + selection.edges.runtime[node]:
                 users[other].append(node)
-        self.bring_specific = set(walk(selection.per_target, users.__getitem__))
+        self.needs_target = set(walk(selection.per_target, users.__getitem__))
         """The nodes whose `--only` builds something for a target, even if they are neutral."""
-        self._unfit: dict[str | None, set[Node]] = {}
+        self._unsupported: dict[str | None, set[Node]] = {}
         for target in selection.choices.targets or (None,):
             absent = (n for n in selection.per_target if Unit(*n, target) not in selection.unit_set)
-            self._unfit[target] = set(walk(absent, users.__getitem__))
+            self._unsupported[target] = set(walk(absent, users.__getitem__))
 
-    def runs(self, node: Node, targets: Strings) -> list[Run]:
-        """A root for each of some targets, or for one if they make no difference to it."""
-        fit = [each for each in self._unfit if self.fits(node, each)]
+    def runs(self, node: Node, targets: Strings) -> list[NodeTarget]:
+        """The node paired with each target, or with just one if the target makes no difference."""
+        fit = [each for each in self._unsupported if self.fits(node, each)]
         chosen = [each for each in fit if each is None or each in targets]
         if node in self.selection.per_target or self._is_tested_per_target(node):
             return [(node, each) for each in chosen]
         return [(node, each) for each in (chosen or fit)[:1]]
 
     def fits(self, node: Node, target: str | None) -> bool:
-        return node not in self._unfit[target]
+        return node not in self._unsupported[target]
 
-    def unit(self, run: Run) -> Unit:
+    def unit(self, run: NodeTarget) -> Unit:
         return self.selection.instances([run[0]], run[1])[0]
 
     def _is_tested_per_target(self, node: Node) -> bool:
         plans = self._plans(Unit(*node), None, ())
         return not plans or any(each.target for each in plans)
 
-    def place(self, run: Run, targets: Strings, tier: Tier) -> Iterator[Placed]:
+    def match(self, run: NodeTarget, targets: Strings, tier: Tier) -> Iterator[RunnerMatch]:
         """A suite that is the same for every target goes with the first of its artifact's runs."""
         is_first = run == self.runs(run[0], targets)[0]
         for plan in self._plans(self.unit(run), tier, ()):
             if not (plan.target == run[1] if plan.target else is_first):
                 continue
             if plan.excluded:
-                yield Placed(plan, plan.target)
+                yield RunnerMatch(plan, plan.target)
             elif plan.suite.requires.gpu:
                 yield from self._on_gpus(plan, targets)
             else:
-                yield Placed(plan, plan.target, self.runners.cpu)
+                yield RunnerMatch(plan, plan.target, self.runners.cpu)
 
     def _plans(self, unit: Unit, tier: Tier | None, gpus: Strings) -> list[SuitePlan]:
         return plan_suites(self.topology, self.selection, tier, gpus, [unit])
 
-    def _on_gpus(self, plan: SuitePlan, targets: Strings) -> list[Placed]:
+    def _on_gpus(self, plan: SuitePlan, targets: Strings) -> list[RunnerMatch]:
         """Neutral code runs on each target's runner, and failing those, on one other."""
         families, wanted = Targets(self.topology.document.gpu_families), plan.suite.requires.gpu
 
-        def on(some: Strings) -> list[Placed]:
+        def on(some: Strings) -> list[RunnerMatch]:
             return [self._on(plan, each) for each in some if families.match(wanted, _card(each))]
 
         if plan.target:
-            return on((plan.target,)) or [Placed(plan, plan.target)]
-        placed = on(targets)
-        if not any(each.machine for each in placed):
+            return on((plan.target,)) or [RunnerMatch(plan, plan.target)]
+        matched = on(targets)
+        if not any(each.machine for each in matched):
             others = on(tuple(each for each in self.runners.gpu if each not in targets))
             free = [each for each in others if each.target not in self.opt_in_targets]
-            placed += [each for each in free if each.machine][:1] or free[:1]
+            matched += [each for each in free if each.machine][:1] or free[:1]
         waiting = [each for each in on(self.opt_in_targets) if each.target not in targets]
         for each in waiting:
-            placed.append(
-                Placed(plan, each.target, None, f'it waits for the label "{each.target}"')
+            matched.append(
+                RunnerMatch(plan, each.target, None, f'it waits for the label "{each.target}"')
             )
-        lacking = f"it needs a GPU that is {' or '.join(wanted)}, and no runner has one"
-        return placed or [Placed(plan, None, None, lacking.replace(" that is *", ""))]
+        missing = f"it needs a GPU that is {' or '.join(wanted)}, and no runner has one"
+        return matched or [RunnerMatch(plan, None, None, missing.replace(" that is *", ""))]
 
-    def _on(self, plan: SuitePlan, target: str) -> Placed:
+    def _on(self, plan: SuitePlan, target: str) -> RunnerMatch:
         if not (machine := self.runners.gpu.get(_card(target))):
-            return Placed(plan, target, None, self.runners.why_none(_card(target)))
+            return RunnerMatch(plan, target, None, self.runners.why_none(_card(target)))
         plans = self._plans(plan.unit, plan.tier, machine.gpus)
         there = next(each for each in plans if (each.name, each.target) == (plan.name, plan.target))
         if there.gated:
-            return Placed(there, target, None, there.gated.replace("the machine", "its runner"))
-        return Placed(there, target, None if there.excluded else machine)
+            return RunnerMatch(
+                there, target, None, there.gated.replace("the machine", "its runner")
+            )
+        return RunnerMatch(there, target, None if there.excluded else machine)
 
 
 def _card(target: str) -> str:

@@ -1,4 +1,4 @@
-"""The machines that CI has: those of the topology, with `ROCK_RUNNERS` laid over them."""
+"""CI's runners: those that the topology declares, overridden by `ROCK_RUNNERS`."""
 
 from dataclasses import dataclass
 
@@ -46,7 +46,7 @@ class Runners:
         return Machine(labels_of(policy.build_runner)) if policy.build_runner else self.cpu
 
     def instead_of_native(self, targets: Strings) -> Strings:
-        """The cards that count are the runners', and not the planner's."""
+        """Replace `native` with the runners' GPU targets, not the planning machine's."""
         if NATIVE in map(fold, targets) and not self.gpu:
             hint = "name the targets, or declare their runners in [ci.gpu_runners]"
             raise RockError("the target is native, and CI has no runner with a GPU", hint)
@@ -60,6 +60,6 @@ class Runners:
 
 def _by_target(families: Targets, runners: dict[str, GpuRunner]) -> dict[str, GpuRunner]:
     """A target's own entry wins over its family's."""
-    members = {name: families.expand([name]) for name in runners}
+    members = {name: families.members(name) for name in runners}
     order = sorted(runners, key=lambda name: (name.lower() in members[name], -len(members[name])))
     return {target: runners[name] for name in order for target in members[name]}

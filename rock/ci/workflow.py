@@ -1,4 +1,4 @@
-"""The workflow for GitHub Actions. It holds no name of an artifact: the plan fills its matrices.
+"""Generates the GitHub Actions workflow. It names no artifact: the plan fills its matrices.
 
 Whatever an event or a plan supplies reaches a script only through a variable.
 """
@@ -18,7 +18,7 @@ from topology.model.ci import labels_of
 FILE = ".github/workflows/rock.yml"
 PLANNER_IMAGE = "ROCK_PLANNER_IMAGE"
 OUTPUTS = "rock-out-"
-"""What the name of the upload that a job hands on begins with."""
+"""The name prefix of the workflow artifacts that pass between jobs."""
 _REPORTS = "rock-report-"
 _HEADER = "# Written by `rock ci workflow`. Edit the topology and run that again.\n"
 _CHECKOUT = "actions/checkout@v6"
@@ -36,7 +36,7 @@ mkdir -p "$RUNNER_TEMP/rock-bin"
 ln -sf "$RUNNER_TEMP/rock/bin/rock" "$RUNNER_TEMP/rock-bin/rock"
 echo "$RUNNER_TEMP/rock-bin" >> "$GITHUB_PATH"
 """
-_VERDICT = """\
+_CHECK_RESULTS = """\
 status=0
 for each in $RESULTS; do
   case "$each" in
@@ -118,7 +118,7 @@ class _Writer:
         return {theirs: triggers[kind] for kind, theirs in GITHUB_NAMES.items() if kind in used}
 
     def _planner_image(self) -> str:
-        """That of the event's first profile, in which the planner can work out that one's keys."""
+        """The image of the event's first profile, so that the planner can compute its keys."""
         images = {}
         for kind, theirs in GITHUB_NAMES.items():
             for name in profiles_for(self._topology, Event(kind))[:1]:
@@ -208,7 +208,7 @@ class _Writer:
         for name in self._matrices:
             idle = _value(f"needs.plan.outputs.{name} == '[]'")
             results.append(f"{name}={_value(f'needs.{name}.result')},{idle}")
-        step = {"name": "Require every planned job to have passed", "run": _VERDICT}
+        step = {"name": "Require every planned job to have passed", "run": _CHECK_RESULTS}
         return {
             # A manual run may do less, and must not stand in for a pull request's.
             "name": _value("github.event_name == 'workflow_dispatch' && 'manual' || 'result'"),
@@ -225,7 +225,7 @@ class _Writer:
         return {
             "needs": ["plan", "result"],
             "if": _value(f"!cancelled() && {passed}"),
-            # The cache serves only a job that compresses as the saving one did.
+            # A job can restore a cache only with the compression tool that saved it.
             **self._as_planner(),
             "permissions": {"contents": "read"},
             "steps": [

@@ -1,4 +1,4 @@
-"""Say what a change reaches: what to rebuild, and what only to test again."""
+"""List the artifacts that a change affects: those to rebuild, and those only to test."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -68,7 +68,9 @@ def _lines(impact: Impact, why: bool) -> Iterator[str]:
 def _bump(bump: Bump) -> str:
     if not (bump.old and bump.new):
         return f"Submodule {bump.path}: {'added' if bump.new else 'removed'}"
-    remark = "" if bump.opened else " (commits not at hand, so all that it feeds is selected)"
+    remark = (
+        "" if bump.opened else " (commits not available, so everything built from it is selected)"
+    )
     remark += " (backwards)" if bump.backwards else ""
     return f"Submodule {bump.path}: {bump.old[:12]} -> {bump.new[:12]}{remark}"
 

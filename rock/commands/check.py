@@ -1,4 +1,4 @@
-"""Report every problem of the topology at once."""
+"""Report every error in the topology at once."""
 
 import click
 
@@ -18,27 +18,27 @@ from topology.model.artifacts import Topology
 
 @click.command()
 @click.option(
-    "--ownership", is_flag=True, help="Also list files that nobody owns, and globs that match none."
+    "--ownership", is_flag=True, help="Also list unowned files, and globs that match no file."
 )
 @with_request(planning=True)
 def command(request: Request, ownership: bool) -> int:
     try:
-        draft = loader.draft(request.file, loader.read_disk)
+        loaded = loader.load_leniently(request.file, loader.read_disk)
     except TopologyError as unreadable:
         return _report(request, list(unreadable.diagnostics), artifacts=0)
-    problems, found = _missing(draft.topology), list(draft.diagnostics)
-    if all(each.warning for each in draft.diagnostics):
-        choices = choose(draft.topology, request.profile, platform=request.platform)
-        problems += _unplannable(draft.topology, request.platform)
+    problems, found = _missing(loaded.topology), list(loaded.diagnostics)
+    if all(each.warning for each in loaded.diagnostics):
+        choices = choose(loaded.topology, request.profile, platform=request.platform)
+        problems += _selection_problems(loaded.topology, request.platform)
         try:
-            problems += audit.undeclared_edges(draft.topology)
+            problems += audit.undeclared_edges(loaded.topology)
             if ownership:
-                problems += audit.idle_globs(draft.topology)
-                found += audit.unowned_files(request.file, draft.topology, choices)
+                problems += audit.unmatched_globs(loaded.topology)
+                found += audit.unowned_files(request.file, loaded.topology, choices)
         except TopologyError as unreadable:
             found += unreadable.diagnostics
-    found += locate(problems, draft.layers)
-    return _report(request, found, len(draft.topology.artifacts))
+    found += locate(problems, loaded.layers)
+    return _report(request, found, len(loaded.topology.artifacts))
 
 
 def _missing(topology: Topology) -> list[Problem]:
@@ -50,8 +50,8 @@ def _missing(topology: Topology) -> list[Problem]:
     return list(problems.values())
 
 
-def _unplannable(topology: Topology, platform: str | None) -> list[Problem]:
-    """What goes wrong only with a profile's choice of variants."""
+def _selection_problems(topology: Topology, platform: str | None) -> list[Problem]:
+    """Errors that appear only with a profile's choice of variants."""
     problems: dict[str, Problem] = {}
     any_target = min(Targets({}).known)
     for name in dict.fromkeys(["default", *topology.document.profiles]):

@@ -10,9 +10,9 @@ from typing import Any
 import click
 import msgspec
 
-from rock.ci import events, history, job_artifacts, runners, text, workflow
+from rock.ci import events, history, job_artifacts, plan_text, runners, workflow
 from rock.ci.events import GITHUB_NAMES, Event
-from rock.ci.history import History, Report
+from rock.ci.history import History, JobReport
 from rock.drawing.marks import printable
 from rock.options.changes import Range, with_range
 from rock.options.request import Request, split_commas, with_request
@@ -89,7 +89,7 @@ def plan(
     made = planner.plan()
     if save:
         planner.save(made)
-    github.tell(planner, made, os.environ)
+    github.publish(planner, made, os.environ)
     for note in made.notes:
         remark(f"note: {printable(note)}")
     for each in made.warnings:
@@ -97,7 +97,7 @@ def plan(
     if request.json:
         print_json(msgspec.to_builtins(made))
     else:
-        print("\n".join(map(printable, text.lines(made))))
+        print("\n".join(map(printable, plan_text.lines(made))))
 
 
 def _branch(workspace: Path) -> str | None:
@@ -113,7 +113,7 @@ def run(request: Request, job: str, remote_cache: str | None) -> int:
     """Run one job of the saved plan."""
     from rock.ci.execution import run_job
 
-    _refuse_choices(request)
+    _refuse_build_options(request)
     file = request.file
     jobs = {each.id: each for each in job_artifacts.receive(file.parent).jobs}
     chosen = jobs.get(job) or jobs[Names("job", jobs).resolve(job)]
@@ -129,18 +129,18 @@ def run(request: Request, job: str, remote_cache: str | None) -> int:
 @command.command()
 @with_request(planning=False)
 def record(request: Request) -> None:
-    """Add what the saved plan's jobs proved and measured to the history."""
-    _refuse_choices(request)
+    """Add the results and times of the saved plan's jobs to the history."""
+    _refuse_build_options(request)
     workspace, warnings = request.file.parent, list[str]()
     saved = job_artifacts.receive(workspace)
     reports = {
         job.id: history.load(
-            workspace / job_artifacts.REPORTS / job.id / history.REPORT, Report, warnings
+            workspace / job_artifacts.REPORTS / job.id / history.REPORT, JobReport, warnings
         )
         for job in saved.jobs
     }
     known = history.load(workspace / job_artifacts.HISTORY, History, warnings)
-    proven = known.learn(saved, reports)
+    proven = known.update(saved, reports)
     history.save(workspace / job_artifacts.HISTORY, known)
     warnings += (f"{job} has reported no pass" for job, each in reports.items() if not each.passed)
     for each in warnings:
@@ -166,8 +166,8 @@ def coverage(request: Request) -> int:
     else:
         for gap in found.gaps:
             print("\n  ".join(map(printable, (f"{gap} never runs", *gap.reasons))))
-        whole = found.suites - len({(gap.artifact, gap.variant, gap.suite) for gap in found.gaps})
-        print(f"CI runs {whole:,} of {counted(found.suites, 'suite')} in full")
+        covered = found.suites - len({(gap.artifact, gap.variant, gap.suite) for gap in found.gaps})
+        print(f"CI runs {covered:,} of {counted(found.suites, 'suite')} in full")
     return 1 if found.gaps else 0
 
 
@@ -176,7 +176,7 @@ def coverage(request: Request) -> int:
 @with_request(planning=True)
 def write_workflow(request: Request, check: bool) -> int:
     """Write the workflow for GitHub Actions."""
-    _refuse_choices(request)
+    _refuse_build_options(request)
     topology = request.topology
     top = repository_of(topology.root) or topology.root
     usual = request.file.name in (loader.FILE, *loader.OVERLAYS)
@@ -198,6 +198,6 @@ def write_workflow(request: Request, check: bool) -> int:
     return 1 if state == "stale" else 0
 
 
-def _refuse_choices(request: Request) -> None:
+def _refuse_build_options(request: Request) -> None:
     if request.profile or request.targets or request.variants:
         raise click.UsageError("--profile, --target and --variant go with `rock ci plan`")

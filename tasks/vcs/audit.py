@@ -1,9 +1,9 @@
-"""Hold the topology against the files of its checkout."""
+"""Compares the topology with the files of its checkout, for `rock check`."""
 
 from collections.abc import Iterator
 from pathlib import Path
 
-from tasks.vcs.impact import checkout_of, end_of
+from tasks.vcs.impact import checkout_of, side_of
 from tasks.vcs.trees import GITLINK, WorkingTree, files_in, is_repository, working_tree_of
 from topology import globs
 from topology.affected.change import is_within, joined, shown
@@ -21,7 +21,7 @@ def undeclared_edges(topology: Topology) -> list[Problem]:
     if not is_built_elsewhere(topology.document):
         return []
     checkout = checkout_of(topology, working_tree_of(topology.root))
-    return list(checkout.layout.undeclared()) if checkout else []
+    return list(checkout.subprojects.undeclared()) if checkout else []
 
 
 def unowned_files(file: Path, topology: Topology, choices: BuildOptions) -> Iterator[Diagnostic]:
@@ -32,20 +32,20 @@ def unowned_files(file: Path, topology: Topology, choices: BuildOptions) -> Iter
         for name, artifact in topology.artifacts.items()
         for variant, table in variants_of(artifact).items()
     }
-    end = end_of(file, Revision(topology, choices, tables, {}), tree)
+    side = side_of(file, Revision(topology, choices, tables, {}), tree)
     hint = "a change to it selects everything; name it in inputs, or in [affected] ignore"
     for path, folder in _tracked(tree):
-        if is_within(path, end.root) and not end.knows(path, folder):
-            name = shown(path, end.root)
+        if is_within(path, side.root) and not side.has_owner(path, folder):
+            name = shown(path, side.root)
             yield Diagnostic(name, 1, f"nobody owns {name}", hint, warning=True)
 
 
-def idle_globs(topology: Topology) -> Iterator[Problem]:
+def unmatched_globs(topology: Topology) -> Iterator[Problem]:
     """Globs that match no file on disk."""
     root = str(topology.root)
     listed: dict[str, list[str]] = {}
     seen = set()
-    for place, patterns in _globs(topology):
+    for key_path, patterns in _globs(topology):
         for pattern in patterns:
             plain = (pattern.removeprefix("!"),)
             anchors = globs.anchors(plain)
@@ -54,18 +54,18 @@ def idle_globs(topology: Topology) -> Iterator[Problem]:
                 start += "/." if Path(start).is_dir() else ""
                 listed[anchor] = [shown(joined(root, each), root) for each in files_in(start)]
             found = (globs.matches(plain, path) for each in anchors for path in listed[each])
-            if anchors and (place[:2], pattern) not in seen and not any(found):
-                hint = "mend or remove it; a glob has gitignore's meaning"
-                yield Problem(place, f'"{pattern}" matches no file', hint, pattern, warning=True)
-            seen.add((place[:2], pattern))
+            if anchors and (key_path[:2], pattern) not in seen and not any(found):
+                hint = "fix or remove it; globs follow the rules of .gitignore"
+                yield Problem(key_path, f'"{pattern}" matches no file', hint, pattern, warning=True)
+            seen.add((key_path[:2], pattern))
 
 
 def _globs(topology: Topology) -> Iterator[tuple[KeyPath, Strings]]:
     for name, artifact in topology.artifacts.items():
-        for place, table in tables_of(name, artifact):
-            yield (*place, "inputs"), table.inputs
+        for key_path, table in tables_of(name, artifact):
+            yield (*key_path, "inputs"), table.inputs
             for suite, each in table.tests.items():
-                yield (*place, "tests", suite, "inputs"), each.inputs
+                yield (*key_path, "tests", suite, "inputs"), each.inputs
     affected = topology.document.affected
     yield ("affected", "ignore"), affected.ignore
     for rule in affected.rules:

@@ -1,6 +1,6 @@
 """The files that differ between a commit and another, or the working tree.
 
-A rename is a file that goes and one that comes. Submodules are opened, to any depth.
+A rename counts as one removed and one added file. Submodules are compared recursively.
 """
 
 import os
@@ -16,7 +16,7 @@ _DIFF = ("diff", "--raw", "-z", "--no-abbrev", "--no-renames", "--no-relative", 
 
 
 def change_since(base: str, head: Tree) -> Change:
-    found = _Comparison()
+    found = _Diff()
     if isinstance(head, CommitTree):
         found.diff(head.top, base, head.commit)
     else:
@@ -29,7 +29,7 @@ def change_since(base: str, head: Tree) -> Change:
     )
 
 
-class _Comparison:
+class _Diff:
     def __init__(self) -> None:
         self.files: set[str] = set()
         self.folders: set[str] = set()
@@ -57,7 +57,7 @@ class _Comparison:
         self.diff(tree.top)
         for path in tree.untracked:
             (self.folders if path.endswith("/") else self.files).add(path.rstrip("/"))
-        # git has been told not to look at these, and a build looks all the same.
+        # git does not compare assume-unchanged and skip-worktree files, but a build reads them.
         hidden = (path for tag, _, path in tree.index if tag.islower() or tag == "S")
         self.files.update(filter(os.path.lexists, hidden))
         self.ignored += tree.ignored

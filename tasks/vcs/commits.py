@@ -13,7 +13,7 @@ _DEEPENINGS = (50, 500, 5_000, 1 << 30)
 
 
 class NoBase(Exception):
-    """There is nothing to compare with, through no slip of the user's. Its text says why."""
+    """There is no base to compare with, and that is not a usage error. The text says why."""
 
 
 def words(repository: Path, *arguments: str, accept: tuple[int, ...] = (0,)) -> list[str]:
@@ -34,20 +34,22 @@ def named_commit(repository: Path, ref: str) -> str:
 
 
 def merge_base(repository: Path, base: str | None, head: str) -> str:
-    """Where the commit `head` left the ref `base`, which is by default the main branch."""
+    """The merge base of `head` and the ref `base`, which defaults to the main branch."""
     tip = _default_base(repository) if base is None else _base(repository, base)
     for depth in (*_DEEPENINGS, 0):
         found = words(repository, "merge-base", tip, head, accept=(0, 1))
         if found and found[0] in (tip, head):
             return found[0]
-        # A later common ancestor may hide behind any cut that this one does not lead to.
-        cuts = _cuts(repository)
-        cuts = cuts and cuts.intersection(words(repository, "rev-list", tip, head, "--not", *found))
-        if found and not cuts:
+        # A better merge base may lie beyond any shallow commit that is not an ancestor of this one.
+        shallow = _shallow_commits(repository)
+        shallow = shallow and shallow.intersection(
+            words(repository, "rev-list", tip, head, "--not", *found)
+        )
+        if found and not shallow:
             return found[0]
-        if not (cuts and depth):
+        if not (shallow and depth):
             break
-        _fetch(repository, f"--deepen={depth}", *sorted(cuts))
+        _fetch(repository, f"--deepen={depth}", *sorted(shallow))
     raise NoBase(f"{base or 'the main branch'} and {head[:12]} have no common ancestor here")
 
 
@@ -59,7 +61,7 @@ def _default_base(repository: Path) -> str:
         for ref in (f"origin/{name}", f"refs/heads/{name}"):
             if commit := commit_of(repository, ref):
                 return commit
-    # A clone of one branch has yet to learn of the others.
+    # A single-branch clone has no ref for the main branch.
     for name in names:
         if commit := _from_remote(repository, name):
             return commit
@@ -73,15 +75,15 @@ def _base(repository: Path, ref: str) -> str:
         if not name.strip("0"):
             raise NoBase("the base is all zeros, as on the first push of a branch")
         _fetch_commit(repository, start := name)
-    elif start is None and name and _cuts(repository):
+    elif start is None and name and _shallow_commits(repository):
         start = _from_remote(repository, name)
     if start or re.fullmatch("[0-9a-fA-F]{7,}", name):
         for depth in (*_DEEPENINGS, 0):
             if commit := commit_of(repository, (start or name) + steps):
                 return commit
-            if not (depth and (cuts := _cuts(repository))):
+            if not (depth and (shallow := _shallow_commits(repository))):
                 break
-            _fetch(repository, f"--deepen={depth}", *sorted(cuts))
+            _fetch(repository, f"--deepen={depth}", *sorted(shallow))
     raise _unknown(repository, ref)
 
 
@@ -90,10 +92,10 @@ def _unknown(repository: Path, ref: str) -> RockError:
     return RockError(f'"{ref}" names no commit in {repository}', suggest(ref, ["HEAD", *known]))
 
 
-def _cuts(repository: Path) -> set[str]:
+def _shallow_commits(repository: Path) -> set[str]:
     """The commits whose parents a shallow clone lacks."""
-    place = os.fsdecode(git(repository, "rev-parse", "--git-path", "shallow")).rstrip("\n")
-    file = repository / place
+    path = os.fsdecode(git(repository, "rev-parse", "--git-path", "shallow")).rstrip("\n")
+    file = repository / path
     return set(file.read_text().split()) if file.exists() else set()
 
 
@@ -117,8 +119,8 @@ def _from_remote(repository: Path, name: str) -> str | None:
 
 
 def _fetch_commit(repository: Path, commit: str) -> None:
-    # A depth would make a whole clone shallow.
-    _fetch(repository, "--depth=1" if _cuts(repository) else "--quiet", commit)
+    # A depth would make a full clone shallow.
+    _fetch(repository, "--depth=1" if _shallow_commits(repository) else "--quiet", commit)
 
 
 def _fetch(repository: Path, how: str, *commits: str) -> None:
@@ -134,4 +136,6 @@ def _transfer(repository: Path, *arguments: str) -> str:
         return os.fsdecode(git(repository, *arguments, transfer=True))
     except GitError as error:
         said = error.message.splitlines()[0]
-        raise NoBase(f"the base is missing or beyond a shallow clone's cut, and {said}") from None
+        raise NoBase(
+            f"the base is missing or beyond a shallow clone's history, and {said}"
+        ) from None

@@ -1,4 +1,4 @@
-"""A component's own repository: which of the topology's sources it is."""
+"""Finds which of the topology's sources a component's own repository is."""
 
 import os
 from pathlib import Path
@@ -11,7 +11,7 @@ from topology.model.artifacts import Topology, variants_of
 
 
 def component_at(top: Path, topology: Topology) -> Component | None:
-    """A repository is known by where it lies, or else by the name of a remote or of its folder."""
+    """Match a repository by its location, or else by the name of a remote or of its folder."""
     remotes = git(top, "config", "-z", "--get-regexp", r"^remote\..*\.url$", accept=(0, 1))
     urls = [each.partition("\n")[2] for each in os.fsdecode(remotes).split("\0")[:-1]]
     names = frozenset(map(repository_name, [*urls, str(top)]))

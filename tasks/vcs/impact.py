@@ -1,4 +1,4 @@
-"""Put together what `topology.affected` needs: the change, and the topology at both its ends."""
+"""Gathers the inputs of `topology.affected`: the change, and the base and head topologies."""
 
 import os
 from collections.abc import Callable, Iterable, Sequence
@@ -14,7 +14,7 @@ from tasks.vcs.components import component_at
 from tasks.vcs.trees import CommitTree, Tree, WorkingTree, files_in, working_tree_of
 from topology.affected.change import Change, Component, Impact, is_within, joined, shown
 from topology.affected.diff import Revision
-from topology.affected.direct import End
+from topology.affected.direct import ChangeSide
 from topology.affected.impact import impact_of
 from topology.affected.owners import Owners
 from topology.affected.symlinks import Links
@@ -25,7 +25,7 @@ from topology.loading.projects import is_built_elsewhere
 from topology.model.artifacts import Topology
 
 if TYPE_CHECKING:
-    from topology.therock.checkout import Checkout
+    from topology.therock.checkout import TheRockCheckout
 
 
 @dataclass(frozen=True)
@@ -51,11 +51,11 @@ def topology_at(file: Path, ref: str) -> Topology:
     return _load(file, _tree(_repository(file.parent), ref))
 
 
-def checkout_of(topology: Topology, tree: Tree) -> "Checkout | None":
+def checkout_of(topology: Topology, tree: Tree) -> "TheRockCheckout | None":
     """The adapter, for a topology that needs one."""
     if not is_built_elsewhere(topology.document):
         return None
-    from topology.therock.checkout import Checkout
+    from topology.therock.checkout import TheRockCheckout
 
     def read(paths: list[str]) -> list[bytes | None]:
         tree.preload(files := [topology.root / path for path in paths])
@@ -63,19 +63,19 @@ def checkout_of(topology: Topology, tree: Tree) -> "Checkout | None":
 
     inside = f"{topology.root}/"
     files = [path.removeprefix(inside) for path in tree.files if path.startswith(inside)]
-    return Checkout(topology, files, read)
+    return TheRockCheckout(topology, files, read)
 
 
-def end_of(
+def side_of(
     file: Path,
     revision: Revision,
     tree: Tree,
     links: Links | None = None,
     component: Component | None = None,
-) -> End:
+) -> ChangeSide:
     owners = Owners(str(file.parent), revision.tables, links or _links(tree), component)
     files = frozenset(map(str, loader.files_of(file)))
-    return End(revision, owners, files, checkout_of(revision.topology, tree))
+    return ChangeSide(revision, owners, files, checkout_of(revision.topology, tree))
 
 
 def answer(question: Question) -> Impact:
@@ -95,16 +95,16 @@ def _for_workspace(question: Question) -> Impact:
     top = _repository(root) if question.compares else working_tree_of(root).top
     inside = Path.cwd().is_relative_to(top)
     head_tree = _tree(top, question.head)
-    with ThreadPoolExecutor(1) as beside:
+    with ThreadPoolExecutor(1) as pool:
         # git lists the files while the topology is parsed.
-        listing = beside.submit(lambda: head_tree.links)
+        listing = pool.submit(lambda: head_tree.links)
         topology = _load(question.file, head_tree) if question.head else question.on_disk()
         revision = Revision.of(topology, question.choose(topology))
         change, base_tree = _compare(question, head_tree, os.getcwd() if inside else str(root))
         listing.result()
     try:
-        head = end_of(question.file, revision, head_tree)
-        base = _earlier_end(question, head, head_tree, base_tree) if base_tree else None
+        head = side_of(question.file, revision, head_tree)
+        base = _base_side(question, head, head_tree, base_tree) if base_tree else None
     except RockError as error:
         why = error.message.removeprefix("error: ").splitlines()[0]
         return _everything(question, topology, replace(change, unknown=why))
@@ -117,7 +117,7 @@ def _for_workspace(question: Question) -> Impact:
 
 
 def _for_component(question: Question, top: Path, component: Component) -> Impact:
-    """The topology is the one on disk, and the component's files stand in its place there."""
+    """Use the topology on disk, and map the component's paths to where it expects them."""
 
     def moved(path: str) -> str:
         return component.folder + path[len(str(top)) :] if is_within(path, str(top)) else path
@@ -138,14 +138,14 @@ def _for_component(question: Question, top: Path, component: Component) -> Impac
     topology, workspace = question.on_disk(), working_tree_of(question.file.parent)
     links = Links(workspace.links | {moved(link): text for link, text in tree.links.items()})
     revision = Revision.of(topology, question.choose(topology))
-    head = end_of(question.file, revision, workspace, links, component)
+    head = side_of(question.file, revision, workspace, links, component)
     return impact_of(change, head, head, files_there)
 
 
 def _everything(question: Question, topology: Topology, change: Change) -> Impact:
     revision = Revision.of(topology, question.choose(topology))
     owners = Owners(str(topology.root), revision.tables, Links({}))
-    head = End(revision, owners, frozenset())
+    head = ChangeSide(revision, owners, frozenset())
     return impact_of(change, head, head, files_in)
 
 
@@ -194,21 +194,23 @@ def _listed(files: Sequence[str], start: str) -> Change:
 
 
 def _located(start: str, path: str) -> str:
-    """The workspace is known by its real path, and the user may have come by another."""
+    """Resolve links above the workspace, which the user may have entered through one."""
     if not path.startswith(("/", "../")):
         return joined(start, path)
     folder, name = os.path.split(os.path.abspath(path))
     return joined(os.path.realpath(folder), name)
 
 
-def _earlier_end(question: Question, head: End, head_tree: Tree, tree: CommitTree) -> End:
+def _base_side(
+    question: Question, head: ChangeSide, head_tree: Tree, tree: CommitTree
+) -> ChangeSide:
     files = loader.files_of(question.file)
     tree.preload(files)
     if not head.adapter and all(tree.read(file) == head_tree.read(file) for file in files):
         return head
     try:
         topology = _load(question.file, tree)
-        return end_of(question.file, Revision.of(topology, question.choose(topology)), tree)
+        return side_of(question.file, Revision.of(topology, question.choose(topology)), tree)
     except RockError as error:
-        said = error.message.removeprefix("error: ")
-        raise RockError(f"the base's topology cannot be used: {said}") from None
+        cause = error.message.removeprefix("error: ")
+        raise RockError(f"the base's topology cannot be used: {cause}") from None

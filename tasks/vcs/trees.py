@@ -44,12 +44,12 @@ class CommitTree:
 
     @cached_property
     def files(self) -> list[str]:
-        """Absolute paths, without what submodules hold."""
+        """Absolute paths, without the contents of submodules."""
         return [f"{self.top}/" + line.partition("\t")[2] for line in self._listed]
 
     @cached_property
     def links(self) -> dict[str, str]:
-        """The text of each link, in submodules too where their commits are at hand."""
+        """The text of each link, in submodules too where their commits are available."""
         blobs = {f"{self.top}/{path}": blob for mode, blob, path in self._entries if mode == LINK}
         texts = (os.fsdecode(text or b"") for text in self._objects(blobs.values()))
         links = dict(zip(blobs, texts, strict=True))
@@ -118,7 +118,7 @@ class WorkingTree:
 
     @cached_property
     def files(self) -> list[str]:
-        """Absolute paths, without what submodules hold."""
+        """Absolute paths, without the contents of submodules."""
         if not is_repository(self.top):
             return list(files_in(str(self.top)))
         return [*(path for _, _, path in self.index), *self.untracked]
@@ -143,7 +143,7 @@ class WorkingTree:
         return loader.read_disk(file)
 
     def preload(self, files: list[Path]) -> None:
-        """Reading from disk costs no process, so there is nothing to gather."""
+        """Nothing to do: reading from disk starts no git process, so batching saves nothing."""
 
     def _others(self, *options: str) -> list[str]:
         listed = git(self.top, "ls-files", "-zo", "--exclude-standard", *options)
@@ -154,7 +154,7 @@ Tree = CommitTree | WorkingTree
 
 
 def working_tree_of(folder: Path) -> WorkingTree:
-    """The repository around a folder, or the folder alone where git has nothing to say."""
+    """The repository around a folder, or the folder alone if it is outside any or is ignored."""
     top = repository_of(folder)
     if top is None or (top != folder and git(folder, "check-ignore", ".", accept=(0, 1))):
         return WorkingTree(folder)

@@ -12,6 +12,7 @@ import topology
 from support import REPOSITORY, therock_data
 from support.changes import add_submodule, affected, copy_therock, in_process, rebuilt
 from support.workspace import Workspace
+from topology.loading import loader
 
 MIOPEN = ["hipdnn-samples", "miopen", "miopenprovider"]
 
@@ -240,7 +241,7 @@ def test_a_topology_with_recipes_reads_none_of_therocks_files(workspace):
 
     def read(file):
         asked.append(file.suffix)
-        return topology.loading.read_disk(file)
+        return loader.read_disk(file)
 
-    topology.loading.load_from(workspace.root / "BUILD_TOPOLOGY.toml", read)
+    loader.load_from(workspace.root / "BUILD_TOPOLOGY.toml", read)
     assert set(asked) == {".toml"}

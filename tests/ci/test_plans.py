@@ -28,7 +28,7 @@ def test_a_change_to_the_docs_plans_no_job(stack, plan):
     made = plan()
 
     assert not made.jobs
-    assert set(made.skipped.values()) == {"the change does not reach it"}
+    assert set(made.skipped.values()) == {"the change does not affect it"}
 
 
 @pytest.mark.parametrize("edit", ["pin", "patch"])

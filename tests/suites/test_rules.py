@@ -151,14 +151,14 @@ def test_a_downstream_check_is_opt_in_and_may_fail_on_named_targets(workspace, f
 @pytest.mark.parametrize(
     ("suite", "said"),
     [
-        ({"command": "true", "shards": 4}, '"shards", which the command runner cannot honour'),
+        ({"command": "true", "shards": 4}, '"shards", which the command runner does not support'),
         ({"programs": ["bin/[z-a]"]}, "not a usable glob"),
         ({"command": "true", "inputs": ["[z-a]"]}, "not a usable glob"),
         ({"runner": "gtest"}, 'has no "programs"'),
         ({"command": "true", "exclude": [{"targets": ["gfx942"]}]}, "reason"),
         ({"command": "true", "requires": {"gpu": ["gfx924"]}}, 'unknown GPU target "gfx924"'),
         ({"command": "true", "requires": {"count": 2}}, "2 GPUs, of no kind"),
-        ({"runner": "ctest", "env": {"GTEST_TOTAL_SHARDS": "4"}}, "rock deals out cases"),
+        ({"runner": "ctest", "env": {"GTEST_TOTAL_SHARDS": "4"}}, "rock assigns cases"),
         ({"runner": "ctest", "exclude": [{"platforms": ["linx"], "reason": "x"}]}, '"linx"'),
     ],
 )

@@ -1,4 +1,4 @@
-"""A change to a workspace, and what it reaches, as plain values.
+"""A change to a workspace, and the artifacts that it affects, as plain values.
 
 Sources and links may lie above the workspace, so the paths of a `Change` are absolute. Those of an
 `Impact` are for people, and relative to the workspace.
@@ -13,23 +13,23 @@ from topology.model.fields import Strings
 
 
 class Bump(NamedTuple):
-    """A submodule that moved. An end is None where the submodule was added or removed."""
+    """A submodule whose commit changed. A side is None where the submodule was added or removed."""
 
     path: str
     old: str | None
     new: str | None
     opened: bool = False
-    """Whether both commits were at hand, so that the files that differ are known."""
+    """True if both commits are available, so that the changed files are known."""
     backwards: bool = False
 
 
 class Component(NamedTuple):
-    """A repository other than the workspace's, which holds the source of some artifacts."""
+    """A repository other than the workspace's, which contains the source of some artifacts."""
 
     folder: str
-    """Where its files lie, as the topology sees them."""
+    """The absolute path at which the topology expects its files."""
     names: frozenset[str]
-    """What it is called: by its remotes, or else by its folder."""
+    """Its names, taken from its remotes' URLs and its folder."""
 
 
 @dataclass(frozen=True)
@@ -38,25 +38,25 @@ class Change:
     folders: Strings = ()
     """Folders in which any file may have changed."""
     ignored: Strings = ()
-    """Files and folders that git ignores. No commit holds them, so any may have changed."""
+    """Files and folders that git ignores. They are in no commit, so any may have changed."""
     bumps: tuple[Bump, ...] = ()
     base: str | None = None
     head: str | None = None
     working_tree: bool = False
     component: Component | None = None
     unknown: str | None = None
-    """Why the change cannot be told."""
+    """Why the changed files cannot be determined, if they cannot."""
 
 
 class Reason(NamedTuple):
     """One link of the chain from a change to an artifact."""
 
     text: str
-    """What completes the sentence that begins with the artifact's name."""
+    """The rest of a sentence whose subject is the artifact, such as "is built against hwloc"."""
     file: str | None = None
     """The changed file at the start of the chain."""
     inferred: bool = False
-    """Whether the chain rests on a rule that no key proves."""
+    """True if the chain uses a rule inferred from TheRock's layout, not a declared input."""
     after: "tuple[str, Reason] | None" = None
     """The artifact before this one in the chain, and its reason."""
 
@@ -72,13 +72,13 @@ class Reason(NamedTuple):
 
 @dataclass(frozen=True)
 class Impact:
-    """What a change reaches. Names are sorted, and are those of the change's head."""
+    """The artifacts that a change affects. Names are sorted, and are those of the change's head."""
 
     build: Strings
     test: Strings
     """All that is rebuilt, and what only has to be tested again."""
     stages: Strings
-    """The stages that hold something to rebuild."""
+    """The stages that contain something to rebuild."""
     owners: Strings
     """The artifacts whose own files or table changed."""
     everything: bool
@@ -87,16 +87,16 @@ class Impact:
     base: str | None = None
     head: str | None = None
     working_tree: bool = False
-    """Whether edits that are not committed were counted on top of `head`."""
+    """True if uncommitted edits were counted on top of `head`."""
     bumps: tuple[Bump, ...] = ()
     projects: Strings = ()
     """The folders of the monorepo projects that changed."""
     notes: Strings = ()
-    """What a user should be told: why everything is selected, or what was not looked at."""
+    """Notes for the user: why everything is selected, or what was not compared."""
 
 
 def upwards(path: str) -> Iterator[str]:
-    """An absolute path, then each folder that holds it. The last is "", the root."""
+    """An absolute path, then each of its parent folders. The last is "", the root."""
     while path:
         yield path
         path = path.rpartition("/")[0]
@@ -112,7 +112,7 @@ def is_within(path: str, folder: str) -> bool:
 
 
 def shown(path: str, root: str) -> str:
-    """A path as the topology would write it."""
+    """A path relative to `root`, as the topology would write it."""
     inside = path.removeprefix(f"{root}/")
     return inside if inside != path else posixpath.relpath(path or "/", root or "/")
 

@@ -1,4 +1,4 @@
-"""Two revisions of a topology, compared by what they mean for each artifact.
+"""Compares two revisions of a topology, artifact by artifact, by meaning and not by text.
 
 A key of a table counts as part of the build unless it is named here, so a new one is never missed.
 """
@@ -18,14 +18,14 @@ from topology.model.artifacts import Artifact, Topology, split_edge
 
 
 class Effect(Enum):
-    """What a change does to the artifact that it touches."""
+    """The effect of a change on an artifact."""
 
     BUILD = auto()
     """Its tree may differ."""
     JOB = auto()
-    """Its tree is the same, but the job that makes and packs it is not."""
+    """Its tree is the same, but the CI job that builds and packs it differs."""
     RUNTIME = auto()
-    """Its tree is the same, but what comes with it is not."""
+    """Its tree is the same, but its runtime closure differs."""
     TEST = auto()
 
 
@@ -39,7 +39,7 @@ _NO_EFFECT = (
     *("description", "aliases", "variants", "platform", "group_deps", "opt_in"),
     *("disable_platforms", "disable_platforms_if_flags_not_set", "disable_processors"),
 )
-_THEROCKS = ("feature_name", "feature_group", "python_requires", "split_databases")
+_THEROCK_KEYS = ("feature_name", "feature_group", "python_requires", "split_databases")
 _EFFECTS = EDGES | {
     "tests": Effect.TEST,
     "expected_failures": Effect.TEST,
@@ -95,17 +95,17 @@ def differences(base: Revision, head: Revision) -> Iterator[tuple[Node, Effect, 
             continue
         if retargeted and table.type == "target-specific":
             yield node, Effect.BUILD, f"is now built for {', '.join(more_targets) or 'no target'}"
-        before, after = _meaning(base, node), _meaning(head, node)
-        if _text(before) != _text(after):
+        before, after = _relevant_keys(base, node), _relevant_keys(head, node)
+        if _encoded(before) != _encoded(after):
             for key in after:
-                if _text(before.get(key)) != _text(after[key]):
+                if _encoded(before.get(key)) != _encoded(after[key]):
                     yield node, _EFFECTS.get(key, Effect.BUILD), f"has a change in {key}"
         if _is_default(head, node) and not _is_default(base, node):
             yield node, Effect.JOB, "is now built without being asked for"
 
 
-def _text(value: Any) -> bytes:
-    """Python holds `true` and `1` to be equal, and a build does not."""
+def _encoded(value: Any) -> bytes:
+    """Compare as JSON, since Python treats `true` and `1` as equal and a build does not."""
     return msgspec.json.encode(value, order="deterministic")
 
 
@@ -116,35 +116,35 @@ def _is_default(revision: Revision, node: Node) -> bool:
     return not revision.tables[node].opt_in if chosen is None else node.name in chosen
 
 
-def _meaning(revision: Revision, node: Node) -> dict[str, Any]:
+def _relevant_keys(revision: Revision, node: Node) -> dict[str, Any]:
     table, document = revision.tables[node], revision.topology.document
-    meaning = asdict(table)
+    keys = asdict(table)
     for key in _NO_EFFECT:
-        del meaning[key]
-    meaning |= {key: sorted(set(edges[node])) for key, edges in revision.edges.items()}
-    meaning |= {key: sorted(meaning[key]) for key in ("targets", "exclude_targets")}
-    meaning["build"] = replace(table.build, timeout=None, memory_per_job=None, budget=None)
-    meaning["the profile's image"] = revision.choices.profile.image
-    meaning["the profile's tier"] = revision.choices.profile.tier
+        del keys[key]
+    keys |= {key: sorted(set(edges[node])) for key, edges in revision.edges.items()}
+    keys |= {key: sorted(keys[key]) for key in ("targets", "exclude_targets")}
+    keys["build"] = replace(table.build, timeout=None, memory_per_job=None, budget=None)
+    keys["the profile's image"] = revision.choices.profile.image
+    keys["the profile's tier"] = revision.choices.profile.tier
     if table.targets or table.exclude_targets:
-        meaning["gpu_families"] = document.gpu_families
+        keys["gpu_families"] = document.gpu_families
     if source := table.source:
-        # The pin says what is fetched. Of its address, a build sees at most the file's name.
+        # The checksum or commit fixes the content. Of the URL, a build sees at most the file name.
         name = "" if source.unpack else posixpath.basename(source.file or source.urls[0])
-        meaning["source"] = replace(source, git=None, url=(), mirror=None, pypi=None, file=name)
+        keys["source"] = replace(source, git=None, url=(), mirror=None, pypi=None, file=name)
     if table.has_recipe:
-        return {k: v for k, v in meaning.items() if k not in (*_THEROCKS, "artifact_group")}
-    # Something else builds it, and goes by its group and stage.
+        return {k: v for k, v in keys.items() if k not in (*_THEROCK_KEYS, "artifact_group")}
+    # TheRock's CMake builds this artifact, according to its group and stage.
     group = document.artifact_groups.get(table.artifact_group or "")
     stage = revision.topology.stage_of(node.name)
     sets = [document.source_sets[name] for name in sorted(group.source_sets)] if group else []
-    meaning["its source sets"] = [
+    keys["its source sets"] = [
         (sorted(each.submodules), each.external_git_sources, sorted(each.path_prefixes))
         for each in sets
         if revision.choices.platform not in each.disable_platforms
     ]
-    meaning["its stage"] = (
+    keys["its stage"] = (
         stage and (stage, document.build_stages[stage].type),
         group and (group.type, sorted(group.artifact_group_deps)),
     )
-    return meaning
+    return keys

@@ -1,4 +1,4 @@
-"""From a path to the artifacts that read it: `ownership.claims`, turned around."""
+"""Maps a path to the artifacts that read it: the inverse of `topology.graph.inputs`."""
 
 import re
 from bisect import bisect_left
@@ -19,7 +19,7 @@ _LEADING = re.compile(r"/?((?:[\w.-]+/)*[\w.-]+)(/[^/\s].*)")
 _COMPILER = re.compile(r"_COMPILER|^(CC|CXX|FC)$")
 
 
-class Reader(NamedTuple):
+class Owner(NamedTuple):
     node: Node
     how: str
     """Where the table says so, such as "in its source"."""
@@ -35,7 +35,7 @@ class _Glob(NamedTuple):
 
 
 class Owners:
-    """Readers come in groups that read the same, so that a caller can take each group once."""
+    """An index of inputs. Owners of the same input share a list, so a caller can skip repeats."""
 
     def __init__(
         self,
@@ -46,123 +46,121 @@ class Owners:
     ) -> None:
         self._root = root
         self.links = links
-        self._folders: dict[str, list[Reader]] = defaultdict(list)
-        self._passed: dict[str, list[Reader]] = defaultdict(list)
-        self._globs: dict[_Glob, list[Reader]] = defaultdict(list)
+        self._folders: dict[str, list[Owner]] = defaultdict(list)
+        self._link_users: dict[str, list[Owner]] = defaultdict(list)
+        self._globs: dict[_Glob, list[Owner]] = defaultdict(list)
         self._anchored: dict[str, list[_Glob]] = defaultdict(list)
         self._sources: set[str] = set()
-        self._around: dict[str, list[str]] = {}
+        self._above_cache: dict[str, list[str]] = {}
         for node, table in tables.items():
             self._add_table(node, table, component)
-        for glob, readers in self._globs.items():
-            self._anchor(glob, readers)
+        for glob, owners in self._globs.items():
+            self._anchor(glob, owners)
 
-    def of_file(self, path: str, ignored: bool = False) -> Iterator[list[Reader]]:
-        """An `ignored` file is no part of a folder, unless all of that is ignored."""
-        for folder in (path, *self._places_around(path.rpartition("/")[0])):
+    def of_file(self, path: str, ignored: bool = False) -> Iterator[list[Owner]]:
+        """The owners of a file. An `ignored` file is an input only if a glob matches it."""
+        for folder in (path, *self._input_folders_above(path.rpartition("/")[0])):
             if folder in self._folders and not ignored:
                 yield self._folders[folder]
             for glob in self._anchored.get(folder, ()):
                 if glob.matches(path):
                     yield self._globs[glob]
-        if path in self._passed:
-            yield self._passed[path]
+        if path in self._link_users:
+            yield self._link_users[path]
 
-    def leads_on(self, path: str) -> bool:
-        """Whether anything is read further down. It is quicker to ask than `below`."""
-        index = bisect_left(self._places, inside := f"{path}/")
-        return index < len(self._places) and self._places[index].startswith(inside)
+    def has_inputs_below(self, path: str) -> bool:
+        """True if any input is below this path. Faster than `below`."""
+        index = bisect_left(self._input_paths, inside := f"{path}/")
+        return index < len(self._input_paths) and self._input_paths[index].startswith(inside)
 
-    def below(self, folder: str) -> Iterator[list[Reader]]:
-        """Those who read something further down, and so by way of this path."""
-        for path in beneath(folder, self._places):
-            for index in (self._folders, self._passed):
+    def below(self, folder: str) -> Iterator[list[Owner]]:
+        """The owners of inputs below a path, who are affected if it becomes a file or link."""
+        for path in beneath(folder, self._input_paths):
+            for index in (self._folders, self._link_users):
                 if path in index:
                     yield index[path]
             yield from (self._globs[glob] for glob in self._anchored.get(path, ()))
 
-    def of_folder(self, path: str) -> Iterator[list[Reader]]:
-        """Those who may read something in a folder, whatever it holds."""
+    def of_folder(self, path: str) -> Iterator[list[Owner]]:
+        """The owners of any file that a folder could contain."""
         yield from self.of_file(path)
         yield from self.below(path)
         for folder in upwards(path):
             yield from (self._globs[glob] for glob in self._anchored.get(folder, ()))
 
-    def of_ignored(self, path: str) -> Iterator[list[Reader]]:
-        """Those who read a file or folder that is, or lies in, something that git ignores."""
-        for folder in (path, *beneath(path, self._places)):
+    def of_ignored(self, path: str) -> Iterator[list[Owner]]:
+        """The owners of source folders at or below a path that git ignores."""
+        for folder in (path, *beneath(path, self._input_paths)):
             if folder in self._folders:
                 yield self._folders[folder]
 
-    def ignored_places(self, path: str) -> list[str]:
-        """Where to look, in something that git ignores, for files that a glob matches."""
+    def ignored_search_paths(self, path: str) -> list[str]:
+        """The paths, at or below an ignored one, in which a glob may match files."""
         if any(each in self._anchored for each in upwards(path)):
             return [path]
-        return [each for each in beneath(path, self._places) if each in self._anchored]
+        return [each for each in beneath(path, self._input_paths) if each in self._anchored]
 
     def outside(self, folder: str) -> list[str]:
-        """The sources that do not lie in a folder."""
+        """The source folders that are not inside `folder`."""
         return sorted(path for path in self._sources if not is_within(path, folder))
 
-    def _places_around(self, folder: str) -> list[str]:
-        """A folder and those above it, where something is read. Many files share a folder."""
-        if folder not in self._around:
-            self._around[folder] = [
+    def _input_folders_above(self, folder: str) -> list[str]:
+        """The input folders at or above a folder. Cached, since many files share a folder."""
+        if folder not in self._above_cache:
+            self._above_cache[folder] = [
                 each for each in upwards(folder) if each in self._folders or each in self._anchored
             ]
-        return self._around[folder]
+        return self._above_cache[folder]
 
     @cached_property
-    def _places(self) -> list[str]:
-        return sorted({*self._folders, *self._passed, *self._anchored})
+    def _input_paths(self) -> list[str]:
+        return sorted({*self._folders, *self._link_users, *self._anchored})
 
     def _add_table(self, node: Node, table: Artifact, component: Component | None) -> None:
-        claimed = claims(table)
-        for folder in claimed.folders:
-            self._add_folder(joined(self._root, folder), Reader(node, "in its source"))
-        for patch in claimed.patches:
-            self._add_followed([joined(self._root, patch)], [Reader(node, "as a patch")])
+        inputs = claims(table)
+        for folder in inputs.folders:
+            self._add_folder(joined(self._root, folder), Owner(node, "in its source"))
+        for patch in inputs.patches:
+            self._add_followed([joined(self._root, patch)], [Owner(node, "as a patch")])
         for program in _programs(table.build):
             if "/" in program:
-                self._add_followed(
-                    [joined(self._root, program)], [Reader(node, "in its toolchain")]
-                )
-        self._add_globs(self._root, claimed.globs, Reader(node, "by its inputs"))
+                self._add_followed([joined(self._root, program)], [Owner(node, "in its toolchain")])
+        self._add_globs(self._root, inputs.globs, Owner(node, "by its inputs"))
         for name, suite in table.tests.items():
-            self._add_globs(self._root, suite.inputs, Reader(node, f"in its suite {name}", True))
+            self._add_globs(self._root, suite.inputs, Owner(node, f"in its suite {name}", True))
         source = table.source
         if component and source and source.git and repository_name(source.git) in component.names:
-            reader = Reader(node, "in its source")
-            self._add_folder(joined(component.folder, source.subdir), reader)
-            self._add_globs(component.folder, source.include, reader)
+            owner = Owner(node, "in its source")
+            self._add_folder(joined(component.folder, source.subdir), owner)
+            self._add_globs(component.folder, source.include, owner)
 
-    def _add_globs(self, root: str, patterns: Strings, reader: Reader) -> None:
+    def _add_globs(self, root: str, patterns: Strings, owner: Owner) -> None:
         if any(each.startswith("!") for each in patterns):
-            self._globs[_Glob(root, patterns)].append(reader)
+            self._globs[_Glob(root, patterns)].append(owner)
             return
         for pattern in patterns:
             # Globs that differ only in their leading folders are then compiled once.
             if found := _LEADING.fullmatch(pattern):
-                self._globs[_Glob(f"{root}/{found[1]}", (found[2],))].append(reader)
+                self._globs[_Glob(f"{root}/{found[1]}", (found[2],))].append(owner)
             else:
-                self._globs[_Glob(root, (pattern,))].append(reader)
+                self._globs[_Glob(root, (pattern,))].append(owner)
 
-    def _add_folder(self, folder: str, reader: Reader) -> None:
-        end, passed = self.links.resolve(folder)
+    def _add_folder(self, folder: str, owner: Owner) -> None:
+        end, traversed = self.links.resolve(folder)
         self._sources.add(end)
-        self._folders[end].append(reader)
-        for link in passed:
-            self._passed[link].append(reader)
+        self._folders[end].append(owner)
+        for link in traversed:
+            self._link_users[link].append(owner)
         if inner := self.links.within(end):
-            self._add_followed(inner, [reader._replace(how="through a link")])
+            self._add_followed(inner, [owner._replace(how="through a link")])
 
-    def _add_followed(self, paths: list[str], readers: list[Reader]) -> None:
-        ends, passed = self.links.follow(paths)
-        for index, found in ((self._folders, ends), (self._passed, passed)):
+    def _add_followed(self, paths: list[str], owners: list[Owner]) -> None:
+        ends, traversed = self.links.follow(paths)
+        for index, found in ((self._folders, ends), (self._link_users, traversed)):
             for path in found:
-                index[path] += readers
+                index[path] += owners
 
-    def _anchor(self, glob: _Glob, readers: list[Reader]) -> None:
+    def _anchor(self, glob: _Glob, owners: list[Owner]) -> None:
         for anchor in (joined(glob.root, each) for each in globs.anchors(glob.patterns)):
             self._anchored[anchor].append(glob)
             links = [each for each in self.links.within(anchor) if glob.matches(f"{each}/")]
@@ -170,11 +168,11 @@ class Owners:
             if self.links.resolve(anchor)[1]:
                 links.append(anchor)
             if links:
-                self._add_followed(links, [each._replace(how="through a link") for each in readers])
+                self._add_followed(links, [each._replace(how="through a link") for each in owners])
 
 
 def _programs(build: Build) -> Iterator[str]:
-    """The programs that a recipe names. A key holds their contents."""
+    """The programs that a recipe names. The build key hashes their contents."""
     chain = build.toolchain
     yield from filter(None, (chain.cc, chain.cxx, chain.cmake, chain.python))
     compilers = (value for name, value in build.options.items() if _COMPILER.search(name))

@@ -60,18 +60,16 @@ class Targets:
 
     def expand(self, names: Iterable[str]) -> Strings:
         """Expand family names into targets, without duplicates."""
-        found: list[str] = []
-        for name in names:
-            if fold(name) in self._families:
-                found += self._families[fold(name)]
-            elif name.lower() in self.known:
-                found.append(name.lower())
-            else:
-                raise RockError(
-                    f'unknown GPU target "{name}"',
-                    suggest(name, self._spellings) + " (a new one goes in [gpu_families])",
-                )
-        return tuple(dict.fromkeys(found))
+        return tuple(dict.fromkeys(target for name in names for target in self.members(name)))
+
+    def members(self, name: str) -> Strings:
+        """The targets of a family, or the one target that `name` is."""
+        if fold(name) in self._families:
+            return self._families[fold(name)]
+        if name.lower() in self.known:
+            return (name.lower(),)
+        hint = suggest(name, self._spellings) + " (a new one goes in [gpu_families])"
+        raise RockError(f'unknown GPU target "{name}"', hint)
 
     def match(self, patterns: Iterable[str], target: str) -> bool:
         """True if `target` matches any of the targets, families or globs in `patterns`."""
@@ -83,4 +81,4 @@ class Targets:
     def check(self, pattern: str) -> None:
         """Raise `RockError` unless the pattern is a known target, a family or a glob."""
         if not re.search(r"[*?[]", pattern):
-            self.expand([pattern])
+            self.members(pattern)

@@ -46,6 +46,13 @@ class BuildOptions:
         return None
 
 
+def find_profile(topology: Topology, spelling: str | None) -> tuple[str, Profile]:
+    """A profile's canonical name and its table. The default profile need not be declared."""
+    profiles = topology.document.profiles
+    name = Names("profile", [DEFAULT, *profiles]).resolve(spelling or DEFAULT)
+    return name, profiles.get(name, Profile())
+
+
 def choose(
     topology: Topology,
     profile: str | None = None,
@@ -54,9 +61,7 @@ def choose(
     platform: str | None = None,
 ) -> BuildOptions:
     """`targets` replace the profile's, and `variants` override the profile's one by one."""
-    profiles = topology.document.profiles
-    name = Names("profile", [DEFAULT, *profiles]).resolve(profile or DEFAULT)
-    chosen = profiles.get(name, Profile())
+    name, chosen = find_profile(topology, profile)
     variant_of = dict(chosen.variants)
     for spelling, variant in variants:
         artifact = topology.resolve(spelling)

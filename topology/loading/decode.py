@@ -1,7 +1,7 @@
-"""Hold parsed TOML against the model, and report every key and value that does not fit.
+"""Validates parsed TOML against the model, and reports every invalid key and value.
 
-msgspec stops at its first error, so tables are walked here and only their values handed to it.
-What does not fit is left out, so that later checks can still run on the rest.
+msgspec stops at its first error, so this module walks the tables and gives it one value at a time.
+Invalid values are dropped, so that later checks can still run on the rest.
 """
 
 import types
@@ -16,8 +16,8 @@ from topology.loading.overlays import Raw
 from topology.model.fields import OpenTable
 from topology.names import fold, near, suggest
 
-_UNFIT = object()
-_WORDS = {
+_INVALID = object()
+_TYPE_NAMES = {
     bool: "true or false",
     int: "a whole number",
     float: "a number",
@@ -30,13 +30,13 @@ _WORDS = {
 def validate(
     raw: Raw, table: type[msgspec.Struct], problems: list[Problem], path: KeyPath = ()
 ) -> Raw:
-    """`raw` without what `table` cannot hold. What was left out is added to `problems`."""
+    """Return `raw` without its invalid keys and values, and add those to `problems`."""
     fields = _fields(table)
     kept = {}
     for key, value in raw.items():
         if key not in fields:
             problems.append(_unknown_key(table, (*path, key)))
-        elif (value := _validate_value(value, fields[key], problems, (*path, key))) is not _UNFIT:
+        elif (value := _validate_value(value, fields[key], problems, (*path, key))) is not _INVALID:
             kept[key] = value
     for key in _required(table) - raw.keys():
         problems.append(Problem(path, f'{_dotted(path)} has no "{key}"', f"add {key} = ..."))
@@ -48,24 +48,24 @@ def _validate_value(value: Any, hint: Any, problems: list[Problem], path: KeyPat
     if table is not None and _is_written_as(container, value):
         if container is None:
             kept = validate(value, table, problems, path)
-            return kept if _required(table) <= kept.keys() else _UNFIT
+            return kept if _required(table) <= kept.keys() else _INVALID
         if container is tuple:
             items = (_validate_value(each, table, problems, path) for each in value)
-            return [each for each in items if each is not _UNFIT]
+            return [each for each in items if each is not _INVALID]
         named = (
             (k, _validate_value(each, table, problems, (*path, k))) for k, each in value.items()
         )
-        return {name: each for name, each in named if each is not _UNFIT}
+        return {name: each for name, each in named if each is not _INVALID}
     if isinstance(value, str):
         value = _choices(hint).get(fold(value), value)
     try:
         msgspec.convert(value, hint)
     except msgspec.ValidationError as error:
-        problems.append(_unfit(value, hint, path, error))
-        return _UNFIT
+        problems.append(_invalid_value(value, hint, path, error))
+        return _INVALID
     if "\\x00" in repr(value).replace("\\\\", ""):
-        problems.append(Problem(path, f"{_dotted(path)} holds a NUL character", "remove it"))
-        return _UNFIT
+        problems.append(Problem(path, f"{_dotted(path)} contains a NUL character", "remove it"))
+        return _INVALID
     return value
 
 
@@ -94,7 +94,7 @@ def _alternatives(hint: Any) -> Iterator[Any]:
 
 @cache
 def _nested_table(hint: Any) -> tuple[Any, type[msgspec.Struct] | None]:
-    """The table that a hint holds, and in what: `dict`, `tuple` or None."""
+    """The container (`dict`, `tuple` or None) and the table class of a type hint, if any."""
     for each in _alternatives(hint):
         for inner in get_args(each) or (each,):
             if get_origin(inner) is None and msgspec.Struct in getattr(inner, "__mro__", ()):
@@ -122,11 +122,11 @@ def _unknown_key(table: type[msgspec.Struct], path: KeyPath) -> Problem:
     return Problem(path, message, suggest(key, known))
 
 
-def _unfit(value: Any, hint: Any, path: KeyPath, error: Exception) -> Problem:
+def _invalid_value(value: Any, hint: Any, path: KeyPath, error: Exception) -> Problem:
     allowed = list(_alternatives(hint))
     wanted = [each.extra["like"] for each in allowed if getattr(each, "extra", None)]
     wanted = wanted or [
-        *(word for each in allowed if (word := _WORDS.get(get_origin(each) or each))),
+        *(word for each in allowed if (word := _TYPE_NAMES.get(get_origin(each) or each))),
         *(f'"{choice}"' for choice in _choices(hint).values()),
     ]
     text = value if isinstance(value, str) else None

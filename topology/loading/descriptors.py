@@ -1,4 +1,4 @@
-"""TheRock's artifact descriptors, with their own globs and their own order of claims."""
+"""TheRock's artifact descriptors, which have their own glob syntax and matching order."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -50,7 +50,7 @@ class _Document(OpenTable, frozen=True):
 
 @dataclass(frozen=True)
 class Descriptor:
-    """What a descriptor says of one of its base folders."""
+    """A descriptor's rules for one of its base folders."""
 
     base: str
     rules: dict[str, _Rule]
@@ -58,39 +58,39 @@ class Descriptor:
     options: _Options
 
     def split(self, name: str, paths: Iterable[str]) -> dict[str, list[str]]:
-        """A component does without what those that it extends have claimed."""
-        claims: dict[str, list[str]] = {}
+        """The paths of each component, less those taken by the components that it extends."""
+        assigned: dict[str, list[str]] = {}
         paths = list(paths)
         earlier = {each: walk(self.extends[each], self.extends.__getitem__) for each in self.rules}
         for component in sorted(self.rules, key=lambda each: len(earlier[each])):
             rule = self.rules[component]
-            taken = {path for each in earlier[component] for path in claims.get(each, ())}
+            taken = {path for each in earlier[component] for path in assigned.get(each, ())}
             defaults = _DEFAULTS.get(component, ()) if rule.default_patterns else ()
             include = _listed(rule.include) + defaults
             packs = (f".kpack/{name}_{component}.kpm", f".kpack/{name}_{component}_*.kpack")
             forced = _listed(rule.force_include) + packs
-            claims[component] = [
+            assigned[component] = [
                 path
                 for path in paths
                 if path not in taken
-                and (_matches(forced, path) or _passes(include, rule.exclude, path))
+                and (_matches(forced, path) or _included(include, rule.exclude, path))
             ]
-        return claims
+        return assigned
 
     def minds(self, unclaimed: str) -> bool:
-        return _passes(self.options.unmatched_include, self.options.unmatched_exclude, unclaimed)
+        return _included(self.options.unmatched_include, self.options.unmatched_exclude, unclaimed)
 
 
 def read_descriptor(file: str, content: bytes, base: str | None) -> Descriptor:
-    """`base` says which of several folders the artifact's tree stands for."""
-    layer, problems = parse(file, content), list[Problem]()
+    """`base` selects the base folder that corresponds to the artifact's installed tree."""
+    parsed, problems = parse(file, content), list[Problem]()
 
-    def checked() -> None:
+    def raise_errors() -> None:
         if errors := [each for each in problems if not each.warning]:
-            raise TopologyError(locate(errors, [layer]))
+            raise TopologyError(locate(errors, [parsed]))
 
-    raw = validate(layer.tables, _Document, problems)
-    checked()
+    raw = validate(parsed.tables, _Document, problems)
+    raise_errors()
     document = msgspec.convert(raw, _Document)
     extends = {name: COMPONENTS[max(0, at - 1) : at] for at, name in enumerate(COMPONENTS)}
     known = {*COMPONENTS, *document.components}
@@ -99,11 +99,11 @@ def read_descriptor(file: str, content: bytes, base: str | None) -> Descriptor:
         extends.setdefault(component, ())
         for key, value in tables.items():
             path = ("components", component, key)
-            if key == "extends" and _fits(value, Patterns) and known >= set(_listed(value)):
+            if key == "extends" and _has_type(value, Patterns) and known >= set(_listed(value)):
                 extends[component] = _listed(value)
             elif key == "extends":
                 problems.append(Problem(path, "extends must name other components"))
-            elif isinstance(value, dict) and _fits(key, Base) and component.isalnum():
+            elif isinstance(value, dict) and _has_type(key, Base) and component.isalnum():
                 rule = msgspec.convert(validate(value, _Rule, problems, path), _Rule)
                 rules.setdefault(key, {})[component] = rule
             else:
@@ -111,13 +111,13 @@ def read_descriptor(file: str, content: bytes, base: str | None) -> Descriptor:
                 problems.append(
                     Problem(path, f'"{key}" of "{component}" is not a base folder', hint)
                 )
-    problems += _choice_of(base, list(rules))
-    checked()
+    problems += _base_problems(base, list(rules))
+    raise_errors()
     chosen = base or next(iter(rules))
     return Descriptor(chosen, rules[chosen], extends, document.options)
 
 
-def _choice_of(base: str | None, bases: list[str]) -> Iterator[Problem]:
+def _base_problems(base: str | None, bases: list[str]) -> Iterator[Problem]:
     if base and base not in bases:
         yield Problem(("components",), f'it has no base folder "{base}"', suggest(base, bases))
     elif not base and len(bases) != 1:
@@ -125,7 +125,7 @@ def _choice_of(base: str | None, bases: list[str]) -> Iterator[Problem]:
         yield Problem(("components",), f"it has {len(bases)} base folders", hint if bases else "")
 
 
-def _fits(value: object, kind: Any) -> bool:
+def _has_type(value: object, kind: Any) -> bool:
     try:
         msgspec.convert(value, kind)
     except msgspec.ValidationError:
@@ -137,7 +137,7 @@ def _listed(patterns: str | Iterable[str]) -> Strings:
     return (patterns,) if isinstance(patterns, str) else tuple(patterns)
 
 
-def _passes(include: Patterns, exclude: Patterns, path: str) -> bool:
+def _included(include: Patterns, exclude: Patterns, path: str) -> bool:
     return (not include or _matches(include, path)) and not _matches(exclude, path)
 
 

@@ -1,4 +1,4 @@
-"""From files to a checked `Topology`. Every problem is found in one pass."""
+"""Loads and validates a `Topology` from its files, and finds every problem in one pass."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -12,7 +12,7 @@ from topology.errors import Diagnostic, Problem, Problems, RockError, TooManyPro
 from topology.loading.decode import validate
 from topology.loading.overlays import MAX_BYTES, Layer, Raw, locate, parse
 from topology.loading.projects import is_built_elsewhere, projects_of
-from topology.loading.references import link, overlay
+from topology.loading.references import overlay, resolve_references
 from topology.model.artifacts import FORMAT_VERSION, Document, Topology
 
 FILE = "BUILD_TOPOLOGY.toml"
@@ -24,8 +24,8 @@ Read = Callable[[Path], bytes | None]
 
 
 @dataclass(frozen=True)
-class Draft:
-    """As much of a topology as could be understood, with what is wrong with it."""
+class LoadResult:
+    """The valid part of a topology, and the errors and warnings about the rest."""
 
     topology: Topology
     layers: list[Layer]
@@ -42,7 +42,7 @@ def load(path: str | os.PathLike[str] = ".") -> Topology:
 
 
 def load_from(file: Path, read: Read) -> Topology:
-    found = draft(file, read)
+    found = load_leniently(file, read)
     if errors := [each for each in found.diagnostics if not each.warning]:
         raise TopologyError(errors)
     return replace(found.topology, warnings=tuple(found.diagnostics))
@@ -75,7 +75,7 @@ def read_disk(file: Path) -> bytes | None:
         raise RockError(f"cannot read {file}: {error.strerror}") from None
 
 
-def draft(file: Path, read: Read) -> Draft:
+def load_leniently(file: Path, read: Read) -> LoadResult:
     from topology.loading.checks.tables import table_problems
 
     main, *overlays = files_of(file)
@@ -88,36 +88,36 @@ def draft(file: Path, read: Read) -> Draft:
     tables: Raw = {}
     for layer in layers:
         _refuse_newer_format(layer)
-        with _finding([layer], diagnostics) as unfit:
-            layer.tables = validate(layer.tables, Document, unfit)
-        diagnostics += locate(unfit, [layer])
+        with _collecting([layer], diagnostics) as invalid:
+            layer.tables = validate(layer.tables, Document, invalid)
+        diagnostics += locate(invalid, [layer])
         tables = overlay(tables, layer)
 
-    with _finding(layers, diagnostics) as problems:
-        link(tables, problems)
+    with _collecting(layers, diagnostics) as problems:
+        resolve_references(tables, problems)
     topology = Topology(main.parent, document := msgspec.convert(tables, Document))
     if is_built_elsewhere(document):
         try:
             topology = replace(topology, projects=projects_of(document, main.parent, read))
         except TopologyError as error:
-            # Most commands can do without the names of projects.
+            # Most commands do not need the names of projects.
             diagnostics += (replace(each, warning=True) for each in error.diagnostics)
-    with _finding(layers, diagnostics, problems):
+    with _collecting(layers, diagnostics, problems):
         for problem in table_problems(topology):
             problems.append(problem)
     if not any(layer.text.strip() for layer in layers):
-        # A failed write leaves this, and CI would find nothing to do.
+        # A failed write can leave an empty file, and CI would then find nothing to do.
         problems.append(Problem((), "the file is empty", "declare an artifact, or run `rock init`"))
-    # A value that was left out for its type would otherwise be reported again, as missing.
+    # A value that was dropped as invalid would otherwise be reported again as missing.
     reported = {(each.file, each.line) for each in diagnostics if not each.warning}
     diagnostics += (d for d in locate(problems, layers) if (d.file, d.line) not in reported)
     order = {layer.file: index for index, layer in enumerate(layers)}
     diagnostics.sort(key=lambda each: (order.get(each.file, len(order)), each.line))
-    return Draft(topology, layers, diagnostics)
+    return LoadResult(topology, layers, diagnostics)
 
 
 @contextmanager
-def _finding(
+def _collecting(
     layers: list[Layer], earlier: list[Diagnostic], problems: Problems | None = None
 ) -> Iterator[Problems]:
     problems = Problems() if problems is None else problems

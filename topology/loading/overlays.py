@@ -28,8 +28,8 @@ class Layer:
     file: str
     text: str
     tables: Raw
-    spelt: dict[KeyPath, KeyPath] = field(default_factory=dict)
-    """How this file spells a table that an earlier one named otherwise."""
+    spellings: dict[KeyPath, KeyPath] = field(default_factory=dict)
+    """This file's spelling of each table that an earlier file named differently."""
 
     @cached_property
     def positions(self) -> Positions:
@@ -40,7 +40,7 @@ class Layer:
         return [each.start() for each in re.finditer("\n", self.text)]
 
     def find(self, problem: Problem) -> tuple[int, Span]:
-        path = self.spelt.get(problem.path[:2], problem.path[:2]) + problem.path[2:]
+        path = self.spellings.get(problem.path[:2], problem.path[:2]) + problem.path[2:]
         return self.positions.find(path, problem.value)
 
 
@@ -56,7 +56,7 @@ def parse(file: str, content: bytes) -> Layer:
         line = content.count(b"\n", 0, error.start) + 1
         raise refuse(line, "the file is not UTF-8", "save it as UTF-8, as TOML asks") from None
     too_deep = refuse(1, f"values are nested over {MAX_DEPTH} deep", "is this a topology?")
-    # tomli's time is quadratic in the parts of a dotted key, so look before it does.
+    # tomli's time is quadratic in the parts of a dotted key, so check their number first.
     if any(key.count(".") >= MAX_DEPTH for key in re.findall(f"{_KEY_PART}+", text)):
         raise too_deep
     try:
@@ -78,7 +78,7 @@ def parse(file: str, content: bytes) -> Layer:
 
 
 def _about_character(character: str) -> str:
-    """Editors and web pages put in characters that look like the right ones, or like none."""
+    """A hint about a look-alike or invisible character, as editors and web pages insert."""
     if character == "\r":
         return "save the file with LF or CRLF line ends"
     if character.isascii():
@@ -99,19 +99,19 @@ _ORIGINS = frozenset({"path", "git", "url", "mirror", "pypi"})
 
 
 def merge(base: Raw, over: Raw) -> Raw:
-    """Tables merge key by key and other values replace, as does a source from somewhere else."""
+    """Tables merge key by key and other values replace, as does a source with a new origin."""
     merged = dict(base)
     for key, value in over.items():
         if isinstance(value, dict) and isinstance(base.get(key), dict):
-            elsewhere = key == "source" and not _ORIGINS.isdisjoint(value)
-            merged[key] = value if elsewhere else merge(base[key], value)
+            new_origin = key == "source" and not _ORIGINS.isdisjoint(value)
+            merged[key] = value if new_origin else merge(base[key], value)
         else:
             merged[key] = value
     return merged
 
 
 def locate(problems: Iterable[Problem], layers: Sequence[Layer]) -> list[Diagnostic]:
-    """Give each problem the line that has the last word on it."""
+    """Find each problem's line, in the last file that sets its key."""
     diagnostics = []
     for problem in problems:
         layer = max(reversed(layers), key=lambda each: each.find(problem)[0])

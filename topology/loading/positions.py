@@ -1,6 +1,6 @@
-"""Where a key or string stands in a TOML text. tomli keeps no positions.
+"""Finds the position of a key or string in TOML text, which tomli does not record.
 
-The text has already parsed, so this scanner needs to know TOML's shapes but none of its errors.
+The text has already parsed, so this scanner needs no error handling.
 It runs only when there is something to report.
 """
 
@@ -32,7 +32,7 @@ class Positions:
     strings: dict[tuple[KeyPath, str], Span] = field(default_factory=dict)
 
     def find(self, path: KeyPath, value: str | None) -> tuple[int, Span]:
-        """The nearest place to `path`, and a score that grows with how near it is."""
+        """How many parts of `path` were found, and the span of the last of them."""
         if value is not None and (path, value) in self.strings:
             return len(path) + 1, self.strings[path, value]
         while path and path not in self.keys:
@@ -73,7 +73,7 @@ class _Scanner:
         return path
 
     def _value(self, path: KeyPath, until: str) -> str:
-        """Read up to one of the characters of `until`, and tell which it was."""
+        """Read up to one of the characters of `until`, and return that character."""
         while (token := next(self._tokens))[0] not in until:
             if token[0] == "[":
                 self._value(path, until="]")

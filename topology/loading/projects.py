@@ -23,24 +23,24 @@ class _Mappings(msgspec.Struct):
 
 
 def is_built_elsewhere(document: Document) -> bool:
-    """Whether there are artifacts in groups for which rock has no recipe, as TheRock's are."""
+    """True if some artifact is in a group but has no recipe, as in TheRock's topology."""
     return any(each.artifact_group and not each.has_recipe for each in document.artifacts.values())
 
 
 def decoded(file: str, content: bytes | None, shape: type[T]) -> T:
-    """A JSON file of TheRock's. One that is not there is empty, as in its early revisions."""
+    """Decode one of TheRock's JSON files. A missing one, as in early revisions, is empty."""
     try:
         return msgspec.convert(json.loads(b"{}" if content is None else content), shape)
     except (ValueError, RecursionError, msgspec.ValidationError) as error:
-        message = f"{file} cannot be understood: {error}"
-        hint = "mend it, or upgrade rock if TheRock has changed its format"
+        message = f"{file} cannot be parsed: {error}"
+        hint = "fix it, or upgrade rock if TheRock has changed its format"
         raise TopologyError(
             [Diagnostic(file, getattr(error, "lineno", 1), message, hint)]
         ) from None
 
 
 def projects_of(document: Document, root: Path, read: Callable[[Path], bytes | None]) -> Projects:
-    """Where two artifacts list one project, the one that TheRock would take has it."""
+    """If two artifacts list the same project, the first one owns it, as in TheRock."""
     members = decoded(SUBPROJECTS, read(root / SUBPROJECTS), dict[str, list[str]])
     mappings = decoded(MAPPINGS, read(root / MAPPINGS), _Mappings)
     listed = [(each, name) for name in document.artifacts for each in members.get(name, ())]

@@ -1,4 +1,4 @@
-"""Resolve the names by which tables refer to each other, and complete variants and profiles."""
+"""Resolves references between tables, and applies inheritance to variants and profiles."""
 
 import re
 from collections.abc import Callable
@@ -26,25 +26,25 @@ def _names(tables: Raw, section: str) -> Names:
 
 
 def overlay(base: Raw, layer: Layer) -> Raw:
-    """Merge a file over the ones before it, however it spells the tables that they declare."""
+    """Merge a file over the earlier ones, matching table names by alias and spelling too."""
     over = dict(layer.tables)
     for section in _SECTIONS.keys() & over.keys():
-        names, respelt = _names(base, section), dict[str, Raw]()
+        names, renamed = _names(base, section), dict[str, Raw]()
         for spelling, table in over[section].items():
             matches = names.matches(spelling)
             name = matches[0] if len(matches) == 1 else spelling
-            layer.spelt[section, name] = (section, spelling)
-            respelt[name] = merge(respelt.get(name, {}), table)
-        over[section] = respelt
+            layer.spellings[section, name] = (section, spelling)
+            renamed[name] = merge(renamed.get(name, {}), table)
+        over[section] = renamed
     return merge(base, over)
 
 
-def link(tables: Raw, problems: list[Problem]) -> None:
-    """Respell every reference in place, leaving out and reporting those that name nothing."""
-    _Linker(tables, problems).run()
+def resolve_references(tables: Raw, problems: list[Problem]) -> None:
+    """Rewrite every reference to its canonical name. Unknown ones are dropped and reported."""
+    _ReferenceResolver(tables, problems).run()
 
 
-class _Linker:
+class _ReferenceResolver:
     def __init__(self, tables: Raw, problems: list[Problem]) -> None:
         self._tables = {section: tables.get(section, {}) for section in _SECTIONS}
         self._names = {section: _names(tables, section) for section in _SECTIONS}
@@ -57,11 +57,15 @@ class _Linker:
             self._artifact(artifact, ("artifacts", name))
         for name, group in self._tables["artifact_groups"].items():
             path = ("artifact_groups", name)
-            self._refer(group, path, "artifact_group_deps", self._names["artifact_groups"].resolve)
-            self._refer(group, path, "source_sets", self._names["source_sets"].resolve)
+            self._resolve_key(
+                group, path, "artifact_group_deps", self._names["artifact_groups"].resolve
+            )
+            self._resolve_key(group, path, "source_sets", self._names["source_sets"].resolve)
         for name, stage in self._tables["build_stages"].items():
             path = ("build_stages", name)
-            self._refer(stage, path, "artifact_groups", self._names["artifact_groups"].resolve)
+            self._resolve_key(
+                stage, path, "artifact_groups", self._names["artifact_groups"].resolve
+            )
         profiles = self._tables["profiles"]
         for name, profile in profiles.items():
             self._profile(profile, ("profiles", name))
@@ -79,7 +83,7 @@ class _Linker:
                 self._problems.append(Problem((*path, name), message, hint))
 
     def _artifact(self, artifact: Raw, path: KeyPath) -> None:
-        self._refer(artifact, path, "artifact_group", self._names["artifact_groups"].resolve)
+        self._resolve_key(artifact, path, "artifact_group", self._names["artifact_groups"].resolve)
         self._edges(artifact, path)
         variants = artifact.get("variants", {})
         self._check_names((*path, "variants"), {DEFAULT: {}} | variants)
@@ -98,10 +102,10 @@ class _Linker:
 
     def _edges(self, artifact: Raw, path: KeyPath) -> None:
         for key in ("artifact_deps", "runtime_deps", "test_artifacts"):
-            self._refer(artifact, path, key, self._edge, verb="depends on")
+            self._resolve_key(artifact, path, key, self._edge, verb="depends on")
         build = artifact.get("build", {})
-        self._refer(build, (*path, "build"), "from_host", self._names["artifacts"].resolve)
-        self._refer(
+        self._resolve_key(build, (*path, "build"), "from_host", self._names["artifacts"].resolve)
+        self._resolve_key(
             build.get("toolchain", {}), (*path, "build", "toolchain"), "artifact", self._edge
         )
 
@@ -114,9 +118,11 @@ class _Linker:
         return f"{name}:{Names(f'{name} variant', known).resolve(variant)}"
 
     def _profile(self, profile: Raw, path: KeyPath) -> None:
-        self._refer(profile, path, "extends", self._names["profiles"].resolve)
-        self._refer(profile, path, "artifacts", self._names["artifacts"].resolve)
-        self._refer(profile.get("toolchain", {}), (*path, "toolchain"), "artifact", self._edge)
+        self._resolve_key(profile, path, "extends", self._names["profiles"].resolve)
+        self._resolve_key(profile, path, "artifacts", self._names["artifacts"].resolve)
+        self._resolve_key(
+            profile.get("toolchain", {}), (*path, "toolchain"), "artifact", self._edge
+        )
         chosen = {}
         for spelling, variant in profile.get("variants", {}).items():
             try:
@@ -129,7 +135,7 @@ class _Linker:
 
     def _inherited(self, name: str) -> Raw:
         profiles, chain = self._tables["profiles"], [name]
-        whole: Raw = profiles[name]
+        merged: Raw = profiles[name]
         while parent := profiles[chain[-1]].get("extends"):
             if parent in chain:
                 message = "profiles extend each other: " + " -> ".join([*chain, parent])
@@ -140,12 +146,12 @@ class _Linker:
                 self._problems.append(Problem(("profiles", name, "extends"), message, "shorten it"))
                 break
             chain.append(parent)
-            # A description and CI's triggers are about one profile, not about those made from it.
+            # A description and CI's triggers are not inherited.
             shared = {k: v for k, v in profiles[parent].items() if k not in ("description", "ci")}
-            whole = merge(shared, whole)
-        return whole
+            merged = merge(shared, merged)
+        return merged
 
-    def _refer(
+    def _resolve_key(
         self,
         table: Raw,
         path: KeyPath,

@@ -23,8 +23,8 @@ def submodules_in(content: bytes | None) -> list[Submodule]:
     try:
         parser.read_file(map(str.strip, lines), FILE)
     except configparser.Error as error:
-        message = f"{FILE} cannot be understood: {' '.join(error.message.split())}"
-        hint = f"mend it until `git config --file {FILE} --list` reads it"
+        message = f"{FILE} cannot be parsed: {' '.join(error.message.split())}"
+        hint = f"fix it until `git config --file {FILE} --list` reads it"
         raise TopologyError(
             [Diagnostic(FILE, getattr(error, "lineno", 1), message, hint)]
         ) from None

@@ -1,4 +1,4 @@
-"""All that rock knows of TheRock's checkout, beyond its topology file.
+"""Infers which artifact owns each path in a checkout of TheRock.
 
-TheRock's CMake builds these artifacts, so no key proves what is inferred here.
+TheRock's CMake builds these artifacts, so no build key confirms what is inferred here.
 """

@@ -1,4 +1,4 @@
-"""What a path feeds, where the topology gives an artifact no source."""
+"""Maps a path to the artifacts built from it, for artifacts that declare no source."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -16,9 +16,9 @@ from topology.loading import submodules
 from topology.loading.projects import MAPPINGS, SUBPROJECTS
 from topology.model.affected_rules import EVERY, PathRule, RuleMatch, matching_rules
 from topology.model.artifacts import Topology
-from topology.therock.subprojects import CONSUMERS, DESCRIPTOR, Layout
+from topology.therock.subprojects import CONSUMERS, DESCRIPTOR, Subprojects
 
-_MARKS = (CONSUMERS, MAPPINGS, SUBPROJECTS, "cmake/therock_subproject.cmake")
+_THEROCK_FILES = (CONSUMERS, MAPPINGS, SUBPROJECTS, "cmake/therock_subproject.cmake")
 _MONOREPO_PROJECT = re.compile(r"(?:projects|dnn-providers|emulation)/([^/]+)")
 _SUBMODULE_PATCH = re.compile(r"patches/[^/]+/([^/]+)/")
 _PROJECT_FILES = (
@@ -31,21 +31,21 @@ _PROJECT_FILES = (
 ReadAll = Callable[[list[str]], list[bytes | None]]
 
 
-class _Data(NamedTuple):
+class _BuiltInRules(NamedTuple):
     sources: tuple[PathRule, ...] = ()
     rules: tuple[PathRule, ...] = ()
 
 
 @cache
-def _therocks() -> _Data:
+def _built_in_rules() -> _BuiltInRules:
     tables = tomli.loads(resources.files(__package__).joinpath("rules.toml").read_text("utf-8"))
-    return _Data(**msgspec.convert(tables, dict[str, tuple[PathRule, ...]]))
+    return _BuiltInRules(**msgspec.convert(tables, dict[str, tuple[PathRule, ...]]))
 
 
-class Checkout:
+class TheRockCheckout:
     """Source sets count in any workspace, and the other rules only in TheRock's.
 
-    Paths are relative to the workspace. Raises `RockError` if a file cannot be understood.
+    Paths are relative to the workspace. Raises `RockError` if a file cannot be parsed.
     """
 
     def __init__(self, topology: Topology, files: list[str], read: ReadAll) -> None:
@@ -53,19 +53,19 @@ class Checkout:
             raise TopologyError(unread)
         self._topology = topology
         self._files = files
-        self._is_therock = not set(_MARKS).isdisjoint(files)
-        self._data = _therocks() if self._is_therock else _Data()
+        self._is_therock = not set(_THEROCK_FILES).isdisjoint(files)
+        self._rules = _built_in_rules() if self._is_therock else _BuiltInRules()
         paths = [
             path
             for path in filter(DESCRIPTOR.fullmatch, files if self._is_therock else ())
-            if not any(globs.matches(rule.paths, path) for rule in self._data.rules)
+            if not any(globs.matches(rule.paths, path) for rule in self._rules.rules)
         ]
         modules, consumers, *contents = read([submodules.FILE, CONSUMERS, *paths])
         descriptors = {path: text for path, text in zip(paths, contents, strict=True) if text}
-        self.layout = Layout(topology, descriptors, consumers)
+        self.subprojects = Subprojects(topology, descriptors, consumers)
         self._submodules = {each.name: each.path for each in submodules.submodules_in(modules)}
         sets = topology.document.source_sets
-        self._fed = {
+        self._submodule_users = {
             path: self._built_from({key for key in sets if name in sets[key].submodules})
             for name, path in self._submodules.items()
         }
@@ -76,7 +76,7 @@ class Checkout:
         ]
 
     def edges(self) -> Iterable[tuple[str, str]]:
-        return self.layout.edges()
+        return self.subprojects.edges()
 
     def project_of(self, path: str) -> str | None:
         submodule = self._submodule_of(path)
@@ -84,68 +84,70 @@ class Checkout:
             return path[: found.end()]
         return None
 
-    def judge(self, path: str, folder: bool) -> list[RuleMatch]:
-        """No verdict means that the path is unknown."""
+    def match_rules(self, path: str, folder: bool) -> list[RuleMatch]:
+        """An empty list means that the path is unknown."""
         if submodule := self._submodule_of(path):
             return list(self._in_submodule(submodule, path, folder or path == submodule))
         if folder:
-            inside = [each for each in (*self._files, *self._fed) if is_within(each, path)]
-            verdicts = [self.judge(each, False) for each in inside]
-            return [each for some in verdicts for each in some] if all(verdicts) else []
+            inside = [
+                each for each in (*self._files, *self._submodule_users) if is_within(each, path)
+            ]
+            matches = [self.match_rules(each, False) for each in inside]
+            return [each for some in matches for each in some] if all(matches) else []
         if (found := _SUBMODULE_PATCH.match(path)) and found[1] in self._submodules:
-            return self.judge(self._submodules[found[1]], True)
+            return self.match_rules(self._submodules[found[1]], True)
         owned = [
             RuleMatch(names, (), f"the path prefix {prefix}")
             for prefix, names in self._prefixes
             if names and is_within(path, prefix)
         ]
-        rules, settled = matching_rules(self._data.rules, path, False)
-        return owned + list(self._verdicts(rules) if settled else self._by_descriptors(path))
+        rules, covered = matching_rules(self._rules.rules, path, False)
+        return owned + list(self._matches(rules) if covered else self._by_descriptors(path))
 
     def _submodule_of(self, path: str) -> str | None:
-        return next((each for each in self._fed if is_within(path, each)), None)
+        return next((each for each in self._submodule_users if is_within(path, each)), None)
 
     def _in_submodule(self, submodule: str, path: str, folder: bool) -> Iterator[RuleMatch]:
-        rules, settled = matching_rules(self._data.sources, path, folder)
-        verdicts = list(self._verdicts(rules))
-        if settled and len(verdicts) == len(rules):
-            yield from verdicts
+        rules, covered = matching_rules(self._rules.sources, path, folder)
+        matches = list(self._matches(rules))
+        if covered and len(matches) == len(rules):
+            yield from matches
             return
-        fed = self._fed[submodule]
+        users = self._submodule_users[submodule]
         project = self.project_of(path) if self._is_therock else None
-        names = self.layout.of_project(project.rpartition("/")[2]) if project else set()
-        if not names.isdisjoint(fed):
+        names = self.subprojects.of_project(project.rpartition("/")[2]) if project else set()
+        if not names.isdisjoint(users):
             yield _inferred(names, "the name of its project")
-        elif fed:
-            yield RuleMatch(fed, (), f"the source sets that hold {submodule}")
+        elif users:
+            yield RuleMatch(users, (), f"the source sets that contain {submodule}")
         else:
             return
-        yield from verdicts
+        yield from matches
 
     def _by_descriptors(self, path: str) -> Iterator[RuleMatch]:
         if not self._is_therock:
             return
-        if names := self.layout.described_by(path):
+        if names := self.subprojects.described_by(path):
             yield _inferred(names, "the name of the descriptor")
             return
         for shape in _PROJECT_FILES:
-            if (found := shape.match(path)) and (names := self.layout.of_project(found[1])):
-                names = names | self.layout.under(found[0].rstrip("/"))
+            if (found := shape.match(path)) and (names := self.subprojects.of_project(found[1])):
+                names = names | self.subprojects.under(found[0].rstrip("/"))
                 yield _inferred(names, "the name of its project")
                 return
         while path := path.rpartition("/")[0]:
-            if names := self.layout.under(path):
+            if names := self.subprojects.under(path):
                 yield _inferred(names, f"the descriptors under {path}")
                 return
 
-    def _verdicts(self, rules: Iterable[PathRule]) -> Iterator[RuleMatch]:
+    def _matches(self, rules: Iterable[PathRule]) -> Iterator[RuleMatch]:
         for rule in rules:
-            build = tuple(name for each in rule.build for name in self._meant(each))
+            build = tuple(name for each in rule.build for name in self._expand(each))
             if build or not rule.build:
                 paths = rule.paths[0].lstrip("/") if len(rule.paths) == 1 else "TheRock's paths"
                 yield RuleMatch(build, rule.test, f"the rule for {paths}", inferred=True)
 
-    def _meant(self, word: str) -> list[str]:
+    def _expand(self, word: str) -> list[str]:
         artifacts = self._topology.artifacts
         if word == EVERY or word in artifacts:
             return [word]

@@ -1,4 +1,4 @@
-"""Which artifact holds each of TheRock's subprojects, and which subprojects use which."""
+"""Which artifact contains each of TheRock's subprojects, and which subprojects use which."""
 
 import re
 from collections import defaultdict
@@ -21,7 +21,7 @@ class _Entry(msgspec.Struct):
     consumers: list[str] = []
 
 
-class Layout:
+class Subprojects:
     def __init__(
         self, topology: Topology, descriptors: Mapping[str, bytes], consumers: bytes | None
     ) -> None:
@@ -29,7 +29,7 @@ class Layout:
         self._shipped_in: dict[str, set[str]] = defaultdict(set)
         self._under: dict[str, set[str]] = defaultdict(set)
         self._consumers = {
-            _plain(project): [_plain(each) for each in entry.consumers]
+            _normalised(project): [_normalised(each) for each in entry.consumers]
             for project, entry in decoded(CONSUMERS, consumers, dict[str, _Entry]).items()
         }
         for path, content in descriptors.items():
@@ -45,7 +45,7 @@ class Layout:
         if found := DESCRIPTOR.fullmatch(path):
             name = found["name"] or ""
             for each in (name, name.removeprefix("core-"), *found["folder"].split("/")[::-1]):
-                if each and (names := self._named(_plain(each))):
+                if each and (names := self._named(_normalised(each))):
                     return names
         return set()
 
@@ -54,22 +54,22 @@ class Layout:
         return self._under.get(folder, set())
 
     def of_project(self, project: str) -> set[str]:
-        """The artifacts that hold a project. One that none holds stands for its consumers."""
-        project = _plain(project)
-        return self._holders(project) | self._named(project) or self._users(project)
+        """The artifacts that contain a project, or else those that contain its consumers."""
+        project = _normalised(project)
+        return self._containing(project) | self._named(project) or self._users(project)
 
     def edges(self) -> dict[tuple[str, str], tuple[str, str]]:
         """Each artifact with one that it is built against, and two subprojects that show it."""
         edges: dict[tuple[str, str], tuple[str, str]] = {}
         for project in sorted(self._consumers):
             for consumer in self._shipped_consumers(project):
-                for user in self._holders(consumer):
-                    for used in self._holders(project) - {user}:
+                for user in self._containing(consumer):
+                    for used in self._containing(project) - {user}:
                         edges.setdefault((user, used), (consumer, project))
         return edges
 
     def undeclared(self) -> Iterator[Problem]:
-        """The edges that the topology lacks, even by way of other artifacts."""
+        """The edges that the topology lacks, even transitively."""
         artifacts = self._topology.artifacts
 
         def declared(name: str) -> list[str]:
@@ -90,23 +90,25 @@ class Layout:
         names = self._topology.names
         return set(names.matches(project) or names.matches(f"sysdeps-{project}"))
 
-    def _holders(self, project: str) -> set[str]:
+    def _containing(self, project: str) -> set[str]:
         """The mapping files list some dependencies as members, so descriptors come first."""
         shipped = self._shipped_in.get(fold(project))
         return shipped or self._named(project) or self._named(f"therock-{project}")
 
     def _shipped_consumers(self, project: str) -> list[str]:
-        """A project's consumers, and theirs where no artifact holds them."""
+        """A project's consumers, and theirs where no artifact contains them."""
         return walk(
             self._consumers.get(project, ()),
-            lambda each: () if self._holders(each) else self._consumers.get(each, ()),
+            lambda each: () if self._containing(each) else self._consumers.get(each, ()),
         )
 
     def _users(self, project: str) -> set[str]:
-        return {name for each in self._shipped_consumers(project) for name in self._holders(each)}
+        return {
+            name for each in self._shipped_consumers(project) for name in self._containing(each)
+        }
 
 
-def _plain(project: str) -> str:
+def _normalised(project: str) -> str:
     return project.lower().removeprefix("therock-")
 
 
@@ -116,4 +118,4 @@ def _subprojects(path: str, content: bytes) -> Iterable[str]:
     tables = components.values() if isinstance(components, dict) else ()
     bases = {base for each in tables if isinstance(each, dict) for base in each if "/" in base}
     folders = (re.split(r"/(?:stage|build)(?:/|$)", base)[0] for base in bases)
-    return {_plain(folder.rpartition("/")[2]) for folder in folders}
+    return {_normalised(folder.rpartition("/")[2]) for folder in folders}

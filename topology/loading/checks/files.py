@@ -1,6 +1,6 @@
-"""Problems that only the disk shows: folders and files that the topology names and are not there.
+"""Checks that the folders and files which the topology names exist.
 
-They stop a build of that artifact, but not the loading of the topology: a checkout may be partial.
+A missing one fails that artifact's build, but the topology loads, since a checkout may be partial.
 """
 
 import os

@@ -1,16 +1,16 @@
-"""Problems of suites: above all, what would quietly run a test twice or never."""
+"""Checks test suites, above all for settings that would silently skip or repeat a test."""
 
 import re
 from collections.abc import Iterator
+from itertools import filterfalse
 
 from msgspec.structs import asdict
 
-from topology.errors import KeyPath, Problem, RockError
+from topology.errors import KeyPath, Problem
 from topology.graph.gpu_targets import Targets
-from topology.graph.options import PLATFORMS
+from topology.loading.checks.names import unknown_names, unknown_platforms
 from topology.model.artifacts import Artifact, Topology, split_edge, variants_of
 from topology.model.suites import Condition, Suite
-from topology.names import suggest
 from topology.testing.plan import suites_of
 
 # The keys that only some runners read.
@@ -63,17 +63,17 @@ def _suite(what: str, suite: Suite, targets: Targets, path: KeyPath) -> Iterator
         return
     for key in sorted(given & _RUNNERS.keys()):
         if suite.kind not in _RUNNERS[key]:
-            message = f'{what} has "{key}", which the {suite.kind} runner cannot honour'
+            message = f'{what} has "{key}", which the {suite.kind} runner does not support'
             yield Problem((*path, key), message, f"it goes with {', '.join(_RUNNERS[key])}")
     if suite.kind == "command" and any(rule.cases for rule in suite.exclude):
-        message = f"{what} excludes cases, but a command runs whole"
+        message = f"{what} excludes cases, but a command cannot be filtered"
         yield Problem((*path, "exclude"), message, "use expected_failures, or change the command")
     if suite.requires.count > 1 and not suite.requires.gpu:
         message = f"{what} needs {suite.requires.count} GPUs, of no kind"
         yield Problem((*path, "requires"), message, 'add gpu = ["*"] for any kind')
     for key in ("env", "pass_env"):
         for variable in filter(_RESERVED.fullmatch, getattr(suite, key)):
-            message = f"{what} sets {variable}, but rock deals out cases and GPUs itself"
+            message = f"{what} sets {variable}, but rock assigns cases and GPUs itself"
             yield Problem((*path, key), message, "use shards and requires", variable)
     yield from _targets(suite.requires.gpu, targets, (*path, "requires"))
     for key in ("exclude", "expected_failures"):
@@ -83,15 +83,8 @@ def _suite(what: str, suite: Suite, targets: Targets, path: KeyPath) -> Iterator
 
 def _condition(condition: Condition, targets: Targets, path: KeyPath) -> Iterator[Problem]:
     yield from _targets(condition.targets, targets, path)
-    for platform in condition.platforms:
-        if platform.lower() not in PLATFORMS:
-            message = f'unknown platform "{platform}"'
-            yield Problem(path, message, suggest(platform, PLATFORMS), platform)
+    yield from unknown_platforms(path, condition.platforms)
 
 
 def _targets(patterns: tuple[str, ...], targets: Targets, path: KeyPath) -> Iterator[Problem]:
-    for pattern in (each for each in patterns if not _NVIDIA.fullmatch(each)):
-        try:
-            targets.check(pattern)
-        except RockError as error:
-            yield Problem(path, error.message, error.hint, pattern)
+    return unknown_names(path, filterfalse(_NVIDIA.fullmatch, patterns), targets.check)

@@ -1,4 +1,4 @@
-"""Problems that only show when the tables are taken together. No file is looked at."""
+"""Checks that involve several tables. None of them reads a file."""
 
 import graphlib
 import posixpath
@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from msgspec.structs import asdict
 
 from topology import globs
-from topology.errors import KeyPath, Problem, RockError
+from topology.errors import KeyPath, Problem
 from topology.graph.gpu_targets import NATIVE, TARGET, Targets
 from topology.graph.inputs import is_outside
-from topology.graph.options import PLATFORMS
-from topology.loading.checks.ci import policy_problems
+from topology.loading.checks.ci import ci_problems
+from topology.loading.checks.names import unknown_names, unknown_platforms
 from topology.loading.checks.suites import suite_problems
 from topology.model.affected_rules import EVERY
 from topology.model.artifacts import DEFAULT, Artifact, Source, Topology, split_edge, variants_of
@@ -41,9 +41,9 @@ def table_problems(topology: Topology) -> Iterator[Problem]:
     yield from _aliases(topology)
     yield from _target_tables(topology, targets)
     yield from _affected(topology)
-    yield from policy_problems(topology, targets)
+    yield from ci_problems(topology, targets)
     for name, artifact in topology.artifacts.items():
-        # A variant inherits its artifact's problems, which are to be mended once.
+        # A variant inherits its artifact's problems, which are reported once.
         seen = set()
         for path, table in tables_of(name, artifact):
             for problem in _artifact(topology, targets, name, table, path):
@@ -53,7 +53,7 @@ def table_problems(topology: Topology) -> Iterator[Problem]:
 
 
 def tables_of(name: str, artifact: Artifact) -> Iterator[tuple[KeyPath, Artifact]]:
-    """An artifact's variants, its own table first, each with its place in the file."""
+    """An artifact's variants, its own table first, each with its key path."""
     for variant, table in variants_of(artifact).items():
         yield ("artifacts", name, *(() if variant == DEFAULT else ("variants", variant))), table
 
@@ -103,11 +103,8 @@ def _affected(topology: Topology) -> Iterator[Problem]:
     yield from glob_problems(("affected", "ignore"), affected.ignore)
     for rule in affected.rules:
         yield from glob_problems(path, rule.paths)
-        for name in (each for each in rule.build + rule.test if each != EVERY):
-            try:
-                topology.resolve(name)
-            except RockError as error:
-                yield Problem(path, f"a rule of [affected] names {error.message}", error.hint, name)
+        names = (each for each in rule.build + rule.test if each != EVERY)
+        yield from unknown_names(path, names, topology.resolve, "a rule of [affected] names ")
 
 
 def _target_tables(topology: Topology, targets: Targets) -> Iterator[Problem]:
@@ -117,11 +114,8 @@ def _target_tables(topology: Topology, targets: Targets) -> Iterator[Problem]:
                 message = f'"{member}" cannot be a GPU target'
                 yield Problem(("gpu_families", family), message, 'write one like "gfx942"', member)
     for name, profile in topology.document.profiles.items():
-        for target in profile.targets:
-            try:
-                targets.expand([target] if fold(target) != NATIVE else [])
-            except RockError as error:
-                yield Problem(("profiles", name, "targets"), error.message, error.hint, target)
+        named = (each for each in profile.targets if fold(each) != NATIVE)
+        yield from unknown_names(("profiles", name, "targets"), named, targets.members)
 
 
 def _artifact(
@@ -132,23 +126,17 @@ def _artifact(
     yield from _recipe(name, artifact, (*path, "build"))
     yield from suite_problems(topology, targets, name, artifact, path)
     for key in ("targets", "exclude_targets"):
-        for pattern in getattr(artifact, key):
-            try:
-                targets.check(pattern)
-            except RockError as error:
-                yield Problem((*path, key), error.message, error.hint, pattern)
-    for platform in artifact.disable_platforms:
-        if platform.lower() not in PLATFORMS:
-            message, hint = f'unknown platform "{platform}"', suggest(platform, PLATFORMS)
-            yield Problem((*path, "disable_platforms"), message, hint, platform, warning=True)
-    for place, patterns in (
+        yield from unknown_names((*path, key), getattr(artifact, key), targets.check)
+    platforms = artifact.disable_platforms
+    yield from unknown_platforms((*path, "disable_platforms"), platforms, warning=True)
+    for key_path, patterns in (
         (("inputs",), artifact.inputs),
         (("source", "include"), artifact.source.include if artifact.source else ()),
         (("build", "harmless_paths"), artifact.build.harmless_paths),
         *((("tests", label, "inputs"), suite.inputs) for label, suite in artifact.tests.items()),
         *((("tests", label, "programs"), each.programs) for label, each in artifact.tests.items()),
     ):
-        yield from glob_problems((*path, *place), patterns)
+        yield from glob_problems((*path, *key_path), patterns)
 
 
 def glob_problems(path: KeyPath, patterns: tuple[str, ...]) -> Iterator[Problem]:
@@ -168,7 +156,7 @@ def _source(topology: Topology, name: str, source: Source, path: KeyPath) -> Ite
     needed, allowed = _ORIGINS[origin]
     for key in sorted(needed - given):
         message = f'the {origin} source of {name} has no "{key}"'
-        yield Problem(path, message, "add it: a source is pinned so that it cannot change unseen")
+        yield Problem(path, message, "add it: a source is pinned so that it cannot change silently")
     for key in sorted(given - needed - allowed - {origin, "patches"}):
         yield Problem((*path, key), f'a {origin} source cannot have "{key}"', "remove one of them")
     if is_outside(posixpath.normpath(source.subdir)):
@@ -190,7 +178,7 @@ def _recipe(name: str, artifact: Artifact, path: KeyPath) -> Iterator[Problem]:
         message = f"{name} has commands, which a {build.system} recipe would not run"
         yield Problem((*path, "commands"), message, 'use post_install, or system = "script"')
     if build.preset and build.system not in (None, "cmake"):
-        message = f"{name} has a preset, which only CMake knows"
+        message = f"{name} has a preset, which only CMake supports"
         yield Problem((*path, "preset"), message, "remove it")
     for key in ("project", "directory"):
         if is_outside(posixpath.normpath(folder := getattr(build, key) or "")):

@@ -5,7 +5,7 @@ import json
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rock.ci.partition import Piece, cut
+from rock.ci.partition import BuildItem, partition
 from topology.graph.units import Unit
 
 
@@ -71,7 +71,7 @@ def test_no_matrix_has_more_than_256_jobs_and_no_shard_is_lost(workspace, plan):
 def graphs(draw):
     units = [Unit(f"u{number}") for number in range(draw(st.integers(1, 12)))]
     return {
-        unit: Piece(
+        unit: BuildItem(
             # Runtime dependencies may form cycles.
             tuple(draw(st.lists(st.sampled_from(units[: index + 2]), max_size=3))),
             draw(st.sampled_from([0, 10, 400, 5000])),
@@ -84,12 +84,12 @@ def graphs(draw):
 
 @settings(max_examples=150)
 @given(graphs(), st.integers(1, 4), st.integers(1, 4))
-def test_each_unit_is_in_one_job_after_all_that_it_waits_for(pieces, most, width):
-    waves = cut(pieces, 600, most, width)
+def test_each_unit_is_in_one_job_after_all_that_it_waits_for(items, most, width):
+    waves = partition(items, 600, most, width)
 
     assert len(waves) <= most and all(0 < len(wave) <= width for wave in waves)
     homes = [(unit, (n, group)) for n, wave in enumerate(waves) for group in wave for unit in group]
-    assert sorted(unit for unit, _ in homes) == sorted(pieces)
+    assert sorted(unit for unit, _ in homes) == sorted(items)
     home = dict(homes)
-    for unit, piece in pieces.items():
-        assert all(home[e] == home[unit] or home[e][0] < home[unit][0] for e in piece.waits)
+    for unit, item in items.items():
+        assert all(home[e] == home[unit] or home[e][0] < home[unit][0] for e in item.waits)

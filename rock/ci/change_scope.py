@@ -1,4 +1,4 @@
-"""What an event leaves to be proven under one profile, before labels and runners have their say."""
+"""What an event requires one profile to build and test, before labels and runners are applied."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 from rock.ci.events import CHANGES, Event, policies
-from rock.ci.history import Proof
+from rock.ci.history import GreenCommit
 from rock.ci.workflow import FILE
 from tasks.statcache.git import repository_of
 from tasks.vcs.commits import NoBase, commit_of, merge_base, named_commit
@@ -19,12 +19,12 @@ from topology.model.fields import Strings
 
 
 @dataclass(frozen=True)
-class Reach:
+class ChangeScope:
     everything: str | None = None
-    """Why all of the profile is due, if it is."""
+    """Why the entire profile must run, if it must."""
     impact: Impact | None = None
     unknown: bool = False
-    """Whether there is a change, and no telling what it is."""
+    """True if the changed files cannot be determined."""
 
     def why_built(self, name: str) -> str | None:
         return self.why_tested(name) if name in self._built else self.everything
@@ -49,10 +49,10 @@ class Reach:
 
 
 @dataclass(frozen=True)
-class Comparer:
+class ChangeDetector:
     file: Path
     topology: Topology
-    """That of the event's head."""
+    """The topology at the event's head."""
     event: Event
     gpu_runners: Strings
 
@@ -72,32 +72,34 @@ class Comparer:
     def _top(self) -> Path | None:
         return repository_of(self.file.parent)
 
-    def reach(self, choose: Callable[[Topology], BuildOptions], proof: Proof | None) -> Reach:
+    def scope(
+        self, choose: Callable[[Topology], BuildOptions], green: GreenCommit | None
+    ) -> ChangeScope:
         event = self.event
         if event.kind not in CHANGES:
-            return Reach(f"the run is {'manual' if event.kind == 'manual' else 'scheduled'}")
+            return ChangeScope(f"the run is {'manual' if event.kind == 'manual' else 'scheduled'}")
         if not self._top and event.files is None:
-            return Reach("the workspace is in no git repository", unknown=True)
+            return ChangeScope("the workspace is in no git repository", unknown=True)
         base = event.base
-        proof = proof if event.kind == "push" else None
+        green = green if event.kind == "push" else None
         if event.kind == "push" and event.files is None:
-            base = base or (proof.commit if proof else None)
+            base = base or (green.commit if green else None)
             if why := self._why_no_base(base):
-                return Reach(why, unknown=True)
+                return ChangeScope(why, unknown=True)
         impact = answer(
             Question(self.file, lambda: self.topology, choose, base, event.head, event.files)
         )
         if impact.everything:
             why = impact.notes[0].removeprefix("everything is selected because ")
-            return Reach(why, impact, unknown=not impact.base and event.files is None)
-        had = proof.gpu_runners if proof and base == proof.commit else self.gpu_runners
+            return ChangeScope(why, impact, unknown=not impact.base and event.files is None)
+        had = green.gpu_runners if green and base == green.commit else self.gpu_runners
         if new := [each for each in self.gpu_runners if each not in had]:
             why = f"{', '.join(new)} had no runner at the last push that passed"
-            return Reach(why, impact, unknown=True)
-        return Reach(self._change_of_ci(impact, choose), impact)
+            return ChangeScope(why, impact, unknown=True)
+        return ChangeScope(self._change_of_ci(impact, choose), impact)
 
     def _why_no_base(self, base: str | None) -> str | None:
-        """What a commit has in common with one that passed need never have passed."""
+        """The base must be an ancestor: its merge base with the head may never have passed."""
         if not (base and self._top and self.head):
             return f"no earlier push to {self.event.branch or 'the branch'} is known to have passed"
         try:
@@ -110,7 +112,7 @@ class Comparer:
     def _change_of_ci(
         self, impact: Impact, choose: Callable[[Topology], BuildOptions]
     ) -> str | None:
-        """No key holds how CI is set up, and yet a change to it can break any job."""
+        """CI's settings are in no key, but a change to them can break any job."""
         if self._has_new_workflow(impact):
             return f"{FILE} has changed"
         if not impact.base:

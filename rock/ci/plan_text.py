@@ -1,26 +1,26 @@
-"""A plan, for a terminal."""
+"""Formats a CI plan as text."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from rock.ci.plan import Comparison, Job, Plan, Skip
+from rock.ci.plan import CiPlan, Job, ProfileSummary, Skip
 from rock.ui.output import counted, duration
 
 
-def headline(plan: Plan) -> str:
+def headline(plan: CiPlan) -> str:
     kinds = [job.kind for job in plan.jobs]
     jobs = " and ".join(counted(kinds.count(kind), f"{kind} job") for kind in ("build", "test"))
     where = f" on {plan.branch}" if plan.branch else ""
     return f"{plan.event.replace('_', ' ').capitalize()}{where}: {jobs if kinds else 'no job'}"
 
 
-def compared(each: Comparison) -> str:
+def compared(each: ProfileSummary) -> str:
     ends = f" ({each.base[:12]} to {each.head[:12]})" if each.base and each.head else ""
     because = "everything, because " if each.everything else ""
     return f"Profile {each.profile}: {because}{each.reason}{ends}"
 
 
-def terms(job: Job) -> str:
+def job_details(job: Job) -> str:
     image = f" in {job.image}" if job.image else ""
     time = f", about {duration(job.seconds)}" if job.seconds else ""
     return f"on {', '.join(job.runner)}{image}{time}, at most {duration(job.timeout_minutes * 60)}"
@@ -33,8 +33,8 @@ def by_reason(job: Job) -> dict[str, list[str]]:
     return work
 
 
-def skips(plan: Plan) -> Iterator[tuple[str, dict[str, list[str]]]]:
-    """Under each title, by reason."""
+def skips(plan: CiPlan) -> Iterator[tuple[str, dict[str, list[str]]]]:
+    """The skipped work under each heading, grouped by reason."""
 
     def grouped(some: Iterable[Skip]) -> dict[str, list[str]]:
         names = defaultdict(list)
@@ -50,12 +50,12 @@ def skips(plan: Plan) -> Iterator[tuple[str, dict[str, list[str]]]]:
             yield title, found
 
 
-def lines(plan: Plan) -> Iterator[str]:
+def lines(plan: CiPlan) -> Iterator[str]:
     yield headline(plan)
     yield from map(compared, plan.profiles)
     for job in plan.jobs:
         yield ""
-        yield f"{job.id}  {terms(job)}"
+        yield f"{job.id}  {job_details(job)}"
         if job.needs:
             yield f"  after {', '.join(job.needs)}"
         yield from (f"  {', '.join(some)}: {why}" for why, some in by_reason(job).items())
