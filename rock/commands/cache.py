@@ -51,7 +51,7 @@ def status(request: Request, remote_cache: str | None) -> None:
     remote = store.remote and {
         "url": store.remote.url,
         "reachable": store.remote.is_up(),
-        "reason": store.remote.failure,
+        "reason": store.remote.failure or store.remote.denial,
     }
     if request.json:
         local = {"folder": str(folder), **_totals(objects), "max_bytes": bound}

@@ -1,12 +1,18 @@
-"""A cache shared between machines. After one failure, the run warns and continues without it."""
+"""A cache shared between machines.
 
+The transports retry what may be transient. After any other failure, the run warns once and
+continues without the cache.
+"""
+
+import io
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from pathlib import Path
 
-from tasks.cache.transports import TransferProgress, Transport, transport_for
+from tasks.cache.transports import MARKER, AccessDenied, Transport, transport_for
+from tasks.fs.digests import CHUNK
 from tasks.fs.files import NO_ROOM
 from tasks.fs.sizes import size_text
 from tasks.http_client import without_password
@@ -25,10 +31,13 @@ class RemoteCache:
         """Why the cache is no longer used, if it failed."""
         self.push_failure = ""
         """Why uploads have stopped. A cache that refuses writes is still read."""
+        self.denial = ""
+        """Set if the server refused `MARKER`: its misses may really be a lack of permission."""
         self._transport = transport_for(url, pushing)
         self._emit = emit
         self._lock = threading.RLock()
         self._connected = False
+        self._has_marker = False
         self._present: set[str] = set()
         self._pool = ThreadPoolExecutor(AT_ONCE)
         self._queued: list[Future[None]] = []
@@ -37,23 +46,37 @@ class RemoteCache:
         """For each upload, the bytes sent and the bytes in all."""
         self._cancelled = False
 
+    def is_up(self) -> bool:
+        with self._lock:
+            if not self._connected:
+                self._connected = True
+                self._connect()
+        return not self.failure
+
     def has(self, name: str) -> bool:
         if name not in self._present and self.is_up():
             with self._reading() as transport:
-                if transport.exists(name):
-                    self._present.add(name)
+                transport.head(name)
+                self._present.add(name)
         return name in self._present and not self.failure
 
     def read(self, name: str) -> bytes | None:
         if self.is_up():
-            with self._reading() as transport:
-                return transport.read(name)
+            with self._reading() as transport, transport.get(name) as (content, _):
+                return content.read()
         return None
 
-    def download(self, name: str, path: Path, report: TransferProgress) -> bool:
+    def download(self, name: str, path: Path, report: Callable[[int, int], None]) -> bool:
+        """`report` gets the bytes done and the bytes in all, and may raise `Stopped`."""
         if self.is_up():
-            with self._reading(writes_file=True) as transport:
-                transport.download(name, path, report)
+            with (
+                self._reading(writes_file=True) as transport,
+                transport.get(name) as (content, size),
+                path.open("wb") as file,
+            ):
+                while chunk := content.read(CHUNK):
+                    file.write(chunk)
+                    report(file.tell(), size)
                 self._present.add(name)
                 return True
         self._present.discard(name)
@@ -62,32 +85,34 @@ class RemoteCache:
     def push_content(self, name: str, content: bytes) -> None:
         """Queue an upload, which is skipped if the cache has the same bytes."""
 
-        def write() -> None:
+        def upload() -> None:
             if self.read(name) != content and not self.failure:
-                self._transport.write(name, content)
+                self._transport.put(name, io.BytesIO(content), len(content))
                 self._progress[name] = (len(content), len(content))
 
-        self._enqueue(write)
+        self._enqueue(upload)
 
     def push_file(self, name: str, path: Path, on_success: Callable[[], None]) -> None:
-        def report(done: int, total: int) -> None:
+        size = path.stat().st_size
+
+        def report(done: int) -> None:
             if self._cancelled:
                 raise Stopped
-            self._progress[name] = (done, total)
+            self._progress[name] = (done, size)
 
         def upload() -> None:
-            self._transport.upload(name, path, report)
+            with _ReportingFile(path, report) as file:
+                self._transport.put(name, file, size)
             self._present.add(name)
             on_success()
 
-        self._progress[name] = (0, path.stat().st_size)
+        self._progress[name] = (0, size)
         self._file_uploads[name] = self._enqueue(upload)
 
     def is_pushing(self, name: str, timeout: float) -> bool:
         """True if the file is still being uploaded after waiting `timeout` seconds for it."""
-        return name in self._file_uploads and bool(
-            wait([self._file_uploads[name]], timeout).not_done
-        )
+        upload = self._file_uploads.get(name)
+        return bool(upload and wait([upload], timeout).not_done)
 
     def flush(self) -> bool:
         """Wait for the queued uploads. False if any failed."""
@@ -105,16 +130,32 @@ class RemoteCache:
         self._cancelled = True
         self._pool.shutdown(wait=False, cancel_futures=True)
 
-    def _enqueue(self, push: Callable[[], None]) -> Future[None]:
+    def _connect(self) -> None:
+        with self._reading() as transport:
+            try:
+                transport.connect()
+                self._has_marker = True
+            except AccessDenied:
+                self.denial = (
+                    f"it denies access to {MARKER}, which every push writes: "
+                    "either nothing has been pushed, or reading is not permitted"
+                )
+        # A push writes the marker, or warns that it cannot.
+        if self.denial and not self.pushing:
+            text = f"the remote cache {self.url} may be of no use ({self.denial})"
+            self._emit(Note(f"{text}; each denial counts as a cache miss", warning=True))
+
+    def _enqueue(self, upload: Callable[[], None]) -> Future[None]:
         def guarded() -> None:
             try:
                 if self.is_up() and not self.push_failure:
-                    push()
-            except Stopped:
-                pass
+                    if not self._has_marker:
+                        self._has_marker = True
+                        self._transport.put(MARKER, io.BytesIO(b"rock\n"), 5)
+                    upload()
             except Exception as error:
                 with self._lock:
-                    if not (self.push_failure or self.failure):
+                    if not (self.push_failure or self.failure or self._cancelled):
                         self.push_failure = _cause(error)
                         text = f"cannot push to {self.url} ({self.push_failure})"
                         self._emit(Note(f"{text}; the results stay on this machine", warning=True))
@@ -122,20 +163,12 @@ class RemoteCache:
         self._queued.append(future := self._pool.submit(guarded))
         return future
 
-    def is_up(self) -> bool:
-        with self._lock:
-            if not self._connected:
-                self._connected = True
-                with self._reading() as transport:
-                    transport.connect()
-        return not self.failure
-
     @contextmanager
     def _reading(self, writes_file: bool = False) -> Iterator[Transport]:
         """Ends the block silently on a cache miss, and with a warning on any other failure."""
         try:
             yield self._transport
-        except FileNotFoundError:
+        except (FileNotFoundError, AccessDenied):
             pass
         except Stopped:
             raise
@@ -147,6 +180,19 @@ class RemoteCache:
                     self.failure = _cause(error)
                     text = f"the remote cache {self.url} cannot be used ({self.failure})"
                     self._emit(Note(f"{text}; going on without it", warning=True))
+
+
+class _ReportingFile(io.FileIO):
+    """Calls `report` with the position after each read."""
+
+    def __init__(self, path: Path, report: Callable[[int], None]) -> None:
+        super().__init__(path)
+        self._report = report
+
+    def read(self, size: int | None = -1) -> bytes:
+        chunk = super().read(size)
+        self._report(self.tell())
+        return chunk
 
 
 def _cause(error: Exception) -> str:

@@ -1,39 +1,46 @@
-"""How bytes reach a remote cache: a folder, an HTTP server or S3.
+"""The three kinds of remote cache: a folder, an HTTP server and S3.
 
-Each raises `FileNotFoundError` for an object that is not there, and anything else when it fails.
-An object appears whole or not at all.
+A transport raises `FileNotFoundError` for a missing object, `AccessDenied` where the server may
+be hiding that an object is missing, and anything else when it fails. Uploads are atomic.
 """
 
 import os
-import urllib.parse
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from pathlib import Path
-from typing import Any, Protocol
+from typing import IO, Any, Protocol, cast
+from urllib.parse import unquote
 
 from tasks.fs.digests import CHUNK
-from tasks.fs.files import remove
-from tasks.http_client import without_password
+from tasks.fs.state_file import write_atomically
+from tasks.http_client import HttpError, request, without_password
 from topology.errors import RockError
 
-TransferProgress = Callable[[int, int], None]
-"""Told the bytes done and the bytes in all. It may raise, to end the transfer."""
+MARKER = "v1/hello"
+"""An object that every push leaves. Whoever can read it has permission to read the cache."""
 
-GREETING_SECONDS = 5
-_SILENCE_SECONDS = 20
-_PART = 8 << 20
-_MOST_PARTS = 9000
+Download = tuple[IO[bytes], int]
+"""An object's content, and its size if that is known."""
+
+_CONNECT_SECONDS = 5
+_READ_SECONDS = 20
+_S3_ATTEMPTS = 5
+_S3_PART_BYTES = 8 << 20
+_S3_PARTS_AT_ONCE = 3
+
+
+class AccessDenied(OSError):
+    """S3 gives this answer for a missing object unless the caller may also list the bucket."""
 
 
 class Transport(Protocol):
     def connect(self) -> None:
-        """Raise, soon, unless the cache answers."""
+        """Fail quickly if the cache does not answer. A server is asked for `MARKER`."""
 
-    def exists(self, name: str) -> bool: ...
-    def read(self, name: str) -> bytes: ...
-    def write(self, name: str, content: bytes) -> None: ...
-    def download(self, name: str, path: Path, report: TransferProgress) -> None: ...
-    def upload(self, name: str, path: Path, report: TransferProgress) -> None: ...
+    def head(self, name: str) -> None: ...
+    def get(self, name: str) -> AbstractContextManager[Download]: ...
+    def put(self, name: str, content: IO[bytes], size: int) -> None: ...
 
 
 def transport_for(url: str, writing: bool) -> Transport:
@@ -43,7 +50,7 @@ def transport_for(url: str, writing: bool) -> Transport:
         case "":
             return _Folder(Path(url).expanduser().absolute(), writing)
         case "file" if rest.startswith("/"):
-            return _Folder(Path(urllib.parse.unquote(rest)), writing)
+            return _Folder(Path(unquote(rest)), writing)
         case "http" | "https" if rest.strip("/"):
             return _Http(f"{scheme.lower()}://{rest.rstrip('/')}")
         case "s3" if rest.strip("/"):
@@ -65,149 +72,123 @@ class _Folder:
         if not self._root.is_dir():
             raise OSError("there is no such folder")
 
-    def exists(self, name: str) -> bool:
-        return (self._root / name).is_file()
+    def head(self, name: str) -> None:
+        (self._root / name).stat()
 
-    def read(self, name: str) -> bytes:
-        return (self._root / name).read_bytes()
+    @contextmanager
+    def get(self, name: str) -> Iterator[Download]:
+        with (self._root / name).open("rb") as file:
+            yield file, os.fstat(file.fileno()).st_size
 
-    def write(self, name: str, content: bytes) -> None:
-        self._replace(name, lambda partial: partial.write_bytes(content))
-
-    def download(self, name: str, path: Path, report: TransferProgress) -> None:
-        _copy(self._root / name, path, report)
-
-    def upload(self, name: str, path: Path, report: TransferProgress) -> None:
-        self._replace(name, lambda partial: _copy(path, partial, report))
-
-    def _replace(self, name: str, create: Callable[[Path], object]) -> None:
-        partial = self._root / f"{name}.{os.urandom(6).hex()}.part"
-        partial.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            create(partial)
-            partial.replace(self._root / name)
-        finally:
-            remove(partial)
-
-
-def _copy(source: Path, target: Path, report: TransferProgress) -> None:
-    with source.open("rb") as old, target.open("wb") as new:
-        size = os.fstat(old.fileno()).st_size
-        while chunk := old.read(CHUNK):
-            new.write(chunk)
-            report(new.tell(), size)
-
-
-def _callback(report: TransferProgress) -> Any:
-    from fsspec.callbacks import Callback
-
-    return Callback(hooks={"report": lambda size, done, **_: report(done, size or 0)})
+    def put(self, name: str, content: IO[bytes], size: int) -> None:
+        write_atomically(self._root / name, iter(partial(content.read, CHUNK), b""))
 
 
 class _Http:
-    """GET to read, and PUT to write."""
-
     def __init__(self, url: str) -> None:
         self._url = url
-        self._files: Any = None
 
     def connect(self) -> None:
-        import aiohttp
-        from fsspec.asyn import sync
-        from fsspec.implementations.http import HTTPFileSystem
+        with self._read("GET", MARKER, timeout=_CONNECT_SECONDS, reconnect=False) as (content, _):
+            content.read()
 
-        limits = aiohttp.ClientTimeout(sock_connect=GREETING_SECONDS, sock_read=_SILENCE_SECONDS)
-        self._files = HTTPFileSystem(client_kwargs={"timeout": limits, "trust_env": True})
-        with suppress(FileNotFoundError):
-            sync(
-                self._files.loop, self._files._cat_file, f"{self._url}/v1/hello",
-                timeout=GREETING_SECONDS,
-            )  # fmt: skip
+    def head(self, name: str) -> None:
+        with self._read("HEAD", name) as (content, _):
+            content.read()  # This returns the connection to the pool.
 
-    def exists(self, name: str) -> bool:
-        return bool(self._files.exists(f"{self._url}/{name}", strict=True))
+    def get(self, name: str) -> AbstractContextManager[Download]:
+        return self._read("GET", name)
 
-    def read(self, name: str) -> bytes:
-        return bytes(self._files.cat_file(f"{self._url}/{name}"))
+    def put(self, name: str, content: IO[bytes], size: int) -> None:
+        url, headers = f"{self._url}/{name}", {"Content-Length": str(size)}
+        with request("PUT", url, body=content, headers=headers, timeout=_READ_SECONDS) as response:
+            response.drain_conn()
 
-    def write(self, name: str, content: bytes) -> None:
-        self._files.pipe_file(f"{self._url}/{name}", content)
-
-    def download(self, name: str, path: Path, report: TransferProgress) -> None:
+    @contextmanager
+    def _read(
+        self, method: str, name: str, timeout: float = _READ_SECONDS, reconnect: bool = True
+    ) -> Iterator[Download]:
         url = f"{self._url}/{name}"
-        self._files.get_file(url, str(path), chunk_size=CHUNK, callback=_callback(report))
-
-    def upload(self, name: str, path: Path, report: TransferProgress) -> None:
-        self._files.put_file(
-            str(path),
-            f"{self._url}/{name}",
-            chunk_size=CHUNK,
-            callback=_callback(report),
-            method="put",
-            headers={"Content-Length": str(path.stat().st_size)},
-        )
+        try:
+            with request(method, url, timeout=timeout, reconnect=reconnect) as response:
+                yield cast(IO[bytes], response), response.length_remaining or 0
+        except HttpError as error:
+            if error.status == 404:
+                raise FileNotFoundError(name) from None
+            if error.status == 403:
+                raise AccessDenied(str(error)) from None
+            raise
 
 
 class _S3:
     """The endpoint, the region and the keys come from AWS's own variables and files."""
 
-    def __init__(self, prefix: str, writing: bool) -> None:
-        self._prefix = prefix
+    def __init__(self, location: str, writing: bool) -> None:
+        self._bucket, _, prefix = location.partition("/")
+        self._prefix = prefix and f"{prefix}/"
         self._writing = writing
-        self._files: Any = None
+        self._client: Any = None
 
     def connect(self) -> None:
-        from botocore.exceptions import NoCredentialsError
+        import boto3
+        from botocore import UNSIGNED
+        from botocore.config import Config
 
+        session = boto3.Session()
+        anonymous = not self._writing and session.get_credentials() is None
+
+        def client(read_timeout: int, attempts: int) -> Any:
+            config = Config(
+                connect_timeout=_CONNECT_SECONDS,
+                read_timeout=read_timeout,
+                retries={"mode": "standard", "total_max_attempts": attempts},
+                max_pool_connections=32,
+                signature_version=UNSIGNED if anonymous else None,
+            )
+            return session.client("s3", config=config)
+
+        # botocore retries timeouts too, so the first request goes through an impatient client.
+        self._client, impatient = client(_READ_SECONDS, _S3_ATTEMPTS), client(_CONNECT_SECONDS, 1)
         try:
-            self._connect(anonymous=False)
-        except NoCredentialsError:
-            if self._writing:
-                raise
-            self._connect(anonymous=True)
+            self._read(impatient.get_object, MARKER)["Body"].read()
+        except self._client.exceptions.ClientError:  # The server answers, so it gets retries.
+            self._read(self._client.get_object, MARKER)["Body"].read()
+        finally:
+            impatient.close()
 
-    def _connect(self, anonymous: bool) -> None:
-        from s3fs import S3FileSystem
+    def head(self, name: str) -> None:
+        self._read(self._client.head_object, name)
 
-        limits = {
-            "connect_timeout": GREETING_SECONDS,
-            "read_timeout": _SILENCE_SECONDS,
-            "retries": {"total_max_attempts": 1},
-        }
-        self._files = S3FileSystem(
-            anon=anonymous, config_kwargs=limits, use_listings_cache=False, skip_instance_cache=True
-        )
-        self._files.retries = 3
-        self._files.connect()
+    @contextmanager
+    def get(self, name: str) -> Iterator[Download]:
+        response = self._read(self._client.get_object, name)
         try:
-            self._request("get_object", "v1/hello", timeout=GREETING_SECONDS)
-        except FileNotFoundError as error:
-            if "NoSuchBucket" in str(error.__cause__):
-                raise OSError("there is no such bucket") from None
+            yield response["Body"], response.get("ContentLength", 0)
+        finally:
+            response["Body"].close()
 
-    def _request(self, method: str, name: str, **options: Any) -> None:
-        bucket, _, key = f"{self._prefix}/{name}".partition("/")
-        self._files.call_s3(method, Bucket=bucket, Key=key, **options)
+    def put(self, name: str, content: IO[bytes], size: int) -> None:
+        from boto3.s3.transfer import TransferConfig
 
-    def exists(self, name: str) -> bool:
-        self._request("head_object", name)
-        return True
-
-    def read(self, name: str) -> bytes:
-        return bytes(self._files.cat_file(f"{self._prefix}/{name}"))
-
-    def write(self, name: str, content: bytes) -> None:
-        self._request("put_object", name, Body=content)
-
-    def download(self, name: str, path: Path, report: TransferProgress) -> None:
-        key = f"{self._prefix}/{name}"
-        self._files.get_file(key, str(path), callback=_callback(report), max_concurrency=1)
-
-    def upload(self, name: str, path: Path, report: TransferProgress) -> None:
-        self._files.put_file(
-            str(path),
-            f"{self._prefix}/{name}",
-            callback=_callback(report),
-            chunksize=max(_PART, path.stat().st_size // _MOST_PARTS),
-            max_concurrency=2,
+        config = TransferConfig(
+            multipart_threshold=_S3_PART_BYTES,
+            multipart_chunksize=_S3_PART_BYTES,
+            max_concurrency=_S3_PARTS_AT_ONCE,
+            use_threads=size > _S3_PART_BYTES,
         )
+        config.max_in_memory_upload_chunks = _S3_PARTS_AT_ONCE
+        self._client.upload_fileobj(content, self._bucket, self._prefix + name, Config=config)
+
+    def _read(self, method: Any, name: str) -> Any:
+        try:
+            return method(Bucket=self._bucket, Key=self._prefix + name)
+        except self._client.exceptions.ClientError as error:
+            # The answer to a HEAD has no body, so its code is the HTTP status.
+            match error.response["Error"].get("Code"):
+                case "NoSuchKey" | "404":
+                    raise FileNotFoundError(name) from None
+                case "AccessDenied" | "403":
+                    raise AccessDenied("HTTP 403 AccessDenied") from None
+                case "NoSuchBucket":
+                    raise OSError("there is no such bucket") from None
+            raise

@@ -9,6 +9,7 @@ import zlib
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterable
     from typing import Any
 
 _HEADER = b"rock-state 1\n"
@@ -30,13 +31,13 @@ def save(path: "str | os.PathLike[str]", value: "Any") -> None:
     write_atomically(path, _HEADER + _checksum(body) + body)
 
 
-def write_atomically(path: "str | os.PathLike[str]", content: bytes) -> None:
+def write_atomically(path: "str | os.PathLike[str]", content: "bytes | Iterable[bytes]") -> None:
     """A reader sees the old content or the new, whenever the writer dies."""
     os.makedirs(os.path.dirname(path), exist_ok=True)
     partial = f"{os.fspath(path)}.{os.urandom(6).hex()}.part"
     try:
         with open(partial, "wb") as file:
-            file.write(content)
+            file.writelines([content] if isinstance(content, bytes) else content)
         os.replace(partial, path)
     except BaseException:
         if os.path.exists(partial):

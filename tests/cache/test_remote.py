@@ -168,9 +168,9 @@ def test_s3_carries_a_large_tree_and_a_flipped_byte_is_caught(stack, s3):
     pushed = stack.rock("build", "--push")
     assert "warning" not in pushed.stderr
     digest = pushed.step("app")["digest"]
-    name = f"cache/team/v1/trees/{digest[:2]}/{digest}"
-    content = client.cat_file(name)
-    client.pipe_file(name, content[:-5] + bytes([content[-5] ^ 1]) + content[-4:])
+    name = {"Bucket": "cache", "Key": f"team/v1/trees/{digest[:2]}/{digest}"}
+    content = client.get_object(**name)["Body"].read()
+    client.put_object(**name, Body=content[:-5] + bytes([content[-5] ^ 1]) + content[-4:])
     other = checkout_of(stack)
 
     restored = other.rock("build")
@@ -206,7 +206,7 @@ def test_a_rebuild_with_nothing_to_ask_loads_no_network_library(stack):
         url = f"http://127.0.0.1:{unused.getsockname()[1]}"
         run = stack.rock("build", "--remote-cache", url, env={"PYTHONPROFILEIMPORTTIME": "1"})
     assert "tasks.cache.remote" in run.stderr
-    assert "fsspec" not in run.stderr
+    assert "urllib3" not in run.stderr
 
 
 class Note(msgspec.Struct):

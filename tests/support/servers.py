@@ -1,5 +1,6 @@
 """Real servers on loopback, for the remote cache."""
 
+import http.client
 import json
 import os
 import shutil
@@ -7,9 +8,9 @@ import socket
 import subprocess
 import threading
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler, SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 
@@ -37,7 +38,7 @@ def s3_environment(port):
 @contextmanager
 def s3_server(folder):
     """SeaweedFS with the bucket `cache`. Gives the variables that lead to it, and a client."""
-    from s3fs import S3FileSystem
+    import boto3
 
     folder.mkdir(parents=True, exist_ok=True)
     keys = [{"accessKey": "test", "secretKey": "test-secret"}]
@@ -54,12 +55,12 @@ def s3_server(folder):
         *(f"{name}={port}" for name, port in ports.items()),
     ]
     environment = s3_environment(ports["-s3.port"])
-    client = S3FileSystem(
-        key="test",
-        secret="test-secret",
+    client = boto3.client(
+        "s3",
+        aws_access_key_id="test",
+        aws_secret_access_key="test-secret",
         endpoint_url=environment["AWS_ENDPOINT_URL"],
-        client_kwargs={"region_name": "us-east-1"},
-        use_listings_cache=False,
+        region_name="us-east-1",
     )
     with (folder / "log").open("wb") as log:
         server = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log)
@@ -69,8 +70,8 @@ def s3_server(folder):
             assert server.poll() is None, (folder / "log").read_text()
             assert time.monotonic() < deadline, "SeaweedFS did not start"
             time.sleep(0.1)
-        client.mkdir("cache")
-        client.pipe_file("cache/ready", b"The first write waits for a volume.")
+        client.create_bucket(Bucket="cache")
+        client.put_object(Bucket="cache", Key="ready", Body=b"The first write waits for a volume.")
         yield environment, client
     finally:
         server.kill()
@@ -97,12 +98,55 @@ class _Files(SimpleHTTPRequestHandler):
 
 
 @contextmanager
-def http_server(folder, writable=True):
-    """Serves a folder, and gives its URL."""
-    with ThreadingHTTPServer(("127.0.0.1", 0), partial(_Files, directory=folder)) as server:
-        server.writable = writable
+def _serving(handler, **attributes):
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        vars(server).update(attributes, url=f"http://127.0.0.1:{server.server_port}")
         threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
         try:
-            yield f"http://127.0.0.1:{server.server_port}"
+            yield server
         finally:
             server.shutdown()
+
+
+@contextmanager
+def http_server(folder, writable=True):
+    """Serves a folder, and gives its URL."""
+    with _serving(partial(_Files, directory=folder), writable=writable) as server:
+        yield server.url
+
+
+class _Gateway(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+
+    def forward(self):
+        server, request = self.server, (self.command, self.path)
+        body = self.rfile.read(int(self.headers["Content-Length"] or 0))
+        server.requests.append(request)
+        if fault := server.faults.pop(self.command, None):
+            return self.answer(fault, [], b"")
+        upstream = http.client.HTTPConnection(server.upstream.removeprefix("http://"))
+        upstream.request(*request, body, {k: v for k, v in self.headers.items() if k != "Expect"})
+        with closing(upstream), upstream.getresponse() as response:
+            if response.status == 404 and server.hides_misses:
+                return self.answer(403, [], b"<Error><Code>AccessDenied</Code></Error>")
+            return self.answer(response.status, response.getheaders(), response.read())
+
+    def answer(self, status, headers, body):
+        self.send_response_only(status)
+        for name, value in headers:
+            if name.lower() not in ("content-length", "transfer-encoding"):
+                self.send_header(name, value)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(b"" if self.command == "HEAD" else body)
+
+    do_GET = do_HEAD = do_PUT = do_POST = forward
+
+
+def gateway(upstream):
+    """Forwards to another server, and lists the `requests`.
+
+    `faults` maps a method to a status that answers it once. With `hides_misses` a missing object
+    gives 403, as on Amazon S3 for a caller without `s3:ListBucket`.
+    """
+    return _serving(_Gateway, upstream=upstream, requests=[], faults={}, hides_misses=False)
