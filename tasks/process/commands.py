@@ -80,22 +80,13 @@ class Commands:
         self.say(shlex.join(arguments))
         self.offset = self._file.seek(0, os.SEEK_END)
         jobserver = {"MAKEFLAGS": self._slot.makeflags} if self._slot else {}
+        marked = {**environment, **jobserver, MARKER: str(self._owner)}
         try:
-            process = subprocess.Popen(
-                arguments,
-                cwd=folder,
-                env={**environment, **jobserver, MARKER: str(self._owner)},
-                stdin=subprocess.DEVNULL,
-                stdout=self._file,
-                stderr=subprocess.STDOUT,
-                pass_fds=self._slot.pool.fds if self._slot else (),
-                start_new_session=True,
-                umask=0o022,
-            )
+            pid, wait = self._start(arguments, folder, marked)
         except (FileNotFoundError, PermissionError) as error:
             self.say(f"error: cannot run {arguments[0]}: {error.strerror}")
             return 127
-        self._sessions.add(process.pid)
+        self._sessions.add(pid)
         done = threading.Event()
         ended_by: list[Exception] = []
 
@@ -114,14 +105,38 @@ class Commands:
 
         supervisor = threading.Thread(target=supervise, daemon=True)
         supervisor.start()
-        _, status, usage = os.wait4(process.pid, 0)
-        done.set()
-        supervisor.join()
-        process.returncode = os.waitstatus_to_exitcode(status)
-        self.peak_memory = max(self.peak_memory, usage.ru_maxrss * 1024)
+        try:
+            status = wait()
+        finally:
+            done.set()
+            supervisor.join()
         if ended_by:
             raise ended_by[0]
-        return process.returncode
+        return status
+
+    def _start(
+        self, arguments: Sequence[str], folder: Path, environment: Mapping[str, str]
+    ) -> tuple[int, Callable[[], int]]:
+        """Start a session leader. Returns its pid, and a function that waits for its status."""
+        process = subprocess.Popen(
+            arguments,
+            cwd=folder,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=self._file,
+            stderr=subprocess.STDOUT,
+            pass_fds=self._slot.pool.fds if self._slot else (),
+            start_new_session=True,
+            umask=0o022,
+        )
+
+        def wait() -> int:
+            _, status, usage = os.wait4(process.pid, 0)
+            self.peak_memory = max(self.peak_memory, usage.ru_maxrss * 1024)
+            process.returncode = os.waitstatus_to_exitcode(status)
+            return process.returncode
+
+        return process.pid, wait
 
 
 def end_processes(owner: Path, sessions: Iterable[int] = ()) -> None:
