@@ -1,6 +1,5 @@
 """Makes a fresh install work from any folder, and names the files for which that cannot be done."""
 
-import mmap
 import os
 import posixpath
 import re
@@ -11,7 +10,9 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from tasks.fs.digests import CHUNK
 from tasks.fs.elf import Dynamic, read_dynamic
+from tasks.fs.elf_skeleton import edited_through_skeleton
 from tasks.fs.files import entries, make_writable
 from tasks.host.toolchain import bundled
 from tasks.recipes.build_env import BuildEnv
@@ -123,11 +124,9 @@ class _Relocator:
         return os.chmod(place, status.st_mode & 0o777 | 0o400)
 
     def _holds(self, place: str) -> tuple[bool, bool]:
-        with open(place, "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as content:
-            return (
-                any(content.find(os.fsencode(each)) >= 0 for each in self._homes),
-                content.find(INSTALL_PREFIX.encode()) >= 0,
-            )
+        homes, prefix = list(map(os.fsencode, self._homes)), INSTALL_PREFIX.encode()
+        found = _search(place, [*homes, prefix])
+        return not found.isdisjoint(homes), prefix in found
 
     def _rewrite(self, path: str) -> bool:
         place = self._site.install / path
@@ -185,9 +184,21 @@ class _Relocator:
         return {posixpath.normpath(each.replace("$ORIGIN", origin)) for each in folders}
 
 
+def _search(file_path: str, texts: list[bytes]) -> set[bytes]:
+    """The texts that occur in a file. It is read in chunks, since it may be gigabytes long."""
+    found: set[bytes] = set()
+    overlap, window = max(map(len, texts)), b""
+    with open(file_path, "rb", buffering=0) as file:
+        while chunk := file.read(CHUNK):
+            window = window[-overlap:] + chunk
+            found.update(each for each in texts if each in window)
+    return found
+
+
 def _patch(place: str, path: str, run_path: str) -> None:
-    command = [bundled("patchelf"), "--set-rpath", run_path, place]
-    done = subprocess.run(command, capture_output=True, check=False)
+    with edited_through_skeleton(place) as file:
+        command = [bundled("patchelf"), "--set-rpath", run_path, file]
+        done = subprocess.run(command, capture_output=True, check=False)
     if done.returncode:
         said = done.stderr.decode(errors="replace")
         raise StepFailed(f"cannot set the RUNPATH of {path}", excerpt=said)

@@ -1,0 +1,77 @@
+"""A large installed ELF file is relocated correctly, and in bounded memory."""
+
+import io
+import os
+import shutil
+import subprocess
+
+import pytest
+from elftools.elf.elffile import ELFFile
+
+from support.caching import tree_of
+from tasks.fs.digests import digest_bytes
+from tasks.fs.elf_skeleton import edited_through_skeleton
+from tasks.host.toolchain import bundled
+
+PROGRAM = """
+const char constant[5 << 20] = {1, [(5 << 20) - 1] = 2};
+char data[3 << 20] = {3, [1 << 20] = 4};
+char zeros[4 << 20];
+__asm__(".pushsection .debug_padding; .fill 3000000, 1, 7; .popsection");
+int puts(const char *);
+int main(int count, char **_) { puts(""); return constant[count - 1] + data[count << 20] - 5; }
+"""
+
+
+@pytest.mark.parametrize(
+    ("flags", "appended"),
+    [
+        ("-pie -fPIE", 3 << 20),
+        ("-no-pie", 0),
+        ("-shared -fPIC", 0),
+        ("-Wl,-rpath,/a/longer/run/path/than/the/new/one", 3 << 20),
+    ],
+)
+def test_a_skeleton_gives_the_bytes_that_patchelf_gives(tmp_path, flags, appended):
+    direct, large = tmp_path / "direct", tmp_path / "large"
+    compiler = ["cc", "-x", "c", "-", "-o", direct, *flags.split()]
+    subprocess.run(compiler, input=PROGRAM, text=True, check=True)
+    with direct.open("ab") as file:
+        file.write(b"x" * appended)
+    shutil.copy(direct, large)
+    with direct.open("rb") as file:
+        header = ELFFile(file).header
+    old_table = slice(header.e_shoff, header.e_shoff + header.e_shnum * header.e_shentsize)
+    os.link(large, tmp_path / "link")
+    patchelf = [bundled("patchelf"), "--set-rpath", "$ORIGIN/../lib"]
+    subprocess.run([*patchelf, direct], check=True)
+
+    with edited_through_skeleton(str(large)) as skeleton:
+        assert os.path.getsize(skeleton) < large.stat().st_size / 2
+        subprocess.run([*patchelf, skeleton], check=True)
+
+    expected, found = bytearray(direct.read_bytes()), bytearray((tmp_path / "link").read_bytes())
+    if ELFFile(io.BytesIO(expected)).header.e_shoff != old_table.start:
+        expected[old_table] = found[old_table]
+    assert digest_bytes(found) == digest_bytes(expected)
+    assert sorted(os.listdir(tmp_path)) == ["direct", "large", "link"]
+
+
+def test_no_process_holds_a_large_program_in_memory(workspace):
+    size = 200 << 20
+    workspace.script(
+        "large",
+        'install -D /bin/true "$ROCK_INSTALL/bin/large"',
+        f'truncate -s {size - 4} "$ROCK_INSTALL/bin/large"',
+        # This path lies across two of the chunks that are searched.
+        'printf %s "$ROCK_SOURCE" >> "$ROCK_INSTALL/bin/large"',
+    )
+
+    with workspace.start("build") as build:
+        said = build.stdout.read() + build.stderr.read()
+        _, status, usage = os.wait4(build.pid, 0)
+
+    assert status == 0 and "bin/large" in said
+    assert usage.ru_maxrss * 1024 < size * 0.75
+    subprocess.run([tree_of(workspace, "large") / "bin/large"], check=True)
+    shutil.rmtree(workspace.root)
