@@ -6,6 +6,9 @@ import sys
 
 
 def main() -> None:
+    if sys.getfilesystemencoding() != "utf-8":
+        # File names enter digests as text, so the locale must not decide how they are decoded.
+        os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
     # Nearly all that a run allocates lives until its end, so collecting often is wasted time.
     gc.set_threshold(100_000, 50, 50)
     _prefer_own_packages()

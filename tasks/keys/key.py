@@ -73,7 +73,7 @@ def pin_of(source: Source) -> str:
     """What a pinned source is, wherever it is fetched from."""
     content = (source.commit or source.sha256 or "").lower()
     name = "" if source.unpack else download_name(source)
-    return digest_value([content, name, source.subdir, source.include])
+    return digest_value([content, name, source.subdir, source.include, *source.exclude])
 
 
 def download_name(source: Source) -> str:

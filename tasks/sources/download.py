@@ -6,10 +6,11 @@ import shutil
 import sys
 import urllib.parse
 import urllib.request
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
 from tasks import http_client
 from tasks.cache.store import Store
@@ -17,11 +18,13 @@ from tasks.capture import capture
 from tasks.fs.checksums import sha256_of
 from tasks.fs.digests import CHUNK
 from tasks.keys.key import download_name
+from tasks.sources.origins import Mirrors, Origin, addresses
 from tasks.steps.retry import Permanent, Transient, with_retries
 from tasks.steps.step import Context, StepFailed
 from topology.model.artifacts import Source
 
-Mirrors = Mapping[str, tuple[str, ...]]
+if TYPE_CHECKING:
+    from pypi_simple import DistributionPackage
 
 _TIMEOUT_SECONDS = 60
 
@@ -33,20 +36,27 @@ def stored(source: Source, store: Store) -> Path | None:
     return path if store.has("downloads", checksum) and sha256_of(path) == checksum else None
 
 
-def download(source: Source, mirrors: Mirrors, store: Store, context: Context) -> Path:
-    """Try each of the source's URLs in order, until one gives the pinned checksum."""
-    checksum = (source.sha256 or "").lower()
+def download(
+    source: Source, mirrors: Mirrors, root: Path, store: Store, context: Context
+) -> tuple[Path, Origin]:
+    """Try each of the source's URLs in order, until one gives the pinned checksum.
+
+    A source without a checksum, which `rock pin` is about to give one, takes the first that works.
+    """
     failures = []
-    for address, find_url in _candidates(source, mirrors):
+    for candidate in _candidates(source, mirrors, root):
         try:
-            with store.arriving("downloads", checksum) as path:
-                with_retries(partial(_save, find_url, path, context), context)
-                if (actual := sha256_of(path)) != checksum:
-                    raise Permanent(f"its sha256 is {actual}, and the topology pins {checksum}")
+            with store.scratch() as scratch:
+                with_retries(partial(_save, candidate, scratch / "file", context), context)
+                checksum = sha256_of(scratch / "file")
+                if checksum != (pinned := (source.sha256 or checksum).lower()):
+                    raise Permanent(f"its sha256 is {checksum}, and the topology pins {pinned}")
+                with store.arriving("downloads", checksum) as path:
+                    (scratch / "file").rename(path)
         except (Permanent, Transient) as error:
-            failures.append(f"{http_client.without_password(address)}: {error}")
+            failures.append(f"{http_client.without_password(candidate.url)}: {error}")
         else:
-            return store.path("downloads", checksum)
+            return store.path("downloads", checksum), Origin(candidate.address, checksum)
     if not failures:
         raise StepFailed(
             f'no URL is known for the mirror "{source.mirror}"',
@@ -59,20 +69,28 @@ def download(source: Source, mirrors: Mirrors, store: Store, context: Context) -
     )
 
 
-def _candidates(source: Source, mirrors: Mirrors) -> Iterator[tuple[str, Callable[[], str]]]:
-    """Each address to try, with a function that gives the file's URL there."""
-    urls = list(source.urls)
+class _Candidate(NamedTuple):
+    address: str
+    """One of the source's `addresses`."""
+    url: str
+    link: str = ""
+    """If the URL is a page of a Python index, the name of the file to look for on it."""
+
+
+def _candidates(source: Source, mirrors: Mirrors, root: Path) -> Iterator[_Candidate]:
+    first = addresses(source, mirrors)[0]
     if source.mirror and source.file:
         bases = os.environ.get(_mirror_variable(source), "").split()
         bases += mirrors.get(source.mirror, ())
         bases += _debian_mirrors() if source.mirror == "debian" else []
         path = urllib.parse.quote(source.file, safe="/+~")
-        urls = [f"{base.rstrip('/')}/{path}" for base in bases] + urls
+        yield from (_Candidate(first, f"{base.rstrip('/')}/{path}") for base in bases)
     if source.pypi and source.file:
-        page = _index_page(source.pypi)
-        yield page, partial(_link_on, page, source.pypi, source.file)
-    for url in urls:
-        yield url, partial(str, url)
+        yield _Candidate(first, index_page(source.pypi), source.file)
+    for url in source.urls:
+        yield _Candidate(
+            url, url if "://" in url or url.startswith("file:") else (root / url).as_uri()
+        )
 
 
 def _mirror_variable(source: Source) -> str:
@@ -88,7 +106,7 @@ def _debian_mirrors() -> list[str]:
     return [base for base in bases if base.rstrip("/").endswith("/debian")]
 
 
-def _index_page(project: str) -> str:
+def index_page(project: str) -> str:
     from packaging.utils import canonicalize_name
     from pypi_simple import PYPI_SIMPLE_ENDPOINT
 
@@ -104,19 +122,27 @@ def _output(*command: str) -> str:
     return os.fsdecode(capture(command).stdout).strip()
 
 
-def _link_on(page: str, project: str, file: str) -> str:
+def links_on(page: str) -> dict[str, "DistributionPackage"]:
+    """The files on a project's page of a Python index, by name."""
     from pypi_simple import ProjectPage
 
-    listing = b"".join(chunk for chunk, _ in _read(page))
-    for package in ProjectPage.from_html(project, listing, page).packages:
-        if package.filename == file:
-            return package.url
-    raise Permanent(f"it lists no {file}")
+    project = page.rstrip("/").rpartition("/")[2]
+    packages = ProjectPage.from_html(project, read_page(page), page).packages
+    return {each.filename: each for each in packages}
 
 
-def _save(find_url: Callable[[], str], path: Path, context: Context) -> None:
+def read_page(url: str) -> bytes:
+    return b"".join(chunk for chunk, _ in _read(url))
+
+
+def _save(candidate: _Candidate, path: Path, context: Context) -> None:
+    url = candidate.url
+    if candidate.link:
+        if not (package := links_on(url).get(candidate.link)):
+            raise Permanent(f"it lists no {candidate.link}")
+        url = package.url
     with path.open("wb") as file:
-        for chunk, total in _read(find_url()):
+        for chunk, total in _read(url):
             file.write(chunk)
             context.progress(f"downloading, {file.tell() / 1e6:.1f} MB", file.tell(), total)
 

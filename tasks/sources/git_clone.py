@@ -3,20 +3,102 @@
 import os
 import posixpath
 import re
+import shutil
+from collections.abc import Mapping
 from pathlib import Path
 
 from tasks.cache.store import Store
+from tasks.fs.checksums import sha256_of
 from tasks.fs.files import remove
+from tasks.http_client import without_password
 from tasks.statcache.git import GitError, git, paths_in
 from tasks.steps.retry import Permanent, Transient, with_retries
 from tasks.steps.step import Context, StepFailed
+from topology.wording import few
+
+DESCRIBE = ("describe", "--tags", "--always", "--abbrev=12")
+NO_CONVERSIONS = "* -text -eol -ident -filter -working-tree-encoding\n"
+"""For `info/attributes`: turns off every conversion that a .gitattributes may ask for."""
 
 _TRANSIENT = re.compile(
     r"Could not resolve|timed out|Connection re(set|fused)|Failed to connect|Couldn't connect"
     r"|early EOF|RPC failed|unexpected disconnect|Empty reply|returned error: (429|5\d\d)"
 )
-# Turns off every conversion that the commit's own .gitattributes may ask for.
-_NO_CONVERSIONS = "* -text -eol -ident -filter -working-tree-encoding\n"
+_FETCH = ("fetch", "--quiet", "--no-tags", "--no-recurse-submodules")
+_LFS_FILES_PER_CALL = 200
+
+
+class Remote:
+    """A repository's URL. One that is a relative path starts from `root`, the workspace."""
+
+    def __init__(self, url: str, root: Path, store: Store, context: Context) -> None:
+        self._url = url if re.match(r"[^/]+:", url) else os.path.join(root, url)
+        self._root = root
+        self._store = store
+        self._context = context
+
+    def fetch(self, commit: str) -> Path:
+        """Download a commit into the store, even if the store has it."""
+        self._context.progress(f"fetching {commit[:12]}")
+        with self._store.arriving("git", commit) as clone:
+            _init(clone, commit)
+            arguments = (*_FETCH, "--depth=1", "--", self._url, f"{commit}:refs/pinned")
+            self._transfer(clone, arguments, f"commit {commit}")
+        return self._store.path("git", commit)
+
+    def describe(self, commit: str) -> str:
+        """`git describe`, which needs the tags and the history but no file."""
+        self._context.progress(f"fetching the history of {commit[:12]}")
+        with self._store.scratch() as clone:
+            _init(clone, commit)
+            _git_in(clone, "config", "remote.origin.url", self._url)
+            refs = (f"{commit}:refs/pinned", "refs/tags/*:refs/tags/*")
+            arguments = (*_FETCH, "--filter=tree:0", "origin", *refs)
+            self._transfer(clone, arguments, f"the history of commit {commit}")
+            return _git_in(clone, *DESCRIBE, commit).decode(errors="replace").strip()
+
+    def fetch_lfs_files(self, commit: str, folder: Path, pointers: Mapping[str, str]) -> None:
+        """Replace pointers in a checkout of a stored commit, given each one's object id by path."""
+        remedy = "leave out with source.exclude the files that the build does not need"
+        if not shutil.which("git-lfs"):
+            message = f"the source keeps {few(pointers)} in Git LFS, and git-lfs is not installed"
+            raise StepFailed(message, f"install git-lfs, or {remedy}")
+        self._context.progress("fetching from Git LFS")
+        # git-lfs has no way to quote a name, and `?` matches any one character.
+        patterns = [re.sub(r"[^\w./-]", "?", path) for path in pointers]
+        with self._store.scratch() as clone:
+            _init_borrowing(clone, commit, self._store.path("git", commit))
+            _git_in(clone, "config", "remote.origin.url", self._url)
+            _git_in(clone, "config", "lfs.storage", "lfs")
+            (clone / "HEAD").write_text(f"{commit}\n")  # git-lfs reads .lfsconfig from there.
+            for start in range(0, len(patterns), _LFS_FILES_PER_CALL):
+                include = ",".join(patterns[start : start + _LFS_FILES_PER_CALL])
+                arguments = ("lfs", "fetch", f"--include={include}", "--exclude=", "origin", commit)
+                self._transfer(clone, arguments, f"the Git LFS files of {commit[:12]}", remedy)
+            for path, oid in pointers.items():
+                file = clone / "lfs/objects" / oid[:2] / oid[2:4] / oid
+                if not file.is_file() or sha256_of(file) != oid:
+                    raise StepFailed(f"git-lfs did not fetch {path}", remedy)
+                shutil.copyfile(file, folder / path)
+
+    def _transfer(self, clone: Path, arguments: tuple[str, ...], what: str, hint: str = "") -> None:
+        def attempt() -> None:
+            try:
+                git(self._root, f"--git-dir={clone}", *arguments, transfer=True)
+            except GitError as error:
+                kind = Transient if _TRANSIENT.search(error.stderr) else Permanent
+                raise kind(error.stderr) from None
+
+        try:
+            with_retries(attempt, self._context)
+        except (Permanent, Transient) as error:
+            raise StepFailed(
+                f"cannot fetch {what} from {without_password(self._url)}",
+                hint
+                or "check that the commit is pushed there, or build a local copy with"
+                " --source NAME=DIR",
+                excerpt=without_password(str(error)),
+            ) from None
 
 
 def stored(commit: str, store: Store) -> Path | None:
@@ -34,46 +116,23 @@ def stored(commit: str, store: Store) -> Path | None:
     return None
 
 
-def fetch(url: str, commit: str, root: Path, store: Store, context: Context) -> Path:
-    def attempt() -> None:
-        with store.arriving("git", commit) as clone:
-            _init(clone)
-            command = (f"--git-dir={clone}", "fetch", "--quiet", "--no-tags", "--depth=1", "--")
-            try:
-                git(root, *command, url, f"{commit}:refs/pinned", transfer=True)
-            except GitError as error:
-                kind = Transient if _TRANSIENT.search(error.message) else Permanent
-                raise kind(error.stderr) from None
-
-    context.progress(f"fetching {commit[:12]}")
-    try:
-        with_retries(attempt, context)
-    except (Permanent, Transient) as error:
-        raise StepFailed(
-            f"cannot fetch commit {commit} from {url}",
-            "check that the commit is pushed there, or build a local copy with --source NAME=DIR",
-            excerpt=str(error),
-        ) from None
-    return store.path("git", commit)
-
-
-def check_out(clone: Path, commit: str, url: str, folder: Path) -> list[tuple[str, str, str]]:
-    """Write a commit's files into an empty folder. Returns (path, URL, commit) per submodule."""
-    index = folder.with_name(f"{folder.name}.git")
+def check_out(clone: Path, commit: str, folder: Path, store: Store) -> None:
+    """Write a commit's files, byte for byte, into an empty folder."""
     folder.mkdir(parents=True, exist_ok=True)
     # A repository of its own, so that two runs never share an index.
-    _init(index)
-    (index / "info").mkdir()
-    (index / "info/attributes").write_text(_NO_CONVERSIONS)
-    (index / "objects/info/alternates").write_bytes(os.fsencode(clone / "objects"))
-    _git_in(index, f"--work-tree={folder}", "read-tree", "--reset", "-u", commit)
-    rows = (row.partition("\t") for row in paths_in(_git_in(index, "ls-files", "-z", "--stage")))
-    commits = {path: head.split()[1] for head, _, path in rows if head.startswith("160000")}
-    remove(index)
-    if not commits:
+    with store.scratch() as repository:
+        _init_borrowing(repository, commit, clone)
+        _git_in(repository, f"--work-tree={folder}", "read-tree", "--reset", "-u", commit)
+
+
+def submodules(clone: Path, commit: str, url: str) -> list[tuple[str, str, str]]:
+    """The path, URL and commit of each submodule."""
+    listing = ("config", "-z", "--blob", f"{commit}:.gitmodules", "--list")
+    rows = paths_in(_git_in(clone, *listing, accept=(0, 128)))
+    if not (settings := dict(row.partition("\n")[::2] for row in rows)):
         return []
-    listed = git(folder, "config", "-z", "--file", ".gitmodules", "--list", accept=(0, 128))
-    settings = dict(row.partition("\n")[::2] for row in paths_in(listed))
+    files = (row.partition("\t") for row in paths_in(_git_in(clone, "ls-tree", "-rz", commit)))
+    commits = {path: head.split()[2] for head, _, path in files if head.startswith("160000")}
     return [
         (path, _absolute(settings[f"{name[:-4]}url"], url), commits[path])
         for name, path in settings.items()
@@ -89,8 +148,17 @@ def _absolute(url: str, parent: str) -> str:
     return str(host + posixpath.normpath(posixpath.join(path, url)))
 
 
-def _init(clone: Path) -> None:
-    git(clone.parent, "init", "--quiet", "--bare", "--template=", str(clone))
+def _init(clone: Path, commit: str) -> None:
+    hashing = ["--object-format=sha256"] if len(commit) == 64 else []
+    git(clone.parent, "init", "--quiet", "--bare", "--template=", *hashing, str(clone))
+
+
+def _init_borrowing(repository: Path, commit: str, clone: Path) -> None:
+    """An empty repository that reads a clone's objects."""
+    _init(repository, commit)
+    (repository / "info").mkdir()
+    (repository / "info/attributes").write_text(NO_CONVERSIONS)
+    (repository / "objects/info/alternates").write_bytes(os.fsencode(clone / "objects"))
 
 
 def _git_in(clone: Path, *arguments: str, accept: tuple[int, ...] = (0,)) -> bytes:

@@ -3,19 +3,21 @@
 import posixpath
 import shutil
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 import msgspec
 
 from tasks.cache.store import Store
 from tasks.fs import manifests
-from tasks.fs.digests import digest_file, digest_value
+from tasks.fs.digests import digest_bytes, digest_value
 from tasks.fs.synced_dir import SyncedDir
+from tasks.http_client import without_password
 from tasks.keys.key import download_name, pin_of
+from tasks.sources import git_clone, lfs, origins, patch
+from tasks.sources.origins import Mirrors, Origin
 from tasks.sources.scan import SOURCE, place_of
 from tasks.sources.snapshot import Snapshot, SourceChanged
-from tasks.statcache.git import GitError, git
 from tasks.steps.step import Context, StepFailed
 from topology import globs
 from topology.model.artifacts import Source
@@ -24,9 +26,16 @@ from topology.wording import few
 Patches = Mapping[str, str]
 """The digest of each patch, by its path."""
 
+_VERSION = 2
+"""Raise this, and `RECIPES_VERSION`, when a pin would be prepared into different files."""
+
 
 class PreparedSource(msgspec.Struct, frozen=True):
     tree: str
+
+
+class VersionStamp(msgspec.Struct, frozen=True):
+    text: str
 
 
 def source_place(source: Source | None) -> str:
@@ -37,29 +46,57 @@ def source_place(source: Source | None) -> str:
 
 
 class Sources:
-    def __init__(
-        self, root: Path, mirrors: Mapping[str, tuple[str, ...]], store: Store, offline: bool
-    ) -> None:
+    def __init__(self, root: Path, mirrors: Mirrors, store: Store, offline: bool) -> None:
         self._root = root
         self._mirrors = mirrors
         self._store = store
         self._offline = offline
         self._locks: dict[str, threading.Lock] = {}
 
+    def is_checked(self, source: Source) -> bool:
+        """True if the pin's address has been seen to serve its checksum or commit."""
+        content = _content(source)
+        declared = [Origin(each, content) for each in origins.addresses(source, self._mirrors)]
+        return origins.is_checked(declared, self._store, self._offline)
+
+    def check(self, source: Source, context: Context) -> None:
+        """Fetch a pin from its address, unless that has been done. Fails like an empty store."""
+        with self._lock(source):
+            if self.is_checked(source):
+                return
+            if source.git:
+                list(self._clones(source.git, _content(source), "", context))
+            else:
+                self._archive(source, context)
+
+    def stamp(self, source: Source) -> str | None:
+        """A pin's `ROCK_VERSION`. That of a commit is unknown until `describe` has run."""
+        if not source.git:
+            return _content(source)[:12]
+        known = self._store.get_record("stamps", _stamp_key(source), VersionStamp)
+        return known.text if known else None
+
+    def describe(self, source: Source, context: Context) -> None:
+        with self._lock(source):
+            if self.stamp(source) is None:
+                self._need_network(f"the history of {source.git}")
+                text = self._remote(source.git or "", context).describe(_content(source))
+                self._store.put_record("stamps", _stamp_key(source), VersionStamp(text))
+
     def at_hand(self, source: Source, patches: Patches) -> str | None:
         """The tree of a pinned source, if it has been prepared."""
-        return self._cached(digest_value([pin_of(source), *patches.values()]))
+        return self._cached(_key(pin_of(source), patches))
 
     def pinned(self, source: Source, patches: Patches, context: Context) -> str:
         """Prepare a pinned source. The paths in its tree are relative to a unit's folder."""
 
         def pristine(folder: Path) -> None:
-            if source.git and source.commit:
-                self._check_out(source.git, source.commit.lower(), folder / SOURCE, context)
+            if source.git:
+                self._check_out(source, folder / SOURCE, context)
             else:
                 self._unpack(source, folder, context)
 
-        with self._locks.setdefault(source.commit or source.sha256 or "", threading.Lock()):
+        with self._lock(source):
             return self._prepare(pin_of(source), pristine, source, patches, context)
 
     def patched(self, source: Source, files: Snapshot, patches: Patches, context: Context) -> str:
@@ -70,6 +107,9 @@ class Sources:
 
         identity = digest_value([files.digest, source_place(source)])
         return self._prepare(identity, pristine, source, patches, context)
+
+    def _lock(self, source: Source) -> threading.Lock:
+        return self._locks.setdefault(_content(source), threading.Lock())
 
     def _cached(self, key: str) -> str | None:
         prepared = self._store.get_record("sources", key, PreparedSource)
@@ -83,7 +123,7 @@ class Sources:
         patches: Patches,
         context: Context,
     ) -> str:
-        key = digest_value([identity, *patches.values()])
+        key = _key(identity, patches)
         if tree := self._cached(key):
             return tree
         with self._store.scratch() as scratch:
@@ -95,39 +135,37 @@ class Sources:
                 inside = sorted(each.name for each in (folder / SOURCE).glob("*"))
                 hint = f"it holds {few(inside, 12)}"
                 raise StepFailed(f'the source has no folder "{source.subdir}"', hint)
-            for patch, digest in patches.items():
-                self._apply(patch, digest, top, scratch)
+            for path, digest in patches.items():
+                content = (self._root / path).read_bytes()
+                if digest_bytes(content) != digest:
+                    raise SourceChanged(path)
+                patch.apply(path, content, top)
+            if pointers := sorted(_pointers(source, folder / SOURCE, "")):
+                raise StepFailed(
+                    f"the source has Git LFS pointers in place of {few(pointers)}",
+                    "pin the commit, whose files rock can fetch, or add these to source.exclude",
+                )
             context.progress("hashing")
             tree = self._store.put_tree(_selected(manifests.scan(folder), source), folder)
         self._store.put_record("sources", key, PreparedSource(tree))
         return tree
 
-    def _apply(self, patch: str, digest: str, top: Path, scratch: Path) -> None:
-        copy = scratch / "patch"
-        shutil.copyfile(self._root / patch, copy)
-        if digest_file(copy) != digest:
-            raise SourceChanged(patch)
-        text = copy.read_bytes().removeprefix(b"\xef\xbb\xbf")
-        # A patch whose own lines end in CRLF was converted by an editor or a checkout.
-        if text.count(b"\r\n") == text.count(b"\n"):
-            text = text.replace(b"\r\n", b"\n")
-        try:
-            git(top, "apply", "--whitespace=nowarn", "-p1", stdin=text, ceiling=scratch)
-        except GitError as error:
-            raise StepFailed(
-                f"the patch {patch} does not apply",
-                "make it again against the pristine source, with paths from the source's folder",
-                excerpt=error.stderr,
-            ) from None
+    def _archive(self, source: Source, context: Context) -> Path:
+        from tasks.sources import download
+
+        archive = download.stored(source, self._store)
+        if archive and self.is_checked(source):
+            return archive
+        if source.file or any("://" in url for url in source.urls):
+            self._need_network(download_name(source), in_store=bool(archive))
+        archive, origin = download.download(source, self._mirrors, self._root, self._store, context)
+        origins.record(origin, self._store)
+        return archive
 
     def _unpack(self, source: Source, folder: Path, context: Context) -> None:
-        from tasks.sources import download
         from tasks.sources.unpack import unpack
 
-        name = download_name(source)
-        if not (archive := download.stored(source, self._store)):
-            self._need_network(name)
-            archive = download.download(source, self._mirrors, self._store, context)
+        archive, name = self._archive(source, context), download_name(source)
         if source.unpack:
             context.progress("unpacking")
             unpack(archive, name, folder.with_name("unpacked")).rename(folder / SOURCE)
@@ -135,33 +173,72 @@ class Sources:
             (folder / SOURCE).mkdir()
             shutil.copyfile(archive, folder / SOURCE / name)
 
-    def _check_out(self, url: str, commit: str, folder: Path, context: Context) -> None:
-        from tasks.sources import git_clone
+    def _clones(
+        self, url: str, commit: str, path: str, context: Context
+    ) -> Iterator[tuple[str, str, str, Path]]:
+        """Fetch a commit and its submodules. Yields each one's URL, commit, path and clone."""
+        clone, origin = git_clone.stored(commit, self._store), Origin(url, commit)
+        checked = origins.is_checked([origin], self._store, self._offline)
+        if fetching := not (clone and checked):
+            self._need_network(f"commit {commit[:12]} of {url}", in_store=bool(clone))
+            clone = self._remote(url, context).fetch(commit)
+        assert clone
+        yield url, commit, path, clone
+        for inner, inner_url, inner_commit in git_clone.submodules(clone, commit, url):
+            yield from self._clones(inner_url, inner_commit, f"{path}{inner}/", context)
+        if fetching:
+            origins.record(origin, self._store)
 
-        if not (clone := git_clone.stored(commit, self._store)):
-            self._need_network(f"commit {commit[:12]} of {url}")
-            clone = git_clone.fetch(url, commit, self._root, self._store, context)
-        for path, inner_url, inner_commit in git_clone.check_out(clone, commit, url, folder):
-            self._check_out(inner_url, inner_commit, folder / path, context)
+    def _check_out(self, source: Source, folder: Path, context: Context) -> None:
+        clones = self._clones(source.git or "", _content(source), "", context)
+        for url, commit, path, clone in clones:
+            git_clone.check_out(clone, commit, folder / path, self._store)
+            if pointers := _pointers(source, folder / path, path):
+                self._need_network(f"the Git LFS file {min(pointers)}")
+                self._remote(url, context).fetch_lfs_files(commit, folder / path, pointers)
 
-    def _need_network(self, what: str) -> None:
+    def _remote(self, url: str, context: Context) -> git_clone.Remote:
+        return git_clone.Remote(url, self._root, self._store, context)
+
+    def _need_network(self, what: str, in_store: bool = False) -> None:
         if self._offline:
+            problem = "has not been checked against its pin" if in_store else "is not in the store"
             raise StepFailed(
-                f"{what} is not in the store, and this run is offline",
+                f"{without_password(what)} {problem}, and this run is offline",
                 "run `rock fetch` while online",
             )
 
 
+def _content(source: Source) -> str:
+    return (source.commit or source.sha256 or "").lower()
+
+
+def _key(identity: str, patches: Patches) -> str:
+    return digest_value([_VERSION, identity, *patches.values()])
+
+
+def _stamp_key(source: Source) -> str:
+    """Two repositories may tag one commit differently."""
+    return digest_value([without_password(source.git or ""), _content(source)])
+
+
+def _is_selected(source: Source, path: str) -> bool:
+    """Whether a build gets a file, given its path from the top of the repository or archive."""
+    inside = f"{SOURCE}/{path}/".startswith(f"{source_place(source)}/")
+    return (inside or globs.matches(source.include, path)) and not globs.matches(
+        source.exclude, path
+    )
+
+
+def _pointers(source: Source, folder: Path, prefix: str) -> dict[str, str]:
+    """The LFS pointers that a build would get from `folder`, which is at `prefix` in the source."""
+    return {path: oid for path, oid in lfs.pointers(folder) if _is_selected(source, prefix + path)}
+
+
 def _selected(manifest: manifests.Manifest, source: Source) -> manifests.Manifest:
-    """Keep only `subdir` and `include`, and normalise modes so that no umask shows."""
-    if source.pinned and source_place(source) != SOURCE:
-        inside = f"{source_place(source)}/"
-        chosen = {
-            path
-            for path in manifest
-            if f"{path}/".startswith(inside)
-            or globs.matches(source.include, path.partition("/")[2])
-        }
+    """Apply `subdir`, `include` and `exclude`, and normalise modes so that no umask shows."""
+    if source.pinned:
+        chosen = {path for path in manifest if _is_selected(source, path.partition("/")[2])}
         chosen |= {parent for path in chosen for parent in manifests.parents(path)}
         manifest = {path: manifest[path] for path in chosen}
     return {

@@ -12,6 +12,7 @@ from blake3 import blake3
 from tasks.fs import state_file
 from tasks.fs.digests import CHUNK, digest_file
 from tasks.fs.manifests import FILE, LINK, Entry, Manifest, source_mode, tree_digest
+from tasks.sources import lfs
 from tasks.sources.scan import list_claims
 from tasks.statcache.cache import StatCache
 from tasks.statcache.gitignore import Ignored
@@ -55,6 +56,7 @@ class Snapshot:
             try:
                 with open(real, "rb", buffering=0) as old, open(destination, "xb") as new:
                     while chunk := old.read(CHUNK):
+                        lfs.refuse_pointer(chunk, real)
                         hasher.update(chunk)
                         new.write(chunk)
             except (FileNotFoundError, IsADirectoryError):

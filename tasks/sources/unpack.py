@@ -8,6 +8,7 @@ import os
 import posixpath
 import shutil
 import stat
+import struct
 import tarfile
 import zipfile
 import zlib
@@ -20,7 +21,7 @@ from typing import IO, NamedTuple
 
 import zstandard
 
-from tasks.fs.files import NO_ROOM, remove
+from tasks.fs.files import NO_ROOM, entries, remove
 from tasks.fs.manifests import FILE, FOLDER, LINK, source_mode
 from tasks.steps.step import StepFailed
 from topology.graph.inputs import is_outside
@@ -28,7 +29,13 @@ from topology.graph.inputs import is_outside
 MAX_BYTES = 64 << 30
 MAX_MEMBERS = 2_000_000
 _HARD_LINK = "hard link"
-_ZSTD, _ZIP = b"\x28\xb5\x2f\xfd", b"PK\x03\x04"
+_ZIP = b"PK\x03\x04"
+_ZSTD = (b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18")  # pzstd starts with a skippable frame.
+_APPLE_DOUBLE = b"\x00\x05\x16\x07"
+_DESKTOP_FILES = ("__MACOSX", ".DS_Store")
+# These may be a project's own files, except beside its top folder.
+_BESIDE_TOP = ("thumbs.db", "desktop.ini", "pax_global_header")
+_ZIP_UTF8_FLAG, _ZIP_UNICODE_PATH, _ZIP_FROM_UNIX, _ZIP_DOS_FOLDER = 0x800, 0x7075, 3, 0x10
 _UNREADABLE = (tarfile.TarError, zipfile.BadZipFile, zstandard.ZstdError, zlib.error, LZMAError)
 
 
@@ -54,21 +61,36 @@ def unpack(archive: Path, name: str, folder: Path) -> Path:
             f"cannot unpack {name}: {(str(error) or 'it is truncated').splitlines()[0]}",
             "rock reads tar (plain, gz, bz2, xz, zst) and zip; for other files set unpack = false",
         ) from None
-    match list(folder.iterdir()):
+    _remove_mac_metadata(folder)
+    match [each for each in folder.iterdir() if each.name.lower() not in _BESIDE_TOP]:
         case [only] if only.is_dir() and not only.is_symlink():
             return only
     return folder
 
 
+def _remove_mac_metadata(folder: Path) -> None:
+    """macOS adds `._NAME` for a file's attributes, which a `*.c` glob would then compile."""
+    for name, status in list(entries(folder)):
+        parent, _, base = f"{folder}/{name}".rpartition("/")
+        if base.startswith("._") and stat.S_ISREG(status.st_mode) and os.path.isdir(parent):
+            with open(folder / name, "rb") as file:
+                if file.read(4) == _APPLE_DOUBLE or os.path.lexists(f"{parent}/{base[2:]}"):
+                    remove(folder / name)
+        elif base in _DESKTOP_FILES:
+            remove(folder / name)
+
+
 def _write(members: Iterator[_Member], folder: Path) -> None:
     """Links are made last, so nothing is ever written through one."""
-    links, total = {}, 0
+    links: dict[str, str] = {}
+    total = 0
     for count, member in enumerate(members):
         total += member.size
         if total > MAX_BYTES or count > MAX_MEMBERS:
             raise ValueError(f"it holds over {MAX_BYTES >> 30} GiB or {MAX_MEMBERS:,} files")
         path = _inside(folder, member.name)
         os.makedirs(path if member.kind == FOLDER else os.path.dirname(path), exist_ok=True)
+        links.pop(path, None)  # Of two members with one name, the later wins.
         if member.kind == LINK:
             links[path] = member.target
         elif member.kind == _HARD_LINK:
@@ -88,7 +110,7 @@ def _write(members: Iterator[_Member], folder: Path) -> None:
 
 
 def _inside(folder: Path, name: str) -> str:
-    if is_outside(relative := posixpath.normpath(name)):
+    if is_outside(relative := posixpath.normpath(name.lstrip("/"))):
         raise ValueError(f"its member {name!r} lies outside it")
     return os.path.normpath(folder / relative)
 
@@ -98,22 +120,48 @@ def _members(archive: Path, stack: ExitStack) -> Iterator[_Member]:
     magic = file.peek(4)[:4]
     if magic == _ZIP:
         zipped = stack.enter_context(zipfile.ZipFile(file))
-        for info in zipped.infolist():
-            mode = info.external_attr >> 16
-            if info.is_dir():
-                yield _Member(info.filename, FOLDER)
-            elif stat.S_ISLNK(mode):
-                yield _Member(info.filename, LINK, target=os.fsdecode(zipped.open(info).read(4096)))
-            else:
-                yield _Member(
-                    info.filename, FILE, info.file_size, mode, "", partial(zipped.open, info)
-                )
+        yield from _zip_members(zipped)
         return
     stream: IO[bytes] = file
-    if magic == _ZSTD:
-        stream = zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True)
-    with tarfile.open(fileobj=stream, mode="r|" if magic == _ZSTD else "r") as tar:
+    if magic in _ZSTD:
+        decompressor = zstandard.ZstdDecompressor(max_window_size=1 << 31)  # For `zstd --long`.
+        stream = decompressor.stream_reader(file, read_across_frames=True)
+    with tarfile.open(fileobj=stream, mode="r|" if magic in _ZSTD else "r") as tar:
         yield from _tar_members(tar)
+
+
+def _zip_members(zipped: zipfile.ZipFile) -> Iterator[_Member]:
+    for info in zipped.infolist():
+        name, mode = _zip_name(info), info.external_attr >> 16
+        if name.endswith("/") or stat.S_ISDIR(mode) or info.external_attr & _ZIP_DOS_FOLDER:
+            yield _Member(name, FOLDER)
+        elif stat.S_ISLNK(mode):
+            yield _Member(name, LINK, target=os.fsdecode(zipped.open(info).read(4096)))
+        else:
+            yield _Member(name, FILE, info.file_size, mode, "", partial(zipped.open, info))
+
+
+def _zip_name(info: zipfile.ZipInfo) -> str:
+    """zipfile reads a name without the UTF-8 flag as code page 437, but many tools mean UTF-8."""
+    name, from_unix = info.orig_filename, info.create_system == _ZIP_FROM_UNIX
+    if not info.flag_bits & _ZIP_UTF8_FLAG:
+        raw = _unicode_path(info.extra, name.encode("cp437"))
+        try:
+            name = raw.decode()
+        except UnicodeDecodeError:
+            name = os.fsdecode(raw) if from_unix else name
+    # PowerShell and .NET write backslashes between folders.
+    return name if from_unix else name.replace("\\", "/")
+
+
+def _unicode_path(extra: bytes, name: bytes) -> bytes:
+    """WinZip and WinRAR put the UTF-8 name in an extra field, after the other name's CRC."""
+    while len(extra) >= 4:
+        kind, size = struct.unpack_from("<HH", extra)
+        field, extra = extra[4 : 4 + size], extra[4 + size :]
+        if kind == _ZIP_UNICODE_PATH and field[:5] == struct.pack("<BI", 1, zlib.crc32(name)):
+            return field[5:] or name
+    return name
 
 
 def _tar_members(tar: tarfile.TarFile) -> Iterator[_Member]:

@@ -5,7 +5,9 @@ Only network transfers use those, for credentials and proxies.
 """
 
 import os
+import re
 from pathlib import Path
+from subprocess import CompletedProcess
 
 from tasks.capture import capture
 from topology.errors import RockError
@@ -19,9 +21,21 @@ _SETTINGS = {
     "core.quotePath": "false",
     "gc.auto": "0",
     "maintenance.auto": "false",
+    # Older protocols cannot fetch a commit that no ref names.
+    "protocol.version": "2",
     "safe.directory": "*",
 }
-_FOR_TRANSFERS = ("GIT_SSH", "GIT_SSL", "GIT_ASKPASS", "GIT_PROXY", "GIT_HTTP", "GIT_CONFIG")
+_FOR_TRANSFERS = (
+    *("GIT_SSH", "GIT_SSL", "GIT_ASKPASS", "GIT_PROXY", "GIT_HTTP", "GIT_CONFIG"),
+    "GIT_ALLOW_PROTOCOL",
+)
+_ISOLATED = {
+    "GIT_CONFIG_GLOBAL": os.path.join(os.path.dirname(__file__), "gitconfig"),
+    "GIT_CONFIG_NOSYSTEM": "1",
+    "GIT_ATTR_NOSYSTEM": "1",
+    "GIT_ALLOW_PROTOCOL": "none",
+}
+_WANTED_NETWORK = re.compile(rb"transport '[^']*' not allowed")
 
 
 class GitError(RockError):
@@ -38,9 +52,27 @@ def git(
     stdin: bytes = b"",
     accept: tuple[int, ...] = (0,),
     transfer: bool = False,
-    ceiling: Path | None = None,
 ) -> bytes:
-    """git's output. git looks for no repository at or above `ceiling`."""
+    """git's output. Set `transfer` for a command that uses the network."""
+    done = _run(folder, arguments, stdin, transfer)
+    if not transfer and _WANTED_NETWORK.search(done.stderr):
+        # A partial clone lacks some objects. Let the command fetch them with the user's settings,
+        # and then take the output from a run without those.
+        fetched = _run(folder, arguments, stdin, transfer=True)
+        done = _run(folder, arguments, stdin, transfer=False)
+        if _WANTED_NETWORK.search(done.stderr):
+            stderr = fetched.stderr.decode(errors="replace").strip()
+            raise GitError(f"cannot fetch what the partial clone {folder} lacks", stderr)
+    if done.returncode not in accept:
+        name = next(each for each in arguments if not each.startswith("-"))
+        stderr = done.stderr.decode(errors="replace").strip()
+        raise GitError(f"git {name} failed in {folder}", stderr)
+    return done.stdout
+
+
+def _run(
+    folder: Path, arguments: tuple[str, ...], stdin: bytes, transfer: bool
+) -> CompletedProcess[bytes]:
     environment = {
         name: value
         for name, value in os.environ.items()
@@ -48,21 +80,26 @@ def git(
     }
     environment |= {"LC_ALL": "C", "GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0"}
     if not transfer:
-        environment |= {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
-        environment |= {"GIT_ATTR_NOSYSTEM": "1"}
-    if ceiling:
-        environment["GIT_CEILING_DIRECTORIES"] = str(ceiling)
+        environment |= _ISOLATED
+    elif not arguments[0].startswith("--git-dir"):
+        environment |= _locate(folder)
     settings = [part for pair in _SETTINGS.items() for part in ("-c", "=".join(pair))]
     command = ["git", "-C", str(folder), *settings, *arguments]
     try:
-        done = capture(command, stdin=stdin, env=environment, timeout=None)
+        return capture(command, stdin=stdin, env=environment, timeout=None)
     except FileNotFoundError:
         raise RockError("git is not installed", "install git, and put it on PATH") from None
-    if done.returncode not in accept:
-        stderr = done.stderr.decode(errors="replace").strip()
-        name = next(each for each in arguments if not each.startswith("-"))
-        raise GitError(f"git {name} failed in {folder}", stderr)
-    return done.stdout
+
+
+def _locate(folder: Path) -> dict[str, str]:
+    """Variables that name a folder's repository, so that git does not check who owns it.
+
+    A transfer reads the user's global configuration, and so not rock's `safe.directory`.
+    """
+    found = git(folder, "rev-parse", "--absolute-git-dir", "--show-toplevel", accept=(0, 128))
+    return dict(
+        zip(("GIT_DIR", "GIT_WORK_TREE"), map(os.fsdecode, found.splitlines()), strict=False)
+    )
 
 
 def paths_in(output: bytes) -> list[str]:

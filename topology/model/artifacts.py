@@ -32,7 +32,10 @@ Option = bool | int | float | str | Strings
 Sha256 = Annotated[str, shaped("^[0-9a-fA-F]{64}$", "the 64 hex digits that sha256sum prints")]
 Commit = Annotated[
     str,
-    shaped("^[0-9a-fA-F]{40}$", "a full commit id of 40 hex digits; a branch or tag can move"),
+    shaped(
+        "^[0-9a-fA-F]{40}([0-9a-fA-F]{24})?$",
+        "a full commit id of 40 or 64 hex digits; a branch or tag can move",
+    ),
 ]
 
 
@@ -42,7 +45,9 @@ class Source(Table, frozen=True):
     path: Annotated[str | None, doc("A folder, relative to the topology.")] = None
     git: Annotated[str | None, doc("A repository's URL. Needs `commit`.")] = None
     commit: Annotated[Commit | None, doc("The commit of `git` to build.")] = None
-    url: Annotated[str | Strings, doc("An archive's URL, or several to try in order.")] = ()
+    url: Annotated[
+        str | Strings, doc("An archive's URL or workspace path, or several to try in order.")
+    ] = ()
     mirror: Annotated[str | None, doc("A name from `[mirrors]`, or `debian`. Needs `file`.")] = None
     pypi: Annotated[str | None, doc("A project of the Python index. Needs `file`.")] = None
     file: Annotated[str | None, doc("The archive's path on `mirror`, or name on `pypi`.")] = None
@@ -50,6 +55,7 @@ class Source(Table, frozen=True):
     unpack: Annotated[bool, doc("False makes the downloaded file itself the source.")] = True
     subdir: Annotated[str, doc("The folder of the repository or archive to build.")] = ""
     include: Annotated[Strings, doc("Globs of files outside `subdir` that the build reads.")] = ()
+    exclude: Annotated[Strings, doc("Globs of a pin's files to leave out.")] = ()
     patches: Annotated[Strings, doc("Patch files, applied in order with `-p1` in `subdir`.")] = ()
 
     @property

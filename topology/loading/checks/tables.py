@@ -19,10 +19,10 @@ from topology.model.artifacts import DEFAULT, Artifact, Source, Topology, split_
 from topology.names import fold, suggest
 
 # What each kind of source needs, and what else it may have besides `patches`.
-_ARCHIVE = {"unpack", "subdir", "include"}
+_ARCHIVE = {"unpack", "subdir", "include", "exclude"}
 _ORIGINS: dict[str, tuple[set[str], set[str]]] = {
     "path": (set(), set()),
-    "git": ({"commit"}, {"subdir", "include"}),
+    "git": ({"commit"}, {"subdir", "include", "exclude"}),
     "mirror": ({"file", "sha256"}, {"url", *_ARCHIVE}),
     "pypi": ({"file", "sha256"}, {"url", *_ARCHIVE}),
     "url": ({"sha256"}, _ARCHIVE),
