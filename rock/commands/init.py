@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from rock.cli import folder_option
+from rock.options.folder import folder_option
 from rock.ui.output import counted, print_json, remark
 from tasks.init.discover import find_projects
 from tasks.init.draft import HEADER, draft
