@@ -136,9 +136,38 @@ def test_a_folder_selects_at_least_what_any_file_in_it_does(checkout):
         assert inner and inner <= set(of_files(checkout, folder)["build"])
 
 
-def test_the_tools_around_the_build_only_test_again(checkout):
-    answer = of_files(checkout, "tests/test_rocm_sanity.py")
+@pytest.mark.parametrize(
+    "path",
+    [
+        "tests/test_rocm_sanity.py",
+        "build_tools/github_actions/test_executable_scripts/test_runner.py",
+        "build_tools/github_actions/test_executable_scripts/test_unheard_of.py",
+        ".github/workflows/new.yml",
+    ],
+)
+def test_the_tools_around_the_build_only_test_again(checkout, path):
+    answer = of_files(checkout, path)
     assert answer["build"] == [] and "miopen" in answer["test"]
+
+
+SCRIPTS = "build_tools/github_actions/test_executable_scripts"
+
+
+@pytest.mark.parametrize(
+    ("path", "tested"),
+    [
+        (f"{SCRIPTS}/test_rocblas.py", ["blas"]),
+        (f"{SCRIPTS}/test_hiptests.py", ["core-hiptests"]),
+        (f"{SCRIPTS}/test_hipdnn_install.py", ["hipdnn"]),
+        ("tests/extended_tests/benchmark/scripts/test_rccl_benchmark.py", ["rccl"]),
+        ("build_tools/packaging/linux/build_package.py", []),
+        (".github/workflows/multi_arch_release_linux.yml", []),
+        ("external-builds/pytorch/build_prod_wheels.py", []),
+    ],
+)
+def test_a_test_script_selects_its_component_and_packaging_selects_none(checkout, path, tested):
+    answer = of_files(checkout, path)
+    assert (answer["build"], answer["test"]) == ([], tested)
 
 
 def test_every_path_that_therock_tracks_is_known(therock):
@@ -154,7 +183,8 @@ def test_real_commits_rebuild_at_most_half_of_upstreams_share(workspace):
     script = [sys.executable, REPOSITORY / "benchmarks" / "affected.py", "shares", therock_data()]
     shares = json.loads(subprocess.check_output(script, env=workspace.env))
     assert shares["commits"] == 150
-    assert 0.2 < shares["rock rebuilds"] <= 0.39 <= shares["upstream rebuilds"] / 2
+    assert 0.2 < shares["rock rebuilds"] <= 0.26 <= shares["upstream rebuilds"] / 2
+    assert shares["rock tests"] <= 0.45
 
 
 def test_edges_of_the_consumer_graph_are_followed_and_listed_by_check(checkout):

@@ -28,6 +28,11 @@ _PROJECT_FILES = (
     re.compile(r"third-party/([^/]+)/"),
 )
 
+_PROJECT_TEST = re.compile(
+    r"build_tools/github_actions/test_executable_scripts/test_(\w+)\.py"
+    r"|tests/extended_tests/benchmark/scripts/test_(\w+)_benchmark\.py"
+)
+
 ReadAll = Callable[[list[str]], list[bytes | None]]
 
 
@@ -101,8 +106,15 @@ class TheRockCheckout:
             for prefix, names in self._prefixes
             if names and is_within(path, prefix)
         ]
+        if tested := self._tested_by(path):
+            return [*owned, RuleMatch((), tested, "the name of the test script", inferred=True)]
         rules, covered = matching_rules(self._rules.rules, path, False)
         return owned + list(self._matches(rules) if covered else self._by_descriptors(path))
+
+    def _tested_by(self, path: str) -> tuple[str, ...]:
+        """The artifacts of the project that a test script is named after, if there is one."""
+        found = _PROJECT_TEST.fullmatch(path) if self._is_therock else None
+        return tuple(sorted(self.subprojects.of_project(found[1] or found[2]))) if found else ()
 
     def _submodule_of(self, path: str) -> str | None:
         return next((each for each in self._submodule_users if is_within(path, each)), None)
