@@ -51,6 +51,15 @@ class Names:
             return [self._own[folded]]
         return sorted(self._aliased.get(folded, ()))
 
+    def aliases(self) -> dict[str, list[str]]:
+        """For each canonical name, the other spellings that match it."""
+        found: dict[str, list[str]] = {}
+        for spelling in sorted(self._spellings):
+            if fold(spelling) not in self._own:
+                for name in self.matches(spelling):
+                    found.setdefault(name, []).append(spelling)
+        return found
+
     def resolve(self, name: str) -> str:
         match self.matches(name):
             case [one]:

@@ -8,7 +8,7 @@ import click
 from rock.options.changes import Range, affected, with_range
 from rock.options.request import Request, with_request
 from rock.ui.output import print_json
-from topology.affected.change import Bump, Impact, Reason
+from topology.affected.change import Bump, Impact, Reason, describe_range
 
 
 @click.command()
@@ -42,10 +42,8 @@ def _reason(name: str, reason: Reason, why: bool) -> dict[str, Any]:
 
 
 def _lines(impact: Impact, why: bool) -> Iterator[str]:
-    if impact.base and impact.head:
-        edits = " and the working tree" if impact.working_tree else ""
-        same = " (the same commit)" if impact.base == impact.head else ""
-        yield f"From {impact.base[:12]} to {impact.head[:12]}{same}{edits}"
+    if compared := describe_range(impact.base, impact.head, impact.working_tree):
+        yield compared
     yield from map(_bump, impact.bumps)
     if impact.projects:
         yield f"Projects: {', '.join(impact.projects)}"

@@ -67,7 +67,11 @@ def command(
             remark(f"note: none of these artifacts is in a {grouping}")
 
     if form == "html":
-        text = _page(request, full, picture, implied, cluster, collapse)
+        from rock.drawing.page import page
+        from rock.drawing.panel import panel_data
+
+        title = full.topology.root.name
+        text = page(title, picture, panel_data(request, full), implied, cluster, collapse)
     else:
         picture = picture.collapsed(collapse) if collapse else picture
         if form == "tree":
@@ -102,24 +106,3 @@ def _drawing(form: str, picture: Picture, implied: bool, cluster: Grouping | Non
     if not mermaid.fits(text):
         remark("warning: this is more than Mermaid draws by default; try --collapse or --only")
     return text
-
-
-def _page(
-    request: Request,
-    full: subject.Subject,
-    picture: Picture,
-    implied: bool,
-    cluster: Grouping | None,
-    collapse: Grouping | None,
-) -> str:
-    from rock.drawing.measured import measured
-    from rock.drawing.page import page
-    from rock.drawing.panel import artifact_details
-
-    flags = ["--profile", full.choices.profile_name] if request.profile else []
-    for flag, values in (("--target", request.targets), ("--variant", request.variants)):
-        flags += [flag, ",".join(values)] if values else []
-    details = artifact_details(
-        full.topology, full.graph, full.choices.variants, flags, measured(request, full)
-    )
-    return page(full.topology.root.name, picture, details, implied, cluster, collapse)

@@ -16,19 +16,19 @@ _MAX_FRAMED_BOXES = 300
 def page(
     title: str,
     picture: Picture,
-    details: list[Mapping[str, Any]],
+    panel: Mapping[str, Any],
     implied: bool = False,
     cluster: Grouping | None = None,
     collapse: Grouping | None = None,
 ) -> str:
-    """`details` covers every artifact, drawn or not. The options choose the initial view."""
+    """`panel` is from `panel_data`. The options choose the initial view."""
     views = dict(_views(picture, implied, cluster))
     preferred = [f"{collapse}s", f"by-{cluster}"]
     if len(picture.boxes) > _MAX_FRAMED_BOXES:
         preferred += ["groups", "stages"]
     data = {
         "title": title,
-        "artifacts": details,
+        **panel,
         "views": views,
         "signs": {mark: style.sign for mark, style in MARKS.items()},
         "start": {"view": next((name for name in preferred if name in views), "artifacts")}

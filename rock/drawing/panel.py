@@ -1,32 +1,34 @@
-"""The data for the graph page's side panel: one entry per artifact."""
+"""The data for the graph page's side panel, search and what-if."""
 
 import shlex
-from collections.abc import Mapping, Sequence
 from typing import Any
 
+from rock.drawing.measured import measured
 from rock.drawing.picture import edge_kind
-from topology.graph.dependencies import Graph, build_order
-from topology.model.artifacts import DEFAULT, Artifact, Build, Source, Topology, split_edge
+from rock.drawing.subject import Subject
+from rock.options.request import Request
+from tasks.vcs.impact import impact_of_each_edit
+from topology.graph.dependencies import build_order
+from topology.model.artifacts import DEFAULT, Artifact, Build, Source
 from topology.model.suites import Suite
 
 
-def artifact_details(
-    topology: Topology,
-    graph: Graph,
-    variants: Mapping[str, str],
-    flags: Sequence[str],
-    measured: Mapping[str, Mapping[str, Any]],
-) -> list[Mapping[str, Any]]:
-    """The entries, in build order. `flags` are added to each one's `rock build` command."""
-    entries: list[Mapping[str, Any]] = []
-    for name in build_order(graph):
+def panel_data(request: Request, subject: Subject) -> dict[str, Any]:
+    """The artifacts in build order, drawn or not, and the change if there is one."""
+    topology, graph = subject.topology, subject.graph
+    names = build_order(graph)
+    edits = impact_of_each_edit(request.file, topology, subject.choices, subject.commit, names)
+    aliases, flags = topology.names.aliases(), _flags(request, subject)
+    measurements = measured(request, subject)
+    artifacts = []
+    for name in names:
         table: Artifact = graph.nodes[name]["artifact"]
-        variant = variants.get(name, DEFAULT)
-        entries.append(
+        variant = subject.choices.variant_of(name)
+        artifacts.append(
             {
                 "name": name,
                 "description": table.description,
-                "aliases": table.aliases,
+                "aliases": aliases.get(name, ()),
                 "group": table.artifact_group,
                 "stage": topology.stage_of(name),
                 "type": table.type,
@@ -37,11 +39,21 @@ def artifact_details(
                 "budget": table.build.budget,
                 "command": shlex.join(["rock", "build", "--only", name, *flags]),
                 "needs": [(to, edge_kind(e["kinds"])) for to, e in sorted(graph[name].items())],
-                "testedWith": [split_edge(each)[0] for each in table.test_artifacts],
-                **measured.get(name, {}),
+                "rebuiltBy": hex(edits.build[name]),
+                "retestedBy": hex(edits.test[name] & ~edits.build[name]),
+                **measurements.get(name, {}),
             }
         )
-    return entries
+    change = subject.change and subject.change.as_json(subject.picture)
+    return {"artifacts": artifacts, "whatIfNotes": edits.notes, "change": change}
+
+
+def _flags(request: Request, subject: Subject) -> list[str]:
+    """The options that make `rock build` mean the same units."""
+    flags = ["--profile", subject.choices.profile_name] if request.profile else []
+    for flag, values in (("--target", request.targets), ("--variant", request.variants)):
+        flags += [flag, ",".join(values)] if values else []
+    return flags
 
 
 def _source(source: Source) -> str:

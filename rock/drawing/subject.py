@@ -1,17 +1,24 @@
 """The topology that is drawn, with what a change does to it marked."""
 
-from dataclasses import dataclass
+import os
+from collections import Counter
+from dataclasses import dataclass, replace
 
-from rock.drawing.marks import Mark
+from rock.drawing.change_summary import ChangeSummary
+from rock.drawing.marks import MARKS, Mark
 from rock.drawing.picture import Picture, difference, picture_of
 from rock.options.changes import Range, affected, topology_at
 from rock.options.request import Request
+from rock.ui.output import counted
 from tasks.statcache.git import repository_of
 from tasks.vcs import commits
+from tasks.vcs.trees import CommitTree
+from topology.affected.change import Reason, describe_range
 from topology.affected.diff import Revision, differences
 from topology.errors import RockError
 from topology.graph.dependencies import Graph, artifact_graph
 from topology.graph.options import BuildOptions, named
+from topology.loading import loader
 from topology.model.artifacts import Topology
 from topology.names import fold
 
@@ -22,6 +29,9 @@ class Subject:
     choices: BuildOptions
     graph: Graph
     picture: Picture
+    commit: str | None = None
+    """The commit that the topology was read from. None is the working tree."""
+    change: ChangeSummary | None = None
 
     def resolve(self, spellings: tuple[str, ...]) -> list[str]:
         """An artifact that a branch removes can be named too."""
@@ -42,7 +52,16 @@ def reached_by(request: Request, change: Range) -> Subject:
     marks: dict[str, Mark] = dict.fromkeys(impact.test, "retested")
     marks |= dict.fromkeys(impact.build, "rebuilt")
     marks |= {name: "changed" for name in impact.owners if name in impact.build}
-    return Subject(head.topology, head.choices, head.graph, head.picture.marked(marks))
+    retested = len(impact.test) - len(impact.build)
+    result = f"{counted(len(impact.build), 'artifact')} to rebuild, {retested:,} only to test."
+    summary = ChangeSummary(
+        result if impact.test else "Nothing is affected.",
+        describe_range(impact.base, impact.head, impact.working_tree) or "No commits were compared",
+        impact.files,
+        impact.reasons,
+        impact.notes,
+    )
+    return replace(head, picture=head.picture.marked(marks), change=summary)
 
 
 def since(request: Request, ref: str) -> Subject:
@@ -51,15 +70,31 @@ def since(request: Request, ref: str) -> Subject:
     top = repository_of(head.topology.root)
     if top is None:
         raise RockError(f"{head.topology.root} is not in a git repository", "leave out --diff")
+    tip = commits.named_commit(top, "HEAD")
     try:
-        fork = commits.merge_base(top, ref, commits.named_commit(top, "HEAD"))
+        fork = commits.merge_base(top, ref, tip)
     except commits.NoBase as why:
         raise RockError(f"cannot compare with {ref}: {why}") from None
     base = _at(request, fork)
     revisions = (Revision.of(each.topology, each.choices) for each in (base, head))
-    edited = (node.name for node, _, _ in differences(*revisions) if node.name in base.graph)
+    causes: dict[str, dict[str, None]] = {}
+    for node, _, cause in differences(*revisions):
+        causes.setdefault(node.name, {})[cause] = None
+    edited = (name for name in causes if name in base.graph)
     both = difference(base.picture, head.picture.marked(dict.fromkeys(edited, "changed")))
-    return Subject(head.topology, head.choices, head.graph, both)
+    reasons = {name: Reason("is removed, or no longer enabled") for name in base.graph}
+    reasons |= {name: Reason(", and ".join(some)) for name, some in causes.items()}
+    earlier = CommitTree(top, fork)
+    files = [
+        os.path.relpath(file, head.topology.root)
+        for file in loader.files_of(request.file)
+        if earlier.read(file) != loader.read_disk(file)
+    ]
+    marks = Counter(box.mark for box in both.boxes.values() if box.mark)
+    counts = ", ".join(f"{marks[mark]:,} {mark}" for mark in MARKS if mark in marks)
+    result = f"Artifacts: {counts}." if marks else "No artifact differs in the topology."
+    summary = ChangeSummary(result, describe_range(fork, tip, working_tree=True), files, reasons)
+    return replace(head, picture=both, change=summary)
 
 
 def _at(request: Request, ref: str) -> Subject:
@@ -68,7 +103,7 @@ def _at(request: Request, ref: str) -> Subject:
         choices = request.choices_in(topology)
     except RockError as error:
         raise RockError(f"at {ref[:12]}, {error.message}", error.hint) from None
-    return _subject(topology, choices)
+    return replace(_subject(topology, choices), commit=ref)
 
 
 def _subject(topology: Topology, choices: BuildOptions) -> Subject:

@@ -44,7 +44,7 @@ def markers() -> str:
         f'<marker id="head-{name}" class="{name}" viewBox="0 0 8 8" refX="7.5" refY="4"'
         ' markerWidth="8" markerHeight="8" markerUnits="userSpaceOnUse" orient="auto">'
         '<path d="M0,1L8,4L0,7z"/></marker>'
-        for name in ("plain", "needs", "needed", "added", "removed")
+        for name in ("plain", "needs", "needed", "chain", "rebuilt", "added", "removed")
     )
     return f"<defs>{''.join(heads)}</defs>"
 

@@ -12,10 +12,18 @@ from tasks.vcs.changes import change_since
 from tasks.vcs.commits import NoBase, commit_of, merge_base, named_commit
 from tasks.vcs.components import component_at
 from tasks.vcs.trees import CommitTree, Tree, WorkingTree, files_in, working_tree_of
-from topology.affected.change import Change, Component, Impact, is_within, joined, shown
+from topology.affected.change import (
+    Change,
+    Component,
+    EditImpacts,
+    Impact,
+    is_within,
+    joined,
+    shown,
+)
 from topology.affected.diff import Revision
 from topology.affected.direct import ChangeSide
-from topology.affected.impact import impact_of
+from topology.affected.impact import impact_of, impact_of_edits
 from topology.affected.owners import Owners
 from topology.affected.symlinks import Links
 from topology.errors import RockError
@@ -88,6 +96,22 @@ def answer(question: Question) -> Impact:
             why = f"{here} is no source that the topology names (-C compares the workspace)"
             return _everything(question, question.on_disk(), Change(unknown=why))
     return _for_workspace(question)
+
+
+def impact_of_each_edit(
+    file: Path, topology: Topology, choices: BuildOptions, head: str | None, names: Sequence[str]
+) -> EditImpacts:
+    """What `answer` gives for an edit to each of `names` alone. `topology` is that of `head`."""
+    revision = Revision.of(topology, choices)
+    owners = Owners(str(topology.root), {}, Links({}))
+    try:
+        tree = _tree(_repository(file.parent), head) if head else working_tree_of(file.parent)
+        side = ChangeSide(revision, owners, frozenset(), checkout_of(topology, tree))
+    except RockError as error:
+        why = error.message.removeprefix("error: ").splitlines()[0]
+        every = dict.fromkeys(names, (1 << len(names)) - 1)
+        return EditImpacts(every, every, (f"everything is selected because {why}",))
+    return impact_of_edits(side, names)
 
 
 def _for_workspace(question: Question) -> Impact:

@@ -1,22 +1,37 @@
+import os
+from contextlib import ExitStack, closing
+from functools import cache
+
 import pytest
 
 import support
-from support.browser import chromium, chromium_path, watched_page
+from support.browser import browser_path, launch, watched_page
 
 
 @pytest.fixture(scope="module")
-def browser():
-    if not chromium_path():
-        support.unavailable("chromium is not installed")
-    with chromium() as running:
-        yield running
+def browsers():
+    """Starts a browser when a test of the module first asks for it."""
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright, ExitStack() as started:
+
+        @cache
+        def browser(name):
+            if not browser_path(name):
+                support.unavailable(f"{name} is not installed")
+            return started.enter_context(closing(launch(playwright, name)))
+
+        yield browser
 
 
 @pytest.fixture
-def page(browser):
-    with watched_page(browser) as opened:
+def page(browsers, request):
+    """In Chromium, unless the test is marked `in_each_browser`."""
+    with watched_page(browsers(getattr(request, "param", "chromium"))) as opened:
         opened.set_default_timeout(15_000)
         yield opened
+        if folder := os.environ.get("ROCK_TEST_SCREENSHOTS"):
+            opened.screenshot(path=f"{folder}/{request.node.name}.png", full_page=True)
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@ from itertools import combinations
 import pytest
 
 import support
+from support.pages import box, open_graph, shown
 from support.workspace import Workspace
 
 
@@ -17,21 +18,6 @@ def therock(tmp_path_factory):
         return {node["name"] for node in nodes}
 
     return (workspace.root / "graph.html").as_uri(), artifacts
-
-
-def shown(page, look=""):
-    return set(
-        page.eval_on_selector_all(f"#scene .box{look}", "all => all.map(e => e.dataset.name)")
-    )
-
-
-def box(page, name):
-    return page.locator(f'#scene [data-name="{name}"]')
-
-
-def open_page(page, workspace, *options):
-    workspace.plain("graph", "-o", "graph.html", *options)
-    page.goto((workspace.root / "graph.html").as_uri())
 
 
 def test_a_click_lights_up_dependencies_and_dependents(therock, page):
@@ -95,7 +81,7 @@ def test_labels_fit_their_boxes_and_the_window_and_never_overlap(therock, page, 
 
 
 def test_the_url_restores_the_view(stack, page):
-    open_page(page, stack)
+    open_graph(page, stack)
     box(page, "lib").click()
     page.check("#implied")
     page.click("#theme")
@@ -118,7 +104,7 @@ def test_the_url_restores_the_view(stack, page):
 
 
 def test_the_keyboard_alone_finds_by_alias_walks_and_focuses(stack, page):
-    open_page(page, stack)
+    open_graph(page, stack)
     for key in ("/", *"addon", "Enter", "ArrowLeft"):
         page.keyboard.press(key)
     assert shown(page, ".selected") == {"app"}
@@ -130,7 +116,7 @@ def test_the_keyboard_alone_finds_by_alias_walks_and_focuses(stack, page):
 
 
 def test_what_if_agrees_with_rock_affected_even_beyond_the_picture(stack, page):
-    open_page(page, stack, "--only", "lib,plugin")
+    open_graph(page, stack, "--only", "lib,plugin")
     page.keyboard.press("ArrowRight")
     page.keyboard.press("w")
     for name in ("headers", "plugin", "zlib"):
@@ -145,7 +131,7 @@ def test_the_panel_tells_source_recipe_and_suites_but_no_credentials(workspace, 
     suite = {"runner": "ctest", "shards": 2}
     build = {"system": "cmake", "options": {"FAST": "yes"}}
     workspace.artifact("z", source=source, build=build, tests={"unit": suite})
-    open_page(page, workspace, "--target", "gfx942")
+    open_graph(page, workspace, "--target", "gfx942")
     box(page, "z").click()
     panel = page.inner_text("#panel")
     for fact in (
@@ -161,9 +147,62 @@ def test_the_panel_tells_source_recipe_and_suites_but_no_credentials(workspace, 
 def test_a_removed_artifact_can_be_chosen_and_a_stale_url_does_no_harm(stack, page):
     stack.commit()
     del stack.tables["artifacts"]["manual"]
-    open_page(page, stack, "--diff", "HEAD")
+    open_graph(page, stack, "--diff", "HEAD")
     page.goto(page.url.partition("#")[0] + "#view=gone&select=gone&focus=gone&open=gone&at=1,x")
     assert shown(page, ".removed") == {"manual"}
     box(page, "manual").click()
     page.keyboard.press("w")
     assert "removed" in page.inner_text("#panel")
+
+
+def scale(page):
+    return page.evaluate("document.getElementById('scene').getCTM().a")
+
+
+def test_a_neighbour_of_an_opened_group_is_described_like_any_artifact(therock, page):
+    page.goto(therock[0] + "#select=blas")
+    plain = page.inner_text("#panel")
+    page.goto(therock[0] + "#view=groups&open=ml-libs")
+    box(page, "blas").click()
+    assert page.inner_text("#panel") == plain
+
+
+def test_neither_a_link_nor_back_changes_the_zoom(therock, page):
+    page.set_viewport_size({"width": 1050, "height": 700})
+    page.goto(therock[0])
+    fitted = scale(page)
+    assert fitted < 0.5
+    box(page, "blas").click()
+    page.reload()
+    assert scale(page) == pytest.approx(fitted)
+    page.keyboard.press("+")
+    box(page, "rand").click()
+    page.go_back()
+    assert shown(page, ".selected") == {"blas"}
+    assert scale(page) == pytest.approx(1.3 * fitted, rel=0.001)
+
+
+def test_on_a_phone_names_can_be_read_and_the_panel_starts_at_its_top(therock, page):
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.goto(therock[0] + "#select=core-hip")
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
+    label = box(page, "core-hip").locator("text")
+    assert label.bounding_box()["height"] > 10
+    page.click("#fit")
+    assert label.is_visible()
+    page.locator("#neededBy button").last.click()
+    assert page.inner_text("#panel h2") != "core-hip"
+    assert page.evaluate("document.getElementById('panel').scrollTop") == 0
+
+
+def test_the_panel_lists_all_that_it_counts_and_arrow_keys_stay_among_its_chips(therock, page):
+    url, artifacts = therock
+    page.goto(url + "#select=blas")
+    for section, option in (("#needs", "--only"), ("#neededBy", "--dependents")):
+        listed = page.locator(f"{section} button").all_inner_texts()
+        assert sorted(listed) == sorted(artifacts(option, "blas") - {"blas"})
+        assert f"{len(listed)} in all" in page.text_content(section)
+    first, second, *_ = page.locator("#needs button").all()
+    first.press("ArrowRight")
+    assert second.evaluate("e => e === document.activeElement")
+    assert shown(page, ".selected") == {"blas"}

@@ -93,6 +93,24 @@ class Impact:
     """The folders of the monorepo projects that changed."""
     notes: Strings = ()
     """Notes for the user: why everything is selected, or what was not compared."""
+    files: Strings = ()
+    """The changed files, and the folders in which any file may have changed."""
+
+
+class EditImpacts(NamedTuple):
+    """For each artifact, the edits that affect it. Bit i is an edit to artifact i of a list."""
+
+    build: Mapping[str, int]
+    test: Mapping[str, int]
+    notes: Strings = ()
+
+
+def describe_range(base: str | None, head: str | None, working_tree: bool) -> str:
+    """Empty if no commits were compared."""
+    if not (base and head):
+        return ""
+    same = " (the same commit)" if base == head else ""
+    return f"From {base[:12]} to {head[:12]}{same}{' and the working tree' * working_tree}"
 
 
 def upwards(path: str) -> Iterator[str]:

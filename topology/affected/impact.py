@@ -1,16 +1,20 @@
 """Propagates a change through the graph. The result covers every step whose key would change."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TypeVar
 
-from topology.affected.change import Change, Impact, Reason, is_within, shown
+from topology.affected.change import Change, EditImpacts, Impact, Reason, is_within, shown
 from topology.affected.diff import Effect, differences
 from topology.affected.direct import ChangeSide, DirectImpact
-from topology.graph.units import Node, walk
+from topology.graph.units import Node
 
 Reasons = dict[Node, Reason]
 Dependents = dict[Node, list[tuple[Node, str, bool]]]
 """For each node: its dependents, each with the edge's wording and whether it is inferred."""
+T = TypeVar("T")
+Visit = Callable[[Node, T, Dependents, dict[Node, T]], list[Node]]
+"""Passes a node's value on to its dependents, and returns those whose value that changed."""
 
 _WORDS = {
     "artifact_deps": "is built against {}",
@@ -36,7 +40,7 @@ def impact_of(
     owners = {node.name for found in direct.found.values() for node in found}
     _add_version_stamps(direct, change, head)
 
-    build, test = _propagate(direct, head, sides)
+    build, test = _propagate(direct.found, _pass_reason, sides)
     if direct.everything:
         cause = direct.everything[0]
         selected = cause._replace(text=f"is selected because {cause.text}")
@@ -57,7 +61,26 @@ def impact_of(
         bumps=tuple(each._replace(path=shown(each.path, head.root)) for each in change.bumps),
         projects=tuple(sorted(_projects(change, head))),
         notes=tuple(_notes(direct, reasons.values())),
+        files=tuple(sorted(shown(path, head.root) for path in (*change.files, *change.folders))),
     )
+
+
+def impact_of_edits(head: ChangeSide, names: Sequence[str]) -> EditImpacts:
+    """`impact_of` an edit to each artifact, all in one pass. It is fastest in build order."""
+    bits = {name: 1 << index for index, name in enumerate(names)}
+    every = (1 << len(names)) - 1
+    tables = head.revision.tables
+    found: dict[Effect, dict[Node, int]] = {effect: {} for effect in Effect}
+    for node in sorted(tables, key=lambda each: bits.get(each.name, 0)):
+        stamped = tables[node].build.version_stamp
+        found[Effect.BUILD][node] = every if stamped else bits.get(node.name, 0)
+    build, test = dict.fromkeys(names, 0), dict.fromkeys(names, 0)
+    for by_name, by_node in zip((build, test), _propagate(found, _pass_bits, [head]), strict=True):
+        for node, edits in by_node.items():
+            by_name[node.name] = by_name.get(node.name, 0) | edits
+    inferred = any(_inferred_edges(head, [head]))
+    notes = ("this also follows TheRock's consumer graph, whose edges are not drawn",)
+    return EditImpacts(build, test, notes if inferred else ())
 
 
 def _add_topology(
@@ -84,9 +107,10 @@ def _add_version_stamps(direct: DirectImpact, change: Change, head: ChangeSide) 
 
 
 def _propagate(
-    direct: DirectImpact, head: ChangeSide, sides: list[ChangeSide]
-) -> tuple[Reasons, Reasons]:
-    """The nodes to rebuild, and the nodes to test."""
+    found: dict[Effect, dict[Node, T]], visit: Visit[T], sides: list[ChangeSide]
+) -> tuple[dict[Node, T], dict[Node, T]]:
+    """The nodes to rebuild, and the nodes to test. The first side is the head."""
+    head = sides[0]
     dependents: dict[str, Dependents] = {key: defaultdict(list) for key in _WORDS}
     for key, edges in head.revision.edges.items():
         for node, others in edges.items():
@@ -96,12 +120,11 @@ def _propagate(
     for node, other in _inferred_edges(head, sides):
         building[other].append((node, "is built against {}, by the consumer graph", True))
 
-    found = direct.found
     # A prefix is closed over both kinds of edge, but is entered by a build edge.
-    in_prefixes = _closure(found[Effect.RUNTIME] | found[Effect.BUILD], building, running)
-    rebuilt = _add_dependents(in_prefixes, building, found[Effect.BUILD])
-    in_closures = _closure(found[Effect.RUNTIME] | rebuilt, running)
-    tested = _add_dependents(in_closures, testing, in_closures | found[Effect.TEST])
+    in_prefixes = _closure(visit, found[Effect.RUNTIME] | found[Effect.BUILD], building, running)
+    rebuilt = _add_dependents(visit, in_prefixes, building, found[Effect.BUILD])
+    in_closures = _closure(visit, found[Effect.RUNTIME] | rebuilt, running)
+    tested = _add_dependents(visit, in_closures, testing, in_closures | found[Effect.TEST])
     return found[Effect.JOB] | rebuilt, tested
 
 
@@ -113,7 +136,9 @@ def _inferred_edges(head: ChangeSide, sides: list[ChangeSide]) -> Iterator[tuple
             yield node, other
 
 
-def _visit(node: Node, reason: Reason, dependents: Dependents, reasons: Reasons) -> list[Node]:
+def _pass_reason(
+    node: Node, reason: Reason, dependents: Dependents, reasons: Reasons
+) -> list[Node]:
     """Add a reason for each dependent of `node` that has none, and return those dependents."""
     added = []
     for other, words, inferred in dependents.get(node, ()):
@@ -125,22 +150,34 @@ def _visit(node: Node, reason: Reason, dependents: Dependents, reasons: Reasons)
     return added
 
 
-def _closure(start: Reasons, *kinds: Dependents) -> Reasons:
-    """`start` and its transitive dependents."""
-    reasons = dict(start)
-    walk(
-        start,
-        lambda node: [n for each in kinds for n in _visit(node, reasons[node], each, reasons)],
-    )
-    return reasons
+def _pass_bits(node: Node, bits: int, dependents: Dependents, sets: dict[Node, int]) -> list[Node]:
+    grown = [other for other, _, _ in dependents.get(node, ()) if bits & ~sets.get(other, 0)]
+    for other in grown:
+        sets[other] = sets.get(other, 0) | bits
+    return grown
 
 
-def _add_dependents(start: Reasons, dependents: Dependents, known: Reasons) -> Reasons:
+def _closure(visit: Visit[T], start: dict[Node, T], *kinds: Dependents) -> dict[Node, T]:
+    """`start` and its transitive dependents, breadth first."""
+    values, queue, queued = dict(start), deque(start), set(start)
+    while queue:
+        queued.remove(node := queue.popleft())
+        for dependents in kinds:
+            for other in visit(node, values[node], dependents, values):
+                if other not in queued:
+                    queued.add(other)
+                    queue.append(other)
+    return values
+
+
+def _add_dependents(
+    visit: Visit[T], start: dict[Node, T], dependents: Dependents, known: dict[Node, T]
+) -> dict[Node, T]:
     """`known`, and the direct dependents of `start`."""
-    reasons = dict(known)
-    for node, reason in start.items():
-        _visit(node, reason, dependents, reasons)
-    return reasons
+    values = dict(known)
+    for node, value in start.items():
+        visit(node, value, dependents, values)
+    return values
 
 
 def _projects(change: Change, head: ChangeSide) -> set[str]:

@@ -8,7 +8,7 @@ function setUp(element, attributes, children) {
     if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
     else element.setAttribute(name, value);
   }
-  for (const child of children.flat(3)) if (child) element.append(child);
+  for (const child of children.flat(Infinity)) if (child) element.append(child);
   return element;
 }
 
@@ -25,8 +25,17 @@ function setChildren(element, ...children) {
 const sum = (numbers) => numbers.reduce((a, b) => a + b, 0);
 const max = (numbers, initial = 0) => numbers.reduce((a, b) => Math.max(a, b), initial);
 const counted = (n, noun) => `${n.toLocaleString("en")} ${noun}${n === 1 ? "" : "s"}`;
-const fold = (name) => name.normalize("NFC").toLowerCase().replace(/[-_]/g, "");
+// Names match without regard to case, - and _. Upper case also makes "ß" equal to "ss".
+const fold = (name) => name.normalize("NFC").toLowerCase().toUpperCase().replace(/[-_]/g, "");
 const tile = (figure, caption) => html("div", {}, html("b", {}, String(figure)), caption);
+
+function commandBox(command) {
+  const copy = async ({ target }) => {
+    getSelection().selectAllChildren(target.previousSibling);
+    await navigator.clipboard?.writeText(command).then(() => setChildren(target, "Copied"), () => {});
+  };
+  return html("div", { class: "command" }, html("code", {}, command), html("button", { onclick: copy }, "Copy"));
+}
 
 function duration(seconds) {
   if (seconds < 59.95) return `${seconds.toFixed(1)}s`;

@@ -15,7 +15,7 @@ const camera = {
   // The centre and the scale, which do not depend on the window's size.
   get at() {
     const { width, height } = this.viewport, { x, y, scale } = this;
-    return [Math.round((width / 2 - x) / scale), Math.round((height / 2 - y) / scale), +scale.toFixed(3)];
+    return [Math.round((width / 2 - x) / scale), Math.round((height / 2 - y) / scale), +scale.toPrecision(4)];
   },
 
   centreOn(x, y, scale) {
@@ -34,12 +34,12 @@ const camera = {
     this.centreOn((left + right) / 2, (top + bottom) / 2 - 14 / scale, Math.max(scale, 0.002));
   },
 
-  // Pans or zooms only if the box is out of view or too small to read.
-  reveal(box) {
+  // Pans only if the box is out of view, and zooms only if the scale is below `minScale`.
+  reveal(box, minScale = 0.5) {
     const { width, height } = this.viewport, { scale } = this;
     const x = this.x + box.x * scale, y = this.y + box.y * scale;
     const inside = x > 0 && y > 0 && x + box.width * scale < width && y + box.height * scale < height;
-    if (!inside || scale < 0.5) this.centreOn(box.x + box.width / 2, box.y, scale < 0.5 ? 0.9 : scale);
+    if (!inside || scale < minScale) this.centreOn(box.x + box.width / 2, box.y, scale < minScale ? 0.9 : scale);
   },
 
   zoom(factor, x = this.viewport.width / 2, y = this.viewport.height / 2) {

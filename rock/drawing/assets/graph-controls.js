@@ -1,23 +1,21 @@
 // The state of the page, which lives in the URL, and the event handlers that change it.
 
 const START = { select: "", change: "", focus: "", open: "", heat: "", theme: "", at: "", ...DATA.start };
-let state, view, drawnView, matches = [], cursor = 0;
+let state, view, drawnView, describedAs, matches = [], cursor = 0;
 
 function readUrl() {
   const given = new URLSearchParams(location.hash.slice(1));
   state = Object.fromEntries(Object.entries(START).map(([key, value]) => [key, given.get(key) ?? value]));
   if (!VIEWS.has(state.view)) state.view = START.view;
-  const at = state.at.split(",").map(Number);
   drawnView = null;
-  render();
-  if (at.length === 3 && at.every(Number.isFinite) && at[2] > 0) camera.centreOn(...at);
-  else if (selected()) camera.reveal(selected());
+  render(state.at);
 }
 
 const url = () => "#" + new URLSearchParams(Object.entries(state).filter(([key, value]) => value !== START[key]));
 
 function update(changes) {
   const before = url();
+  saveCamera();
   Object.assign(state, changes);
   render();
   if (url() !== before) history.pushState(null, "", url());
@@ -37,13 +35,14 @@ function viewToDraw() {
   if (members?.length) {
     const direct = members.flatMap((box) => [...box.out, ...box.in]).filter((arrow) => !arrow.implied);
     const opened = compacted(FLAT, new Set([...members, ...direct.flatMap((a) => [a.tail, a.head])]));
-    for (const box of opened.boxes) if (!members.includes(FLAT.byName.get(box.name))) box.mark = "dim";
+    for (const box of opened.boxes) box.neighbour = !members.includes(FLAT.byName.get(box.name));
     return [opened, `${state.open} and its neighbours`];
   }
   return [full, null];
 }
 
-function render() {
+// `at` positions the camera if the view has to be drawn again.
+function render(at = "") {
   document.documentElement.className = ["light", "dark"].includes(state.theme) ? state.theme : "";
   $("view").value = state.view;
   for (const key of ["implied", "heat"]) $(key).checked = Boolean(state[key]);
@@ -58,20 +57,41 @@ function render() {
     setChildren($("banner"), caption, html("button", { onclick: () => update({ focus: "", open: "" }) }, "Show all"));
   }
   const box = selected(), known = box ? artifactsIn(box).filter((name) => ARTIFACTS.has(name)) : [];
-  const change = state.change && known.length ? changeOf(known) : null;
-  const found = $("matches").hidden ? null : matches.map(({ name }) => name);
+  const change = state.change && known.length ? whatIf(known) : null;
+  const found = $("matches").hidden ? null : matches.flatMap(({ members }) => members);
   paint(view, { selected: box, change, matches: found, implied: state.implied, heat: state.heat });
 
-  const pressed = $("panel").contains(document.activeElement) && document.activeElement;
-  setChildren($("panel"), describe(box, change));
-  if (pressed) ($(pressed.id) ?? $("canvas")).focus();
-  if (redraw) fit();
+  const subject = JSON.stringify([key, state.select, state.change]);
+  if (subject !== describedAs) {
+    const focused = $("panel").contains(document.activeElement) && document.activeElement;
+    describedAs = subject;
+    setChildren($("panel"), describe(box, change));
+    $("panel").scrollTop = 0;
+    if (focused) ($(focused.id) ?? $("canvas")).focus({ preventScroll: true });
+  }
+  if (redraw) placeCamera(at);
 }
 
-function fit() {
-  camera.fit([...view.boxes, ...view.frames]);
-  state.at = "";
+// Below this scale a name cannot be read.
+const MIN_READABLE = 0.4;
+
+// `at` is "x,y,scale", "fit", or "" for the initial position. The selection never changes the zoom.
+function placeCamera(at) {
+  const numbers = at.split(",").map(Number);
+  if (numbers.length === 3 && numbers.every(Number.isFinite) && numbers[2] > 0) camera.centreOn(...numbers);
+  else {
+    camera.fit([...view.boxes, ...view.frames]);
+    if (at !== "fit" && view.boxes.length && view.boxes.length <= MAX_LABELS) {
+      // In a small window, start on a part that can be read: the change, or the busiest box.
+      const weight = (box) => [box.mark ? 1e6 : 0, box.mark === "changed" ? 1e6 : 0, box.in.length, box.out.length];
+      camera.reveal(view.boxes.toSorted((a, b) => sum(weight(b)) - sum(weight(a)))[0], MIN_READABLE);
+      if (selected()) camera.reveal(selected(), 0);
+    }
+  }
+  state.at = at;
 }
+
+const fit = () => placeCamera("fit");
 
 function goTo(name) {
   const here = view.byName.get(name)?.members.length === 0;
@@ -118,23 +138,28 @@ function suggest() {
   const typed = $("search").value.trim();
   matches = find(typed);
   cursor = Math.max(0, Math.min(cursor, matches.length - 1, MAX_MATCHES - 1));
-  const option = ({ name, spelling }, index) => html("li",
+  const note = ({ name, spelling, kind, group }) =>
+    kind ?? (!FLAT.byName.has(name) ? "not in this picture" : spelling !== name ? `alias ${spelling}` : group);
+  const option = (match, index) => html("li",
     { id: `match-${index}`, role: "option", "aria-selected": index === cursor,
-      onmousedown: (event) => { event.preventDefault(); endSearch(name); } },
-    html("code", {}, name), html("span", { class: "quiet" }, spelling !== name ? `alias ${spelling}` : ARTIFACTS.get(name)?.group));
+      onmousedown: (event) => { event.preventDefault(); endSearch(match); } },
+    html("code", {}, match.name), html("span", { class: "quiet" }, note(match)));
   const rest = matches.length - MAX_MATCHES;
   setChildren($("matches"), matches.slice(0, MAX_MATCHES).map(option),
-    (rest > 0 || !matches.length) && html("li", { class: "quiet" }, rest > 0 ? `and ${rest} more` : "No such artifact"));
+    (rest > 0 || !matches.length) && html("li", { class: "quiet" }, rest > 0 ? `and ${rest} more` : "No such artifact, group or stage"));
   $("matches").hidden = !typed;
   setUp($("search"), { "aria-expanded": Boolean(typed), "aria-activedescendant": `match-${cursor}` }, []);
   render();
 }
 
-function endSearch(name) {
+function endSearch(match) {
   $("search").value = "";
   suggest();
   $("canvas").focus();
-  if (name) goTo(name);
+  if (match?.kind) {
+    update({ view: `${match.kind}s`, focus: "", open: "", select: match.name });
+    camera.reveal(selected());
+  } else if (match && FLAT.byName.has(match.name)) goTo(match.name);
 }
 
 setUp($("search"), {
@@ -142,7 +167,7 @@ setUp($("search"), {
   onblur() { if ($("search").value) { $("search").value = ""; suggest(); } },
   onkeydown(event) {
     event.stopPropagation();
-    if (event.key === "Enter" && matches.length) endSearch(matches[cursor].name);
+    if (event.key === "Enter" && matches.length) endSearch(matches[cursor]);
     else if (event.key === "Escape") endSearch();
     else if (event.key === "ArrowDown" || event.key === "ArrowUp") {
       event.preventDefault();
@@ -170,8 +195,9 @@ const KEYS = new Map([
 ]);
 
 addEventListener("keydown", (event) => {
-  if (event.ctrlKey || event.metaKey || event.altKey) return;
-  const direction = event.target !== $("view") && DIRECTIONS.get(event.key);
+  if (event.ctrlKey || event.metaKey || event.altKey || event.target === $("view")) return;
+  // In the panel, the arrow keys belong to the control that has the focus.
+  const direction = !$("panel").contains(event.target) && DIRECTIONS.get(event.key);
   if (direction && event.shiftKey) camera.pan(-80 * direction[0], -80 * direction[1]);
   else if (direction) move(...direction);
   else if (KEYS.has(event.key)) KEYS.get(event.key)();
@@ -181,13 +207,19 @@ addEventListener("keydown", (event) => {
 
 // Browsers limit how often the URL may be rewritten, so it is updated once the camera stops.
 let urlTimer;
+function saveCamera() {
+  if (urlTimer) history.replaceState(null, "", url());
+  urlTimer = clearTimeout(urlTimer);
+}
 camera.onmove = () => {
   state.at = camera.at.join(",");
   clearTimeout(urlTimer);
-  urlTimer = setTimeout(() => history.replaceState(null, "", url()), 200);
+  urlTimer = setTimeout(saveCamera, 200);
 };
 
 setChildren($("title"), DATA.title, html("small", {}, counted(FLAT.boxes.length, "artifact")));
+$("summary").hidden = !DATA.change;
+if (DATA.change) setChildren($("summary"), html("b", {}, DATA.change.result), " ", DATA.change.compared);
 for (const option of [...$("view").options]) if (!VIEWS.has(option.value)) option.remove();
 $("view").parentElement.hidden = VIEWS.size === 1;
 $("heat-option").hidden = !DATA.artifacts.some((each) => each.build);
@@ -198,5 +230,5 @@ $("zoomIn").onclick = zoomIn;
 $("zoomOut").onclick = zoomOut;
 $("fit").onclick = fit;
 addEventListener("popstate", readUrl);
-addEventListener("resize", () => state.at || fit());
+addEventListener("resize", () => placeCamera(state.at));
 readUrl();

@@ -1,7 +1,6 @@
 // The graph and the queries on it. Nothing here touches the DOM.
 
-const ARTIFACTS = new Map(DATA.artifacts.map((each) => [each.name, each]));
-for (const artifact of ARTIFACTS.values()) artifact.neededBy = [];
+const ARTIFACTS = new Map(DATA.artifacts.map((each, index) => [each.name, { ...each, index, neededBy: [] }]));
 for (const artifact of ARTIFACTS.values()) {
   for (const [name, kind] of artifact.needs) ARTIFACTS.get(name).neededBy.push([artifact.name, kind]);
 }
@@ -55,19 +54,14 @@ function neighbourhood(box) {
   }
 }
 
-const users = (name, except) =>
-  ARTIFACTS.get(name).neededBy.filter(([, kind]) => kind !== except).map(([user]) => user);
-
-// A prefix is closed over both kinds of edge, and a suite runs against the runtime closure.
-function changeOf(names) {
-  const above = [...reachable(names, users)];
-  const rebuilt = new Set([...names, ...above.flatMap((name) => users(name, "runtime"))]);
-  const running = reachable(rebuilt, (name) => users(name, "build"));
-  const rerun = [...ARTIFACTS.values()]
-    .filter(({ name, testedWith }) => [name, ...testedWith].some((each) => running.has(each)))
-    .map(({ name }) => name);
-  const tested = new Set(rerun.filter((name) => ARTIFACTS.get(name).suites.length));
-  const retested = new Set(rerun.filter((name) => !rebuilt.has(name)));
+// What `rock affected` answers for an edit of these artifacts, with the recorded times added up.
+// Bit i of `rebuiltBy` is set if an edit of artifact i rebuilds this one; likewise `retestedBy`.
+function whatIf(names) {
+  const edited = names.reduce((bits, name) => bits | (1n << BigInt(ARTIFACTS.get(name).index)), 0n);
+  const affected = (key) => new Set(DATA.artifacts.filter((each) => BigInt(each[key]) & edited).map(({ name }) => name));
+  const rebuilt = affected("rebuiltBy");
+  const retested = new Set([...affected("retestedBy")].filter((name) => !rebuilt.has(name)));
+  const tested = new Set([...rebuilt, ...retested].filter((name) => ARTIFACTS.get(name).suites.length));
 
   // Artifacts come in build order, so one pass finds the longest chain.
   const ready = new Map();
@@ -84,19 +78,38 @@ function changeOf(names) {
   return { rebuilt, retested, tested, work, chain, untimed };
 }
 
+// On the page of a change: each marked artifact's mark, and the last link of its chain.
+const MARKED = new Map(DATA.change?.marked.map(([name, mark, link]) => [name, { mark, link }]));
+
+// The links from the changed file to an artifact, as `rock affected --why` lists them.
+function chainTo(name) {
+  const chain = [];
+  for (let link = MARKED.get(name)?.link ?? null; link !== null; link = chain.at(-1).previous) {
+    chain.push(DATA.change.links[link]);
+  }
+  return chain.reverse();
+}
+
+// Artifacts, drawn or not, then groups and stages.
+const SEARCHABLE = [
+  ...[...new Set([...FLAT.byName.keys(), ...ARTIFACTS.keys()])].map((name) =>
+    ({ aliases: [], description: "", ...ARTIFACTS.get(name), name, members: [name] })),
+  ...["group", "stage"].flatMap((kind) => (VIEWS.get(`${kind}s`)?.boxes ?? []).filter((box) => box.members.length)
+    .map(({ name, members }) => ({ name, aliases: [name.replace(`${kind}:`, "")], description: "", members, kind }))),
+];
+
 // Exact matches first, then prefixes, substrings and descriptions.
 function find(typed) {
-  const wanted = fold(typed.trim()), found = [];
+  const wanted = fold(typed), found = [];
   if (!wanted) return found;
-  for (const { name } of FLAT.boxes) {
-    const { aliases = [], description = "" } = ARTIFACTS.get(name) ?? {};
-    const tests = [(s) => s === wanted, (s) => s.startsWith(wanted), (s) => s.includes(wanted)];
-    const ranked = [name, ...aliases]
+  const tests = [(s) => s === wanted, (s) => s.startsWith(wanted), (s) => s.includes(wanted)];
+  for (const each of SEARCHABLE) {
+    const [best] = [each.name, ...each.aliases]
       .map((spelling) => ({ spelling, rank: tests.findIndex((test) => test(fold(spelling))) }))
       .filter(({ rank }) => rank >= 0)
       .sort((a, b) => a.rank - b.rank);
-    if (ranked.length) found.push({ name, ...ranked[0] });
-    else if (fold(description).includes(wanted)) found.push({ name, spelling: name, rank: 3 });
+    if (best) found.push({ ...each, ...best });
+    else if (fold(each.description).includes(wanted)) found.push({ ...each, spelling: each.name, rank: 3 });
   }
-  return found.sort((a, b) => a.rank - b.rank || a.name.length - b.name.length);
+  return found.sort((a, b) => a.rank - b.rank || Boolean(a.kind) - Boolean(b.kind) || a.name.length - b.name.length);
 }

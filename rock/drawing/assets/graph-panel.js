@@ -2,18 +2,33 @@
 
 const MAX_CHIPS = 60;
 
-function chips(title, entries, style = "") {
-  if (!entries.length) return null;
-  const chip = ([name, note]) => html("button",
-    { class: style, onclick: () => goTo(name), ...(FLAT.byName.has(name) ? {} : { disabled: "", title: "Not in this picture" }) },
-    name, note && html("small", {}, ` ${note}`));
-  const list = html("div", { class: "chips" }, entries.slice(0, MAX_CHIPS).map(chip));
-  if (entries.length > MAX_CHIPS) {
-    list.append(html("button", { onclick: () => setChildren(list, entries.map(chip)) },
-      `and ${entries.length - MAX_CHIPS} more`));
-  }
-  return [html("h3", {}, title), list];
+// The first entries, and a button that shows the rest.
+function shortList(list, entries, entry, limit = MAX_CHIPS) {
+  const showAll = () => {
+    setChildren(list, entries.map(entry));
+    list.children[limit].focus();
+  };
+  setChildren(list, entries.slice(0, limit).map(entry),
+    entries.length > limit && html("button", { onclick: showAll }, `and ${entries.length - limit} more`));
+  return list;
 }
+
+const chip = (name, style, note) => html("button",
+  { class: style, onclick: () => goTo(name), ...(FLAT.byName.has(name) ? {} : { disabled: "", title: "Not in this picture" }) },
+  name, note && html("small", {}, ` ${note}`));
+
+function moveAmongChips(event) {
+  const step = { ArrowLeft: -1, ArrowUp: -1, ArrowRight: 1, ArrowDown: 1 }[event.key];
+  if (!step || event.altKey) return;
+  const enabled = [...event.currentTarget.querySelectorAll("button:enabled")];
+  enabled[enabled.indexOf(event.target) + step]?.focus();
+  event.preventDefault();
+}
+
+const chips = (title, entries, style = "") => entries.length > 0 && [
+  html("h3", {}, title),
+  shortList(html("div", { class: "chips", onkeydown: moveAmongChips }), entries, ([name, note]) => chip(name, style, note)),
+];
 
 function ranking(title, rows, format) {
   const top = rows.filter(([, value]) => value > 0).sort((a, b) => b[1] - a[1]).slice(0, 6);
@@ -25,15 +40,34 @@ function ranking(title, rows, format) {
 const definitions = (rows) => html("dl", {},
   rows.filter(([, value]) => value).map(([term, value]) => [html("dt", {}, term), html("dd", {}, value)]));
 
+function changeOverview({ files, fileCount, notes }) {
+  const marked = (mark) => [...MARKED].filter(([, each]) => each.mark === mark).map(([name]) => [name]);
+  return html("section", { id: "overview" },
+    notes.map((note) => html("p", { class: "note" }, `Note: ${note}.`)),
+    html("h3", {}, counted(fileCount, "changed file")),
+    shortList(html("div", { id: "files" }), files, (file) => html("code", { tabindex: -1 }, file), 12),
+    fileCount > files.length && html("p", { class: "quiet" }, `The page holds only the first ${counted(files.length, "name")}.`),
+    Object.entries(DATA.signs).map(([mark, sign]) => chips(`${sign} ${mark}`, marked(mark), mark)),
+    MARKED.size > 0 && html("p", { class: "quiet" }, "Select a marked artifact to see how the change reaches it."));
+}
+
+function whyMarked(name) {
+  const chain = chainTo(name), { file, inferred } = chain.at(-1) ?? {};
+  const link = ({ artifact, variant, text }) => html("li", {}, chip(artifact, "", variant), ` ${text}`);
+  return chain.length > 0 && html("section", { id: "why" },
+    html("h3", {}, "Why"),
+    file && html("p", {}, html("code", {}, file), " changed."),
+    shortList(html("ol", {}), chain, link),
+    inferred && html("p", { class: "quiet" }, "This uses a rule inferred from TheRock's layout."));
+}
+
 function overview() {
   const drawn = FLAT.boxes.map((box) => ARTIFACTS.get(box.name)).filter(Boolean);
   const key = (keys, does) => [html("span", {}, keys.map((each) => [html("kbd", {}, each), " "])), does];
   return [
-    html("div", { class: "tiles" }, tile(drawn.length, "artifacts"),
+    DATA.change ? changeOverview(DATA.change) : html("div", { class: "tiles" }, tile(drawn.length, "artifacts"),
       tile(drawn.filter((each) => each.type === "target-specific").length, "per GPU target")),
     html("p", { class: "quiet" }, "Arrows point to what is needed. Click a box for its dependencies and dependents."),
-    Object.keys(DATA.signs).map((mark) =>
-      chips(mark, FLAT.boxes.filter((box) => box.mark === mark).map((box) => [box.name]), mark)),
     ranking("Slowest to build", drawn.map((each) => [each.name, each.build?.total]), duration),
     ranking("Most direct dependents", drawn.map((each) => [each.name, each.neededBy.length]), String),
     html("h3", {}, "Keys"),
@@ -45,7 +79,7 @@ function overview() {
   ];
 }
 
-function changeDetails({ rebuilt, retested, tested, work, chain, untimed }) {
+function whatIfDetails({ rebuilt, retested, tested, work, chain, untimed }) {
   const timed = (name) => [name, ARTIFACTS.get(name).build && duration(ARTIFACTS.get(name).build.total)];
   const inOrder = [...ARTIFACTS.keys()].filter((name) => rebuilt.has(name));
   return html("section", { id: "change" },
@@ -55,20 +89,24 @@ function changeDetails({ rebuilt, retested, tested, work, chain, untimed }) {
       work > 0 && "Times are of the last clean builds. ",
       untimed > 0 && `No clean build of ${counted(untimed, "artifact")} is on record. `,
       "A rebuild that gives the same bytes stops there."),
+    DATA.whatIfNotes.map((note) => html("p", { class: "note" }, `Note: ${note}.`)),
     chips("Rebuilt", inOrder.map(timed), "rebuilt"),
     chips("Only tested again", [...retested].map((name) => [name]), "retested"));
 }
 
+// `key` is "needs" or "neededBy".
+function related(artifact, key, title, style) {
+  const direct = new Map(artifact[key]);
+  const all = reachable([artifact.name], (name) => ARTIFACTS.get(name)[key].map(([other]) => other));
+  const indirect = [...all].filter((name) => name !== artifact.name && !direct.has(name)).sort();
+  return html("section", { id: key },
+    chips(`${title} ${direct.size} directly`, [...direct].map(([name, kind]) => [name, kind !== "both" && kind]), style),
+    chips(`and ${indirect.length} indirectly, ${direct.size + indirect.length} in all`, indirect.map((name) => [name]), style));
+}
+
 function artifactDetails(artifact) {
-  const edges = (some) => some.map(([name, kind]) => [name, kind !== "both" && kind]);
-  const countReachable = (neighbours) => reachable([artifact.name], neighbours).size - 1;
-  const below = countReachable((name) => ARTIFACTS.get(name).needs.map(([other]) => other));
-  const copy = async ({ target }) => {
-    getSelection().selectAllChildren(target.previousSibling);
-    await navigator.clipboard?.writeText(artifact.command).then(() => setChildren(target, "Copied"), () => {});
-  };
   return [
-    html("div", { class: "command" }, html("code", {}, artifact.command), html("button", { onclick: copy }, "Copy")),
+    commandBox(artifact.command),
     definitions([
       ["Aliases", artifact.aliases.join(", ")], ["Group", artifact.group], ["Stage", artifact.stage],
       ["Type", artifact.type], ["Variant", artifact.variant], ["Source", artifact.source],
@@ -76,8 +114,8 @@ function artifactDetails(artifact) {
       ["Last build", artifact.build?.text], ["Last tests", artifact.test?.text],
       ["Budget", artifact.budget], ["Cache", artifact.cache],
     ]),
-    chips(`Needs ${artifact.needs.length} directly, ${below} in all`, edges(artifact.needs), "needs"),
-    chips(`Needed by ${artifact.neededBy.length} directly, ${countReachable(users)} in all`, edges(artifact.neededBy), "needed"),
+    related(artifact, "needs", "Needs", "needs"),
+    related(artifact, "neededBy", "Needed by", "needed"),
   ];
 }
 
@@ -90,10 +128,11 @@ function describe(box, change) {
     html("h2", {}, box.name),
     html("p", { class: "quiet" }, collapsed ? counted(box.members.length, "artifact") : artifact?.description),
     box.mark && html("p", {}, `${DATA.signs[box.mark]} ${box.mark}`),
+    !collapsed && !change && whyMarked(box.name),
     html("div", { class: "actions" },
       (collapsed || artifact) && action("what-if", "What if I change this?", change, toggleChange),
       action("focus", collapsed ? "Open" : "Focus", !collapsed && state.focus === box.name, toggleFocus)),
-    change ? changeDetails(change)
-      : artifact ? artifactDetails(artifact) : chips("Artifacts", box.members.map((name) => [name])),
+    change ? whatIfDetails(change)
+      : artifact ? artifactDetails(artifact) : chips("Artifacts", box.members.map((name) => [name, MARKED.get(name)?.mark])),
   ];
 }
