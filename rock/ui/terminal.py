@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, TextIO
 
 from rock.ui.output import counted, duration
 from tasks.steps.events import Event, Finished, Note, Outcome, Progress, Started, StepId
-from topology.graph.units import Selection, Unit
-from topology.model.artifacts import DEFAULT
+from tasks.steps.rerun import rerun_command, unit_options
+from topology.graph.units import Selection
 
 if TYPE_CHECKING:
     from rock.ui.live import LiveView
@@ -116,19 +116,13 @@ class Terminal:
             lines += ([(f"    {line}", "")] for line in outcome.excerpt.split("\n"))
         lines += (_labelled("  warning", each) for each in outcome.warnings)
         if outcome.status == "failed":
-            shell = f"rock shell {shlex.quote(step.unit.name)} --build{self._selects(step.unit)}"
+            options = unit_options(step.unit, self._options)
+            shell = f"rock shell {shlex.quote(step.unit.name)} --build{options}"
             extras = {"hint": outcome.hint, "log": outcome.log}
             extras["shell"] = shell if outcome.log and step.kind == "build" else ""
+            extras["rerun"] = rerun_command(step, outcome, self._options)
             lines += (_labelled(f"  {label}", text) for label, text in extras.items() if text)
         self.write(lines, to_stderr=outcome.status == "failed")
-
-    def _selects(self, unit: Unit) -> str:
-        variant = shlex.quote(f"{unit.name}={unit.variant}")
-        return (
-            self._options
-            + (f" --variant {variant}" if unit.variant != DEFAULT else "")
-            + (f" --target {unit.target}" if unit.target else "")
-        )
 
 
 def label(step: StepId) -> str:

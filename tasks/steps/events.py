@@ -46,6 +46,10 @@ class Outcome(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """For a result from a cache, the seconds that building it took."""
     slowest: tuple[tuple[str, float], ...] = ()
     """Translation units or test cases, with their seconds."""
+    cases: tuple[tuple[str, str, float, str], ...] = ()
+    """For reports, the first failed cases and the slowest: name, status, seconds and message."""
+    rerun_flags: tuple[str, ...] = ()
+    """What `rerun_command` needs besides the unit and the suite, such as a tier or a filter."""
     details: dict[str, Any] = {}
     """More JSON, particular to the kind of step."""
 
