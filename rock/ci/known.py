@@ -1,14 +1,18 @@
 """The results and passes that a plan's jobs will find without making them."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 
 from tasks.build.inputs import InputScanner
+from tasks.build.installed import InstalledTrees
 from tasks.build.leaks import Leaks
+from tasks.build.lookup import ResultFinder, ResultPolicy
 from tasks.cache.results import Result
 from tasks.cache.run_manifest import Outputs
 from tasks.cache.store import Store
 from tasks.statcache.cache import StatCache
 from tasks.test.results_cache import SuiteKeys, has_passed
+from tasks.workspace.workspace import Workspace
 from topology.errors import RockError
 from topology.graph.units import Selection, Unit, walk
 from topology.model.artifacts import Topology
@@ -46,33 +50,27 @@ class Cached(Known):
         self, topology: Topology, selection: Selection, store: Store, stat_cache: StatCache
     ) -> None:
         super().__init__()
+        workspace = Workspace(topology, selection, stat_cache)
+        installed, policy = InstalledTrees(workspace, store), ResultPolicy(workspace_records=False)
+        self._finder = ResultFinder(workspace, store, InputScanner(workspace), installed, policy)
         self._selection = selection
         self._store = store
-        self._keyring = InputScanner(topology.root, selection, stat_cache)
         self._suite_keys = SuiteKeys(topology, selection, stat_cache)
         self._leaks = Leaks(topology)
         self._rank = {unit: index for index, unit in enumerate(selection.units)}
         self._asked: set[Unit] = set()
 
     def look_up(self, units: Iterable[Unit]) -> None:
+        """An error is left to the job, which reports it in full."""
         needs = self._selection.needs
         new = set(walk(units, lambda each: () if each in self._asked else needs(each)))
         for unit in sorted(new - self._asked, key=self._rank.__getitem__):
             self._asked.add(unit)
-            if all(each in self.results for each in needs(unit)) and (found := self._result(unit)):
-                self.results[unit] = found
-
-    def _result(self, unit: Unit) -> Result | None:
-        """A fault is left to the job, which reports it in full."""
-        table, store = self._selection.table(unit), self._store
-        try:
-            key = self._keyring.key(unit, self.results).digest
-            result = store.get_record("results", key, Result, lambda r: store.has_tree(r.tree))
-            if result:
-                self._leaks.refuse(unit.name, table, result)
-        except (RockError, OSError):
-            return None
-        return result
+            with suppress(RockError, OSError):
+                ready = all(each in self.results for each in needs(unit))
+                if ready and (result := self._finder.look_up(unit, self.results).result):
+                    self._leaks.refuse(unit.name, self._selection.table(unit), result)
+                    self.results[unit] = result
 
     def has_passed(self, plan: SuitePlan, shards: int) -> bool:
         self.look_up(self._suite_keys.units(plan))

@@ -11,7 +11,7 @@ from rock.session.running import RunOptions, cluster_option, running, with_run_o
 @click.command()
 @with_scope
 @click.option("-n", "--dry-run", is_flag=True, help="Say what would be done, and why.")
-@click.option("--verify", is_flag=True, help="Also build from nothing, and list what differs.")
+@click.option("--verify", is_flag=True, help="Also make a clean build, and list what differs.")
 @cluster_option
 @with_run_options
 @with_request(planning=False)
@@ -25,11 +25,9 @@ def command(
         run.terminal.introduce(session.selection)
         session.check(warn_of_host=dry_run)
         if dry_run:
-            session.foresee(session.build_steps())
+            session.dry_run(session.build_steps())
         elif verify:
-            from tasks.build.verify import verify_steps
-
-            run.perform([*session.build_steps(), *verify_steps(session, session.selection.units)])
+            run.perform([*session.build_steps(), *session.verify_steps()])
         else:
             run.perform(session.build_steps())
             if options.repeatable and not scope.affected:

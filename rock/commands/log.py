@@ -19,7 +19,7 @@ from topology.errors import RockError
 def command(request: Request, name: str) -> None:
     with running(request, RunOptions(), [name], lock=False) as run:
         unit, _ = the_unit(run.session.selection)
-        log = run.session.builder.folder(unit) / LOG
+        log = run.session.workspace.folder(unit) / LOG
     if not log.is_file():
         raise RockError(
             f"{unit} has no log here", "it has not been built, or its result came from a cache"

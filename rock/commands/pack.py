@@ -45,7 +45,7 @@ def command(
     with running(request, options, scope.names(request)) as run:
         session = run.session
         run.terminal.introduce(session.selection)
-        shipper = Shipper(session, flatten)
+        shipper = Shipper(session.workspace, session.installed, session.jobs.count, flatten)
         session.check()
         run.perform(session.build_steps())
         if session.failed:

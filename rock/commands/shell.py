@@ -9,7 +9,7 @@ from rock.options.request import Request, name_argument, with_request
 from rock.session.running import RunOptions, running, with_run_options
 from rock.session.using import become, built_prefix, environment_in, the_unit
 from rock.ui.output import remark
-from tasks.build.bench import distrust
+from tasks.build.build_dir import distrust
 from tasks.recipes.build_env import BuildEnv
 from topology.errors import RockError
 
@@ -24,9 +24,11 @@ def command(request: Request, options: RunOptions, name: str, build: bool) -> No
     if not build:
         become([shell], environment_in(built_prefix(request, options, name)))
     with running(request, options, [name], stream=sys.stderr) as run:
-        builder, (unit, _) = run.session.builder, the_unit(run.session.selection)
-        inputs, table = builder.keyring.inputs(unit), builder.selection.table(unit)
-        site = BuildEnv(builder.folder(unit), table, unit.target, inputs.tools, inputs.passed)
+        session, (unit, _) = run.session, the_unit(run.session.selection)
+        inputs, table = session.scanner.inputs(unit), session.selection.table(unit)
+        site = BuildEnv(
+            session.workspace.folder(unit), table, unit.target, inputs.tools, inputs.passed
+        )
         if not site.build.is_dir():
             raise RockError(f"{unit} has no build directory here", "it has not been compiled here")
         distrust(site.root)

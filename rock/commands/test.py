@@ -88,7 +88,16 @@ def command(
     wished = Wishes(**wishes, timings=read_timings(timings))
     with _running(request, options, scope.names(request, testing=True)) as (run, units):
         session = run.session
-        stage = Stage(session, _plans(session, units, tier, suites, scope.affected), wished)
+        plans = _plans(session, units, tier, suites, scope.affected)
+        stage = Stage(
+            session.workspace,
+            session.store,
+            session.installed,
+            session.manifests.given,
+            session.test_executor,
+            plans,
+            wished,
+        )
         run.terminal.introduce(session.selection)
         session.check()
         tests = stage.steps()

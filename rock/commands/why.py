@@ -9,9 +9,9 @@ import click
 from rock.options.request import Request, complete_artifact, name_argument, with_request
 from rock.session.running import RunOptions, manifests_option, running, with_run_options
 from rock.ui.output import print_json
-from tasks.build.builder import Builder
 from tasks.cache.run_manifest import Outputs
 from tasks.doctor.preflight import refuse_absent_files
+from tasks.engine.session import Session
 from tasks.keys.key import Key
 from topology.graph.options import named
 from topology.graph.units import Unit
@@ -35,11 +35,11 @@ def command(
 
 def _rebuild(request: Request, options: RunOptions, name: str) -> int:
     with running(request, options, [name], lock=False) as run:
-        selection, builder = run.session.selection, run.session.builder
+        session, selection = run.session, run.session.selection
         if not request.json:
             run.terminal.introduce(selection)
         refuse_absent_files(run.session.topology.root, selection)
-        units = [_explain(builder, unit) for unit in selection.roots]
+        units = [_explain(session, unit) for unit in selection.roots]
     if request.json:
         print_json({"units": units, "notes": selection.notes})
         return 0
@@ -55,32 +55,32 @@ def _rebuild(request: Request, options: RunOptions, name: str) -> int:
     return 0
 
 
-def _explain(builder: Builder, unit: Unit) -> dict[str, Any]:
-    forecast = builder.forecast(unit)
-    earlier = {each: builder.forecast(each) for each in builder.selection.prefix(unit)}
+def _explain(session: Session, unit: Unit) -> dict[str, Any]:
+    lookup = session.predict(unit)
+    earlier = {each: session.predict(each) for each in session.selection.prefix(unit)}
     return {
         "artifact": unit.name,
         "variant": unit.variant,
         "target": unit.target,
-        "status": forecast.status,
-        "reason": forecast.reason,
-        "changes": builder.changes(unit, forecast.key),
+        "status": lookup.status,
+        "reason": lookup.reason,
+        "changes": session.finder.changes(unit, lookup.key),
         "waits_for": [
             {"unit": str(each), "reason": found.reason}
             for each, found in earlier.items()
             if found.status == "pending"
         ],
-        "parts": dict(forecast.key.parts if forecast.key else builder.keyring.inputs(unit).parts),
+        "parts": dict(lookup.key.parts if lookup.key else session.scanner.inputs(unit).parts),
     }
 
 
 def _compare(request: Request, options: RunOptions, name: str, theirs: Outputs) -> int:
     with running(request, options, [name], lock=False) as run:
-        selection, builder = run.session.selection, run.session.builder
+        session, selection = run.session, run.session.selection
         refuse_absent_files(run.session.topology.root, selection)
         theirs = theirs.for_targets(selection.choices.targets)
         reached = {each for unit in selection.roots for each in (unit, *selection.prefix(unit))}
-        found = {u: _differences(builder, u, theirs) for u in selection.units if u in reached}
+        found = {u: _differences(session, u, theirs) for u in selection.units if u in reached}
     if request.json:
         units = [
             {"artifact": u.name, "variant": u.variant, "target": u.target, "differences": lines}
@@ -92,19 +92,19 @@ def _compare(request: Request, options: RunOptions, name: str, theirs: Outputs) 
         if lines:
             print("\n  ".join([f"{unit} differs from the manifest's:", *lines]))
         elif unit in selection.roots:
-            same = "key" if builder.forecast(unit).key else "inputs, apart from its dependencies"
+            same = "key" if session.predict(unit).key else "inputs, apart from its dependencies"
             print(f"{unit} has the manifest's {same}")
     return 0
 
 
-def _differences(builder: Builder, unit: Unit, theirs: Outputs) -> list[str]:
+def _differences(session: Session, unit: Unit, theirs: Outputs) -> list[str]:
     """While a dependency is pending, only the unit's own parts can be compared."""
-    forecast = builder.forecast(unit)
-    key = forecast.key or Key(builder.keyring.inputs(unit).parts)
-    if changes := theirs.differences(unit, key, own_only=not forecast.key):
+    lookup = session.predict(unit)
+    key = lookup.key or Key(session.scanner.inputs(unit).parts)
+    if changes := theirs.differences(unit, key, own_only=not lookup.key):
         return changes
     trees = {result.tree for _, result in theirs.of(unit)}
-    if forecast.result and forecast.result.tree not in trees:
+    if lookup.result and lookup.result.tree not in trees:
         return ["the same key gave other bytes, so its build is not reproducible"]
     return []
 

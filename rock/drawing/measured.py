@@ -60,7 +60,7 @@ def _cache_states(request: Request, names: Iterable[str]) -> dict[str, list[str]
             session = run.session
             refuse_absent_files(session.topology.root, session.selection)
             for unit in session.selection.units:
-                forecast = session.builder.forecast(unit)
+                forecast = session.predict(unit)
                 state = _STATES.get(forecast.status, f"to build: {forecast.reason}")
                 states.setdefault(unit.name, []).append(
                     f"{unit.target}: {state}" if unit.target else state

@@ -7,16 +7,17 @@ from rock.cli import STARTED_IN
 from rock.session.running import Run, as_json
 from rock.ui.output import json_text
 from rock.ui.terminal import Terminal
-from tasks.build.builder import RECORD, UNCHANGED
-from tasks.engine.session import NO_FETCH
+from tasks.build.lookup import UNCHANGED
+from tasks.build.records import RECORD
+from tasks.engine.plan import NO_FETCH
 from tasks.statcache import noop
 from tasks.statcache.stat_set import StatSet
 from tasks.steps.events import Finished, Outcome
 
 
 def remember_answer(run: Run, verbose: bool) -> None:
-    session, builder = run.session, run.session.builder
-    if session.failed or not session.stat_cache.complete:
+    session, workspace = run.session, run.session.workspace
+    if session.failed or not workspace.stat_cache.complete:
         return
     outcomes = {
         step: Outcome(status="up-to-date", reason=NO_FETCH)
@@ -38,11 +39,11 @@ def remember_answer(run: Run, verbose: bool) -> None:
     # rock wrote these itself, under the workspace's lock, so their marks need not have settled.
     own = StatSet(since=None)
     for unit in session.selection.units:
-        own.stat(builder.folder(unit) / RECORD)
+        own.stat(workspace.folder(unit) / RECORD)
         if unit in session.selection.wanted:
-            tree = builder.tree(unit)
+            tree = session.installed.tree(unit)
             for path in ("", *tree.marks):
                 own.stat(f"{tree.path}/{path}")
-    watches = [own.freeze(), *session.stat_cache.watches]
-    root, variables = str(session.topology.root), session.stat_cache.variables
+    watches = [own.freeze(), *workspace.stat_cache.watches]
+    root, variables = str(session.topology.root), workspace.stat_cache.variables
     noop.remember(sys.argv[1:], STARTED_IN, root, variables, watches, output)

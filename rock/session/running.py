@@ -25,6 +25,7 @@ from tasks.statcache.stat_set import StatSet
 from tasks.steps.events import Emit, Outcome, StepId
 from tasks.steps.step import Step
 from tasks.workspace.paths import WorkspacePaths
+from tasks.workspace.workspace import Workspace
 from topology.errors import RockError
 from topology.graph.gpu_targets import NATIVE
 from topology.graph.units import Selection
@@ -188,9 +189,8 @@ def running(
         settings = Settings(
             options.jobs, options.keep_going, options.offline, exchange, options.sandbox, cluster
         )
-        yield Run(
-            request, Session(topology, selection, local, stat_cache, settings, terminal), terminal
-        )
+        session = Session(Workspace(topology, selection, stat_cache), local, settings, terminal)
+        yield Run(request, session, terminal)
 
 
 def _cluster(options: RunOptions, local: store.Store, layout: WorkspacePaths) -> "Cluster":

@@ -36,7 +36,7 @@ def built_prefix(request: Request, options: RunOptions, name: str) -> Path:
         run.perform(session.build_steps())
         if session.failed:
             raise StepFailed(f"{unit} cannot be used, since the build failed")
-        return session.builder.run_prefix(unit, target)
+        return session.installed.run_prefix(unit, target)
 
 
 def environment_in(prefix: Path) -> dict[str, str]:

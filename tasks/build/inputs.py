@@ -1,32 +1,35 @@
-"""Gathers the parts of each unit's build key from the topology, the disk and the host."""
+"""Scans a unit's inputs in the topology, on disk and on the host, and computes its build key."""
 
 import platform
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 
 from tasks.cache.results import Result
 from tasks.fs.digests import digest_value
 from tasks.host import packages
 from tasks.host.toolchain import Tools, find_tools
-from tasks.keys.key import DEPENDENCY, Key, declared_parts, pin_of
+from tasks.keys.key import Key, Kind, declared_parts
+from tasks.recipes import likely_system
 from tasks.sources.prepare import source_place
 from tasks.sources.snapshot import Snapshot, file_digest, snapshot
 from tasks.statcache.cache import StatCache
 from tasks.statcache.git import git, repository_of
+from tasks.workspace.workspace import Workspace
 from topology.graph.inputs import claims
-from topology.graph.units import Selection, Unit, walk
-from topology.model.artifacts import Artifact
+from topology.graph.units import Unit, walk
+from topology.model.artifacts import Artifact, System
 
 
 @dataclass(frozen=True)
-class Inputs:
+class UnitInputs:
     """A unit's inputs, apart from its dependencies."""
 
     files: Snapshot
     patches: dict[str, str]
+    system: System
     tools: Tools
     passed: dict[str, str]
+    """The variables that come from outside the topology."""
     parts: dict[str, str]
 
 
@@ -34,64 +37,58 @@ def host_parts(table: Artifact, tools: Tools, stat_cache: StatCache) -> dict[str
     """The parts of a key that say what is installed on the machine."""
     versions = packages.installed(stat_cache) if table.host_packages else {}
     return {
-        **{f"toolchain {name}": digest for name, digest in tools.fingerprint.items()},
-        **{f"host package {name}": versions.get(name, "") for name in table.host_packages},
+        **{Kind.TOOLCHAIN.part(name): digest for name, digest in tools.fingerprint.items()},
+        **{Kind.HOST_PACKAGE.part(name): versions.get(name, "") for name in table.host_packages},
     }
 
 
 class InputScanner:
-    def __init__(self, root: Path, selection: Selection, stat_cache: StatCache) -> None:
-        self._root = root
-        self._selection = selection
-        self._stat_cache = stat_cache
-        self._inputs: dict[Unit, Inputs] = {}
+    def __init__(self, workspace: Workspace) -> None:
+        self._root = workspace.root
+        self._selection = workspace.selection
+        self._stat_cache = workspace.stat_cache
+        self._inputs: dict[Unit, UnitInputs] = {}
 
-    def inputs(self, unit: Unit, anew: bool = False) -> Inputs:
-        if anew or unit not in self._inputs:
-            self._inputs[unit] = self._gather(unit, anew)
+    def inputs(self, unit: Unit, rescan: bool = False) -> UnitInputs:
+        if rescan or unit not in self._inputs:
+            self._inputs[unit] = self._scan(unit, rescan)
         return self._inputs[unit]
 
     def key(self, unit: Unit, results: Mapping[Unit, Result]) -> Key:
-        """`results` must hold those of the unit's whole prefix."""
+        """`results` must hold the result of every unit in this unit's prefix."""
         selection = self._selection
         prefix = selection.prefix(unit)
-        # A tool that the build may run behaves by every byte of the libraries that it loads.
+        # The build may run a tool, so every byte of the libraries that the tool loads counts.
         tools = [each.node for each in prefix if results[each].has_tools]
         loaded = set(walk(tools, selection.edges.runtime.__getitem__))
         parts = dict(self.inputs(unit).parts)
         for each in prefix:
             interface = "" if each.node in loaded else results[each].interface
-            parts[DEPENDENCY + each.name] = interface or results[each].tree
+            parts[Kind.DEPENDENCY.part(each.name)] = interface or results[each].tree
         return Key(parts)
 
-    def _gather(self, unit: Unit, anew: bool) -> Inputs:
-        table, stat_cache = self._selection.table(unit), self._stat_cache
-        claimed = claims(table)
-        files = snapshot(self._root, claimed, stat_cache, anew)
-        patches = {
-            path: file_digest(self._root / path, stat_cache, anew) for path in claimed.patches
-        }
-        tools = find_tools(table, self._root, stat_cache)
+    def _scan(self, unit: Unit, rescan: bool) -> UnitInputs:
+        root, table, stat_cache = self._root, self._selection.table(unit), self._stat_cache
+        paths = claims(table)
+        files = snapshot(root, paths, stat_cache, rescan)
+        patches = {path: file_digest(root / path, stat_cache, rescan) for path in paths.patches}
+        system = likely_system(root, table)
+        tools = find_tools(table, root, stat_cache, system)
         values = {name: stat_cache.getenv(name) for name in table.build.pass_env}
         passed = {name: value for name, value in values.items() if value is not None}
 
-        parts = declared_parts(unit, table)
-        parts["platform"] = f"{self._selection.choices.platform} {platform.machine()}"
-        parts["source"] = digest_value([files.digest, source_place(table.source)])
-        if table.source and table.source.pinned:
-            parts["source pin"] = pin_of(table.source)
+        parts = declared_parts(unit, table) | host_parts(table, tools, stat_cache)
+        parts[Kind.PLATFORM.part()] = f"{self._selection.choices.platform} {platform.machine()}"
+        parts[Kind.SOURCE.part()] = digest_value([files.digest, source_place(table.source)])
         if patches:
-            parts["patches"] = digest_value(list(patches.values()))
-        if table.interface != "full":
-            parts["interface"] = table.interface
+            parts[Kind.PATCHES.part()] = digest_value(list(patches.values()))
         if image := self._selection.choices.profile.image:
-            parts["image"] = image
-        parts |= host_parts(table, tools, stat_cache)
+            parts[Kind.IMAGE.part()] = image
         # A passed variable may be a secret, and keys are shared.
-        parts |= {f"variable {name} (passed)": digest_value(v) for name, v in passed.items()}
+        parts |= {Kind.VARIABLE.part(f"{k} (passed)"): digest_value(v) for k, v in passed.items()}
         if table.build.version_stamp:
-            parts["stamp"] = passed["ROCK_VERSION"] = self._stamp(table)
-        return Inputs(files, patches, tools, passed, parts)
+            parts[Kind.STAMP.part()] = passed["ROCK_VERSION"] = self._stamp(table)
+        return UnitInputs(files, patches, system, tools, passed, parts)
 
     def _stamp(self, table: Artifact) -> str:
         source = table.source

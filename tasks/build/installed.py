@@ -1,58 +1,86 @@
-"""The workspace's own copy of each unit's tree, restored from the store when something needs it."""
+"""The results of the units that a run has built so far, and their installed trees.
 
-from collections.abc import Callable
+A result can be known without its tree, which is restored only when something needs the files.
+"""
 
-from tasks.cache.archive import Damaged
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from tasks.build.trees import MissingTree, PathLocks, TreeFolders, TreeRef
 from tasks.cache.results import Result
 from tasks.cache.store import Store
 from tasks.fs.synced_dir import SyncedDir
-from tasks.steps.step import StepFailed
+from tasks.recipes.prefix import Merged
+from tasks.steps.step import Replan, StepFailed
+from tasks.workspace.workspace import Workspace
 from topology.graph.units import Unit
 
 
-class Installed:
-    """Whoever asks about a unit holds its lock."""
-
-    def __init__(self, store: Store, folder_of: Callable[[Unit], SyncedDir]) -> None:
+class InstalledTrees:
+    def __init__(self, workspace: Workspace, store: Store, can_rebuild: bool = True) -> None:
+        self.results: dict[Unit, Result] = {}
+        self.folders = TreeFolders(workspace.paths.root, store, PathLocks())
+        self.lost: set[str] = set()
+        """The digests of the trees that turned out to have no usable copy."""
+        self._workspace = workspace
         self._store = store
-        self._folder_of = folder_of
-        self._whole: dict[Unit, SyncedDir] = {}
+        self._can_rebuild = can_rebuild
+        self._rebuilt: set[str] = set()
 
-    def is_whole(self, unit: Unit, result: Result) -> bool:
-        if unit in self._whole and self._whole[unit].label == result.tree:
-            return True
-        if (tree := self._folder_of(unit)).holds(result.tree):
-            self._whole[unit] = tree
-            return True
-        return False
+    def reference(self, unit: Unit, result: Result | None = None) -> TreeRef:
+        result, folder = result or self.results[unit], self._workspace.folder(unit)
+        relative = str(folder.relative_to(self._workspace.paths.root))
+        return TreeRef(unit, relative, result.tree, result.bound_to == str(folder))
 
-    def restore(self, unit: Unit, result: Result) -> SyncedDir:
-        """Raises `Damaged` if no copy of the tree is sound."""
-        if not self.is_whole(unit, result):
-            try:
-                self._unpack(unit, result)
-            except Damaged:
-                if not self._store.has_tree(result.tree):
-                    raise
-                self._unpack(unit, result)
-        return self._whole[unit]
+    def is_usable(self, unit: Unit, result: Result) -> bool:
+        """True if the tree is intact in the workspace, or if the run may never need it."""
+        unneeded = unit not in self._workspace.selection.wanted and result.tree not in self.lost
+        return unneeded or self.folders.is_intact(self.reference(unit, result))
 
-    def share(self, unit: Unit, result: Result) -> None:
-        """See that the store, and a remote that is pushed to, have the result."""
+    def tree(self, unit: Unit, result: Result | None = None) -> SyncedDir:
+        """A unit's installed files. Raises `Replan` if they turn out to be lost."""
+        reference = self.reference(unit, result)
+        with self.replanning_on_loss([reference]):
+            return self.folders.restore(reference)
+
+    def merged(self, units: Iterable[Unit]) -> Merged:
+        references = list(map(self.reference, units))
+        with self.replanning_on_loss(references):
+            return Merged(self.folders.restore_all(references))
+
+    def run_prefix(self, unit: Unit, target: str | None = None) -> Path:
+        """A folder with a built unit and its runtime closure."""
+        name = f"run-{target}" if target and not unit.target else "run"
+        prefix = SyncedDir(self._workspace.folder(unit) / name)
+        self.merged(self._workspace.selection.closure(unit, target)).place(prefix)
+        return prefix.path
+
+    def share(self, unit: Unit, result: Result | None = None) -> None:
+        """Make sure that the store, and a remote cache that is pushed to, have a unit's result."""
+        result = result or self.results[unit]
         if not self._store.has_tree(result.tree):
-            tree = self.restore(unit, result)
+            tree = self.tree(unit, result)
             self._store.put_tree(tree.manifest, tree.path)
         self._store.put_record("results", result.name, result)
 
-    def _unpack(self, unit: Unit, result: Result) -> None:
-        tree = self._folder_of(unit)
+    def note_rebuilt(self, result: Result) -> None:
+        self._rebuilt |= self.lost & {result.tree}
+
+    @contextmanager
+    def replanning_on_loss(self, trees: Iterable[TreeRef]) -> Iterator[None]:
+        """If one of these trees is lost, have the run build its unit again, once."""
         try:
-            with self._store.open_tree(result.tree) as reader:
-                tree.sync(reader.manifest, reader.extract, label=result.tree)
-        except OSError as error:
-            raise StepFailed(
-                f"cannot restore {unit}: {error.strerror or error}",
-                f"it takes room in {tree.path.parent} and {self._store.root}; "
-                "`rock clean` and `rock cache gc` free some",
-            ) from None
-        self._whole[unit] = tree
+            yield
+        except MissingTree as missing:
+            digest, cause = missing.args
+            if not (unit := next((each.unit for each in trees if each.digest == digest), None)):
+                raise
+            message = f"the stored tree of {unit} is unusable ({cause})"
+            if not self._can_rebuild:
+                hint = "give the cache that the manifest's run pushed to, or run that build again"
+                raise StepFailed(f"{message}, and --from builds nothing", hint) from None
+            if digest in self._rebuilt:
+                raise StepFailed(f"{message}, even after a rebuild") from None
+            self.lost.add(digest)
+            raise Replan(f"{message}; rebuilding") from None

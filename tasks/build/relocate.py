@@ -28,7 +28,7 @@ _DOCUMENTATION = ("share/doc/", "share/man/", "share/info/")
 
 
 @dataclass
-class Findings:
+class RelocationReport:
     bound: list[str] = field(default_factory=list)
     """Files that hold a path of this workspace."""
     prefixed: list[str] = field(default_factory=list)
@@ -38,7 +38,7 @@ class Findings:
     """Needed, and in neither the tree nor the prefix; with a file that needs each."""
 
 
-def relocate(site: BuildEnv, prefix_paths: Iterable[str]) -> Findings:
+def relocate(site: BuildEnv, prefix_paths: Iterable[str]) -> RelocationReport:
     _refuse_strays(site)
     listed = dict(entries(site.install))
     for path, status in listed.items():
@@ -86,7 +86,7 @@ class _Relocator:
         for path in sorted(paths, key=lambda each: (not each.startswith("lib"), len(each), each)):
             if ".so" in (name := posixpath.basename(path)):
                 self._folders.setdefault(name, []).append(posixpath.dirname(path))
-        self.findings = Findings()
+        self.findings = RelocationReport()
 
     def _relative(self, absolute: str, path: str) -> str | None:
         """The way from a file's folder to a path that lies in the tree or the prefix."""

@@ -10,7 +10,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tasks.doctor.preflight import HostError
+from tasks.host.errors import HostError
 from tasks.recipes.build_env import BuildEnv
 from tasks.sources.scan import WORKSPACE
 

@@ -1,47 +1,49 @@
-"""Builds a unit again from nothing, and holds what that installs against the result that it has."""
+"""`--verify`: makes a clean build of a unit, and compares its install with the unit's result."""
 
-from collections.abc import Iterable
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
 
-from tasks.build.making import compile_within_memory
+from tasks.build.execute import LocalExecutor
+from tasks.build.installed import InstalledTrees
+from tasks.build.pipeline import replanning_on_loss
+from tasks.build.records import Records
 from tasks.build.relocate import relocate
-from tasks.engine.session import Session
+from tasks.build.request import RequestFactory
 from tasks.fs import manifests
-from tasks.keys.key import Key
-from tasks.steps.events import Outcome, StepId
-from tasks.steps.step import Context, Step
+from tasks.steps.events import Outcome
+from tasks.steps.step import Context
 from topology.graph.units import Unit
 
 _SHOWN = 20
+_ONLY_IN = {(True, False): "only in the result", (False, True): "only in the clean build"}
 
 
-def verify_steps(session: Session, units: Iterable[Unit]) -> list[Step]:
-    return [
-        Step(StepId(unit, "verify"), (StepId(unit, "build"),), partial(_verify, session, unit))
-        for unit in units
-    ]
+@dataclass(frozen=True)
+class Verifier:
+    requests: RequestFactory
+    executor: LocalExecutor
+    records: Records
+    installed: InstalledTrees
 
+    def verify(self, unit: Unit, context: Context) -> Outcome:
+        result, tree = self.installed.results[unit], self.installed.tree(unit)
+        request = replace(self.requests.repeat(unit, "--verify", context), clean=True)
+        with replanning_on_loss(request, self.installed):
+            job = self.executor.prepare(request)
+            self.executor.compile(job, context)
+        relocate(job.env, job.prefix.manifest)
+        had, clean = tree.manifest, manifests.scan(job.env.install)
+        differing = sorted({path for path, _ in had.items() ^ clean.items()})
+        if not differing:
+            return Outcome(status="passed", reason="a clean build gives the same tree")
 
-def _verify(session: Session, unit: Unit, context: Context) -> Outcome:
-    builder = session.builder
-    result, had = builder.results[unit], builder.tree(unit).manifest
-    order = session.local.order(builder, unit, Key(result.parts), context)
-    order = replace(order, from_nothing=True)
-    compile_within_memory(order, "--verify", context, session.jobs, result.peak_memory)
-    relocate(order.site, order.prefix.manifest)
-    clean = manifests.scan(order.site.install)
-    differing = sorted({path for path, _ in had.items() ^ clean.items()})
-    if not differing:
-        return Outcome(status="passed", reason="a build from nothing gives the same tree")
-    builder.forget(unit)
-    only = {(True, False): "only in the result", (False, True): "only in the clean build"}
-    lines = [f"{path}: {only.get((path in had, path in clean), 'differs')}" for path in differing]
-    return Outcome(
-        status="failed",
-        reason=f"a build from nothing differs in {len(differing)} of its files",
-        excerpt="\n".join(lines[:_SHOWN]),
-        hint=f"compare {builder.tree_folder(unit).path} with {order.site.install}; "
-        "the build reads something undeclared, or is not reproducible",
-        details={"differing": differing},
-    )
+        self.records.withdraw(unit)
+        self.executor.store.drop(self.executor.store.path("results", result.name))
+        lines = [f"{p}: {_ONLY_IN.get((p in had, p in clean), 'differs')}" for p in differing]
+        return Outcome(
+            status="failed",
+            reason=f"a clean build differs in {len(differing)} of its files",
+            excerpt="\n".join(lines[:_SHOWN]),
+            hint=f"compare {tree.path} with {job.env.install}; "
+            "the build reads something undeclared, or is not reproducible",
+            details={"differing": differing},
+        )

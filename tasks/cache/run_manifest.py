@@ -10,7 +10,6 @@ from pathlib import Path
 
 import msgspec
 
-from tasks.build.reasons import parts_of
 from tasks.cache.results import Result
 from tasks.fs.state_file import write_atomically
 from tasks.keys.key import Key
@@ -159,7 +158,9 @@ class Outputs:
 
     def differences(self, unit: Unit, key: Key, own_only: bool = False) -> list[str]:
         """What keeps the nearest of the unit's outputs from serving for `key`."""
-        changes = (key.describe_changes(parts_of(each, own_only)) for _, each in self.of(unit))
+        keys = (Key(each.parts) for _, each in self.of(unit))
+        parts = ((each.without_dependencies() if own_only else each).parts for each in keys)
+        changes = map(key.describe_changes, parts)
         return min(changes, key=len, default=["that run did not build it"])
 
 

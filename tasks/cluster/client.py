@@ -12,16 +12,16 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from tasks.build.request import BuildRequest
+from tasks.build.trees import MissingTree
 from tasks.cache.store import Store
 from tasks.cluster import settings
 from tasks.cluster.protocol import (
     CORES,
     GPU,
-    Compile,
     Demand,
     Errand,
     Examine,
-    Lacking,
     Logged,
     Survey,
     Unfit,
@@ -145,7 +145,7 @@ class Cluster:
             )
 
     def perform(
-        self, task: Compile | Examine, claim: Claim, reason: str, log: Path, context: Context
+        self, task: BuildRequest | Examine, claim: Claim, reason: str, log: Path, context: Context
     ) -> Any:
         """A worker's answer. Its log is written to `log` as it comes."""
         from tasks.cluster.connection import Lost
@@ -167,7 +167,7 @@ class Cluster:
                     context.emit(Note(f"{text}; trying elsewhere", warning=True))
                 except Unfit as unfit:
                     self.pool.rule_out(member, claim.demand.resource, str(unfit))
-                except Lacking as lacking:
+                except MissingTree as lacking:
                     digest, why = lacking.args
                     if digest not in resent:
                         self._resent.add(digest)

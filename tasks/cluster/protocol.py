@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
 
+from tasks.build.request import BuildRequest, SourceFiles
+from tasks.build.trees import TreeRef
 from tasks.fs.digests import digest_file, digest_value
 from tasks.steps.events import StepId
 from tasks.test.test_env import Shard
-from topology.graph.units import Unit
 from topology.model.artifacts import Artifact, System
 
 CORES, MEMORY = "cores", "memory"
@@ -44,59 +45,17 @@ class Demand:
 
 
 @dataclass(frozen=True)
-class Files:
-    """A source copy: a prepared source, if any, with the workspace's files laid over it."""
-
-    prepared: str = ""
-    layers: tuple[str, ...] = ()
-    """Trees of workspace files. A later one wins."""
-    absent: frozenset[str] = frozenset()
-    """Files of the layers that are gone from the workspace."""
-
-    @property
-    def trees(self) -> list[str]:
-        return list(filter(None, [self.prepared, *self.layers]))
-
-
-@dataclass(frozen=True)
-class Tree:
-    unit: Unit
-    folder: str
-    """The unit's, relative to the root of a layout."""
-    digest: str
-
-
-@dataclass(frozen=True)
-class Compile:
-    """Answered with the `Result` and the `Work`."""
-
-    unit: Unit
-    folder: str
-    table: Artifact
-    key: Mapping[str, str]
-    passed: Mapping[str, str]
-    files: Files
-    prefix: tuple[Tree, ...]
-    compilers: Mapping[str, str]
-    workspace: Path
-    """On the client. Errors name its files."""
-    sandbox: bool
-    memory: int
-    """What one job took when that was last measured."""
-
-
-@dataclass(frozen=True)
 class Examine:
     """Answered with the suite's cases if `listing`, and otherwise with the shard's results."""
 
     shard: Shard
     """Less its files."""
     folder: str
-    files: Files
-    prefix: tuple[Tree, ...]
+    files: SourceFiles
+    prefix: tuple[TreeRef, ...]
     gpu: str | None
     listing: bool
-    build: Compile | None
+    build: BuildRequest | None
     """For a suite of the build tree."""
 
 
@@ -106,7 +65,7 @@ class Errand:
     reason: str
     priority: float
     demand: Demand
-    task: Compile | Examine
+    task: BuildRequest | Examine
     cache: str | None
     """None if the worker shares the client's store."""
     damaged: frozenset[str]
@@ -135,7 +94,3 @@ class Answer:
 
 class Unfit(Exception):
     """Why this worker cannot take the step. Another may."""
-
-
-class Lacking(Exception):
-    """The digest of a tree that the worker could not get, and why not."""

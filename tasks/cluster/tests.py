@@ -4,14 +4,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from tasks.cache.archive import Damaged
+from tasks.build.execute import LocalExecutor
+from tasks.build.request import RequestFactory
+from tasks.build.trees import MissingTree
 from tasks.cluster import machine
-from tasks.cluster.builds import ClusterMaker
-from tasks.cluster.protocol import Compile, Demand, Examine
+from tasks.cluster.builds import ClusterExecutor
+from tasks.cluster.protocol import Demand, Examine
 from tasks.cluster.scheduler import Claim
-from tasks.engine.session import Session
 from tasks.host import gpus
-from tasks.keys.key import Key
 from tasks.sources.snapshot import SourceChanged
 from tasks.steps.step import Context, Replan, StepFailed
 from tasks.test.cases import Case, CaseResult
@@ -24,9 +24,16 @@ from topology.testing.plan import SuitePlan, tested_with
 class ClusterHost(LocalHost):
     """What can work only in this workspace is left to it."""
 
-    def __init__(self, session: Session, keys: SuiteKeys, maker: ClusterMaker) -> None:
-        super().__init__(session, keys)
-        self._maker = maker
+    def __init__(
+        self,
+        keys: SuiteKeys,
+        requests: RequestFactory,
+        local: LocalExecutor,
+        can_build: bool,
+        workers: ClusterExecutor,
+    ) -> None:
+        super().__init__(keys, requests, local, can_build)
+        self._workers = workers
 
     def list_cases(
         self, plan: SuitePlan, folder: Path, reason: str, context: Context
@@ -43,9 +50,11 @@ class ClusterHost(LocalHost):
         return list(self._examine(plan, cases, folder, reason, context))
 
     def _stays(self, plan: SuitePlan) -> bool:
-        if held := self._maker.held_here(self._keys.units(plan)):
+        installed = self._requests.installed
+        trees = map(installed.reference, self._keys.units(plan))
+        if held := next((each.unit for each in trees if each.bound), None):
             why = f"the tree of {held} holds a path of this workspace"
-        elif plan.suite.tree == "build" and self._session.exchange.given:
+        elif plan.suite.tree == "build" and not self._can_build:
             why = "it needs the build tree, and --from builds nothing"
         else:
             return False
@@ -57,37 +66,39 @@ class ClusterHost(LocalHost):
     def _examine(
         self, plan: SuitePlan, cases: list[Case] | None, folder: Path, reason: str, context: Context
     ) -> Any:
-        session, maker, suite = self._session, self._maker, plan.suite
+        requests, workers, suite = self._requests, self._workers, plan.suite
         facts = machine.to_test(suite.kind == "pytest" and not suite.python)
         build, claim = None, Claim(Demand(facts))
         try:
             if suite.tree == "build":
-                build, claim = self._build(plan, context)
+                request = requests.repeat(plan.unit, reason, context)
+                build, claim = workers.for_worker(request, context)
                 demand = replace(claim.demand, parts={**claim.demand.parts, **facts})
                 claim = replace(claim, demand=demand)
             shard, supply = self.describe(plan, context)
             prepared = ""
             if reads_source(suite):
-                prepared = session.local.prepared(session.builder, plan.unit, context)[0]
-            files = maker.send(
+                prepared = requests.source_files(plan.unit, context).prepared
+            files = workers.upload_files(
                 f"{plan.unit.node} {plan.name}", shard.files, supply, prepared, context
             )
         except SourceChanged as moved:
             raise StepFailed(f"{moved} changed during the run", "test again") from None
-        except Damaged as error:
-            raise Replan(f"the stored source of {plan.unit} is unusable ({error})") from None
+        except MissingTree as missing:
+            raise Replan(
+                f"the stored source of {plan.unit} is unusable ({missing.args[1]})"
+            ) from None
+        units = tested_with(self._keys.topology, self._keys.selection, plan)
+        prefix = tuple(map(requests.installed.reference, units))
+        workers.upload_trees(prefix, context)
         task = Examine(
             shard=replace(shard, files={}, cases=tuple(cases or ())),
-            folder=maker.relative(folder),
+            folder=str(folder.relative_to(self._local.root)),
             files=files,
-            prefix=maker.trees(tested_with(session.topology, session.selection, plan), context),
+            prefix=prefix,
             gpu=plan.gpu,
             listing=cases is None,
             build=build,
         )
         claim = replace(claim, gpu=plan.gpu, cards=suite.requires.count)
-        return maker.cluster.perform(task, claim, reason, folder / LOG, context)
-
-    def _build(self, plan: SuitePlan, context: Context) -> tuple[Compile, Claim]:
-        key = Key(self._session.builder.results[plan.unit].parts)
-        return self._maker.compile(plan.unit, key, context)
+        return workers.cluster.perform(task, claim, reason, folder / LOG, context)

@@ -18,6 +18,7 @@ from distributed import Worker, WorkerPlugin, get_worker, secede
 from distributed.comm.addressing import get_address_host
 from distributed.utils import get_ip
 
+from tasks.build.trees import MissingTree
 from tasks.cache import store
 from tasks.cluster.executor import Workshop
 from tasks.cluster.protocol import (
@@ -27,7 +28,6 @@ from tasks.cluster.protocol import (
     MEMORY,
     Answer,
     Errand,
-    Lacking,
     Survey,
     Unfit,
     this_rock,
@@ -119,7 +119,7 @@ class Plugin(WorkerPlugin):
     def _caught(self, answer: Callable[[], object]) -> object:
         try:
             return answer()
-        except (Stopped, Unfit, Lacking, StepFailed) as error:
+        except (Stopped, Unfit, MissingTree, StepFailed) as error:
             return error
         except RockError as error:
             return StepFailed(error.message, error.hint)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from tasks import recipes
 from tasks.host import packages
+from tasks.host.errors import HostError
 from tasks.host.toolchain import find_tools
 from tasks.statcache.cache import StatCache
 from topology.errors import RockError
@@ -15,10 +16,6 @@ from topology.wording import few
 
 _PACKAGE_OF = {"git": "git", "make": "make", "ccache": "ccache"}
 _COMPILER_NAMES = {"cc": "a C compiler (cc)", "c++": "a C++ compiler (c++)"}
-
-
-class HostError(RockError):
-    exit_code = 1
 
 
 @dataclass
@@ -63,9 +60,10 @@ def lacking_on_host(root: Path, selection: Selection, stat_cache: StatCache) -> 
     lacking = MissingOnHost()
     for node in dict.fromkeys(unit.node for unit in selection.units):
         table = selection.tables[node]
-        tools = find_tools(table, root, stat_cache)
+        system = recipes.likely_system(root, table)
+        tools = find_tools(table, root, stat_cache, system)
         provided = _COMPILER_NAMES if table.build.toolchain.artifact else {}
-        needed = recipes.NEEDS[recipes.likely_system(root, table)]
+        needed = recipes.NEEDS[system]
         absent = [name for name in needed if name not in tools.commands and name not in provided]
         if tools.missing:  # A compiler that was asked for by name is not also missing as `cc`.
             absent = [name for name in absent if name not in _COMPILER_NAMES]

@@ -1,42 +1,46 @@
-"""One run: puts the parts together, plans the steps for a selection, and runs them."""
+"""One run: connects the parts of the build pipeline, and runs steps. No lower layer sees it."""
 
 import time
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
-from tasks.build.builder import Builder
-from tasks.build.local import LocalMaker
+from tasks.build.from_manifest import ManifestRestorer
+from tasks.build.inputs import InputScanner
+from tasks.build.installed import InstalledTrees
+from tasks.build.leaks import Leaks
+from tasks.build.lookup import CacheLookup, ResultFinder, ResultPolicy
+from tasks.build.pipeline import BuildPipeline
+from tasks.build.records import Records
+from tasks.build.request import RequestFactory
 from tasks.cache import run_manifest
-from tasks.cache.archive import Damaged
 from tasks.cache.run_manifest import ManifestOptions
-from tasks.cache.store import TREES, Store
+from tasks.cache.store import Store
 from tasks.doctor import preflight
+from tasks.engine import plan
 from tasks.fs.sizes import size_text
 from tasks.host import resources
+from tasks.host.errors import HostError
 from tasks.process.jobserver import Jobserver
-from tasks.sources.prepare import Patches, Sources
-from tasks.sources.snapshot import file_digest
-from tasks.statcache.cache import StatCache
+from tasks.sources.prepare import Sources
 from tasks.steps.events import Emit, Finished, Note, Outcome, Planned, StepId
 from tasks.steps.progress import attended
-from tasks.steps.step import Context, Step, StepFailed
+from tasks.steps.step import Step, StepFailed
 from tasks.workspace import history
-from tasks.workspace.paths import WorkspacePaths
+from tasks.workspace.workspace import Workspace
 from topology.errors import RockError
-from topology.graph.inputs import claims
-from topology.graph.units import Selection, Unit
-from topology.model.artifacts import Source, Topology
+from topology.graph.units import Unit
 
 if TYPE_CHECKING:
-    from tasks.cluster.builds import ClusterMaker
+    from tasks.build.execute import LocalExecutor
+    from tasks.cluster.builds import ClusterExecutor
     from tasks.cluster.client import Cluster
+    from tasks.test.local import LocalHost
+    from tasks.test.results_cache import SuiteKeys
 
 # A step holds a thread while it waits for a worker, and more workers may come.
 _THREADS_FOR_WAITING = 64
-NO_FETCH = "the pin gives a key whose result is known"
 
 
 @dataclass(frozen=True)
@@ -44,106 +48,157 @@ class Settings:
     jobs: int | None = None
     keep_going: bool = False
     offline: bool = False
-    exchange: ManifestOptions = field(default_factory=ManifestOptions)
+    manifests: ManifestOptions = field(default_factory=ManifestOptions)
     sandbox: bool = False
     cluster: "Cluster | None" = None
 
 
 class Session:
-    """Whoever runs steps, or touches a unit's folder, holds `layout.locked()` meanwhile."""
+    """Whoever runs steps, or touches a unit's folder, holds `WorkspacePaths.locked` meanwhile."""
 
-    def __init__(
-        self,
-        topology: Topology,
-        selection: Selection,
-        store: Store,
-        stat_cache: StatCache,
-        settings: Settings,
-        emit: Emit,
-    ) -> None:
-        self.topology = topology
-        self.selection = selection
+    def __init__(self, workspace: Workspace, store: Store, settings: Settings, emit: Emit) -> None:
+        self.workspace = workspace
+        self.topology = topology = workspace.topology
+        self.selection = selection = workspace.selection
         self.store = store
-        self.stat_cache = stat_cache
         self.settings = settings
         self.emit = emit
-        self.layout = WorkspacePaths(topology.root)
-        self.jobs = Jobserver(settings.jobs or resources.default_jobs(), resources.memory())
-        self.measures = history.Measures(self.layout)
-        self.sources = Sources(topology.root, topology.document.mirrors, store, settings.offline)
-        bubblewrap = None
-        if settings.sandbox:
-            from tasks.build.sandbox import find_bubblewrap
-
-            bubblewrap = find_bubblewrap()
-        self.local = LocalMaker(self.sources, self.jobs, self.measures, bubblewrap)
-        self.exchange = settings.exchange.for_targets(selection.choices.targets)
-        self.workers: ClusterMaker | None = None
-        if settings.cluster:
-            from tasks.cluster import builds
-
-            self.workers = builds.ClusterMaker(self, settings.cluster)
-        self.builder = Builder(
-            topology,
-            selection,
-            store,
-            stat_cache,
-            self.workers or self.local,
-            self.exchange,
-            settings.sandbox,
-        )
         self.outcomes: dict[StepId, Outcome] = {}
         """In the order of the steps. Filled even when the run is interrupted."""
+        self.manifests = manifests = settings.manifests.for_targets(selection.choices.targets)
+        self.jobs = Jobserver(settings.jobs or resources.default_jobs(), resources.memory())
+        self.measures = history.Measures(workspace.paths)
+        self.records = Records(workspace)
+        self.scanner = scanner = InputScanner(workspace)
+        self.installed = installed = InstalledTrees(workspace, store, not manifests.given)
+        policy = ResultPolicy(settings.sandbox, manifests.baseline)
+        self.finder = ResultFinder(workspace, store, scanner, installed, policy)
+        sources = Sources(topology.root, topology.document.mirrors, store, settings.offline)
+        self.fetcher = plan.Fetcher(workspace, store, sources, self.finder.dry_run)
+        self.requests = RequestFactory(
+            workspace, scanner, installed, sources, self.measures, settings.sandbox
+        )
+        self.pipeline: BuildPipeline | ManifestRestorer
+        if manifests.given:
+            self.pipeline = ManifestRestorer(
+                selection, manifests.given, Leaks(topology), self.records, installed
+            )
+        else:
+            self.pipeline = BuildPipeline(
+                selection,
+                scanner,
+                self.finder,
+                self.requests,
+                lambda: self._workers or self.local,
+                Leaks(topology),
+                self.records,
+                installed,
+                shares_results=store.pushing or bool(manifests.manifest),
+            )
+
+    @cached_property
+    def local(self) -> "LocalExecutor":
+        from tasks.build.execute import LocalExecutor
+
+        workspace, trees = self.workspace, self.installed.folders
+        return LocalExecutor(
+            workspace.paths.root, workspace.root, self.store, trees, self.jobs, workspace.stat_cache
+        )
+
+    @cached_property
+    def _workers(self) -> "ClusterExecutor | None":
+        if not self.settings.cluster:
+            return None
+        from tasks.cluster.builds import ClusterExecutor
+
+        return ClusterExecutor(self.settings.cluster, self.local, self.installed)
+
+    def test_executor(self, keys: "SuiteKeys") -> "LocalHost":
+        from tasks.test.local import LocalHost
+
+        can_build = not self.manifests.given
+        if self._workers:
+            from tasks.cluster.tests import ClusterHost
+
+            return ClusterHost(keys, self.requests, self.local, can_build, self._workers)
+        return LocalHost(keys, self.requests, self.local, can_build)
 
     def check(self, warn_of_host: bool = False) -> None:
         """Raise for whatever would stop a build half way."""
-        if self.exchange.given:
-            for unit in self._units:
-                file, result = self.exchange.given.exactly(unit)
-                if result.bound_to not in ("", str(self.builder.folder(unit))):
+        if self.settings.sandbox:
+            from tasks.build.sandbox import find_bubblewrap
+
+            find_bubblewrap()
+        if self.manifests.given:
+            for unit in self._wanted:
+                file, result = self.manifests.given.exactly(unit)
+                if result.bound_to not in ("", str(self.workspace.folder(unit))):
                     text = f"{unit} of {file} holds the path {result.bound_to}"
                     self.emit(Note(f"{text}, and may not work here", warning=True))
             return
-        preflight.refuse_absent_files(self.topology.root, self.selection)
+        root, selection = self.topology.root, self.selection
+        preflight.refuse_absent_files(root, selection)
         try:
-            preflight.refuse_unfit_host(self.topology.root, self.selection, self.stat_cache)
-        except preflight.HostError as error:
+            preflight.refuse_unfit_host(root, selection, self.workspace.stat_cache)
+        except HostError as error:
             if not warn_of_host:
                 raise
             self.emit(Note(str(error), warning=True))
-        if self.workers and not warn_of_host:
-            self.workers.check()
+        if self._workers and not warn_of_host:
+            needs = {
+                unit: self._workers.requirements(
+                    selection.table(unit), self.scanner.inputs(unit).system, self.settings.sandbox
+                )
+                for unit in selection.units
+            }
+            for warning in self._workers.unbuildable(needs, self.finder.dry_run):
+                self.emit(Note(warning, warning=True))
 
     def build_steps(self) -> list[Step]:
-        if self.exchange.given:
-            return [
-                Step(StepId(u, "build"), (), partial(self.builder.build, u)) for u in self._units
-            ]
-        steps = []
-        for unit in self._units:
-            needs = [StepId(each, "build") for each in self.selection.needs(unit)]
-            if unit in self._pins:
-                steps.append(Step(StepId(unit, "fetch"), (), partial(self._fetch_if_needed, unit)))
-                needs.append(steps[-1].id)
-            steps.append(
-                Step(StepId(unit, "build"), tuple(needs), partial(self.builder.build, unit))
-            )
-        return steps
+        if self.manifests.given:
+            return plan.steps_for(self._wanted, "build", self.pipeline.build_unit)
+        fetch = self.fetcher.fetch_if_needed
+        return plan.build_steps(self.selection, fetch, self.pipeline.build_unit)
 
     def fetch_steps(self) -> list[Step]:
-        units = {unit.node: unit for unit in self._pins}
-        return [Step(StepId(u, "fetch"), (), partial(self._fetch, u)) for u in units.values()]
+        pinned = {u.node: u for u in self.selection.units if plan.pinned_source(self.selection, u)}
+        return plan.steps_for(pinned.values(), "fetch", self.fetcher.fetch)
+
+    def verify_steps(self) -> list[Step]:
+        from tasks.build.verify import Verifier
+
+        verifier = Verifier(self.requests, self.local, self.records, self.installed)
+        return plan.steps_for(self.selection.units, "verify", verifier.verify, after="build")
+
+    def predict(self, unit: Unit) -> CacheLookup:
+        """What a unit's build step would find."""
+        return (self.pipeline.look_up if self.manifests.given else self.finder.dry_run)(unit)
+
+    def dry_run(self, steps: Iterable[Step]) -> None:
+        """Report what fetch and build steps would do."""
+        needs = {step.id: step.needs for step in steps}
+        self.emit(Planned(needs, {}, self.jobs.count))
+        for step in needs:
+            if step.kind == "fetch":
+                outcome = self.fetcher.predict(step.unit)
+            else:
+                found = self.predict(step.unit).outcome()
+                outcome = Outcome(
+                    status=found.status, reason=found.reason, key=found.key, digest=found.digest
+                )
+            self.outcomes[step] = outcome
+            self.emit(Finished(step, outcome))
 
     def run(self, steps: Sequence[Step], command: str) -> None:
         from tasks.engine import runner
 
-        began, outcomes = time.time(), dict[StepId, Outcome]()
-        jobs = self.workers.cluster.jobs() if self.workers else self.jobs.count
+        began, outcomes, cluster = time.time(), dict[StepId, Outcome](), self.settings.cluster
+        jobs = cluster.jobs() if cluster else self.jobs.count
         try:
             runner.run(
                 [replace(step, action=partial(attended, step.action)) for step in steps],
                 jobs=jobs,
-                spare_threads=jobs + _THREADS_FOR_WAITING if self.workers else 0,
+                spare_threads=jobs + _THREADS_FOR_WAITING if cluster else 0,
                 keep_going=self.settings.keep_going,
                 estimates=self._estimates(steps),
                 emit=self.emit,
@@ -153,19 +208,28 @@ class Session:
             self.outcomes = {step.id: outcomes[step.id] for step in steps if step.id in outcomes}
             if any(each.status != "up-to-date" for each in outcomes.values()):
                 self._record(steps, command, began, jobs)
-        self._hand_over()
+        self._publish()
 
-    def _hand_over(self) -> None:
+    @property
+    def failed(self) -> bool:
+        return any(each.status == "failed" for each in self.outcomes.values())
+
+    @property
+    def _wanted(self) -> list[Unit]:
+        """The units of a run that builds nothing, which does without build-only dependencies."""
+        return [unit for unit in self.selection.units if unit in self.selection.wanted]
+
+    def _publish(self) -> None:
         pushed = self.store.flush()
         if self.store.grown:
             self._trim_store()
-        if file := self.exchange.manifest:
+        if file := self.manifests.manifest:
             if not pushed:
                 raise StepFailed(
                     f"{file} is not written, since the remote cache lacks what it would name",
                     "run this again when the cache works; nothing will be compiled twice",
                 )
-            run_manifest.write(file, self.selection, self.builder.results)
+            run_manifest.write(file, self.selection, self.installed.results)
 
     def _trim_store(self) -> None:
         from tasks.cache import gc
@@ -180,33 +244,10 @@ class Session:
             self.emit(Note(f"{text} {size_text(gc.bound())} ({gc.BOUND_VARIABLE})"))
         return None
 
-    def foresee(self, steps: Iterable[Step]) -> None:
-        """A dry run of fetch and build steps."""
-        needs = {step.id: step.needs for step in steps}
-        self.emit(Planned(needs, {}, self.jobs.count))
-        for step in needs:
-            forecast = self.builder.forecast(step.unit)
-            outcome = Outcome(
-                status=forecast.status,
-                reason=forecast.reason,
-                key=forecast.key.digest if forecast.key else "",
-                digest=forecast.result.tree if forecast.result else "",
-            )
-            if step.kind == "fetch":
-                outcome = self._no_fetch(step.unit) or Outcome(
-                    status="pending", reason="its source is not in the store"
-                )
-            self.outcomes[step] = outcome
-            self.emit(Finished(step, outcome))
-
-    @property
-    def failed(self) -> bool:
-        return any(each.status == "failed" for each in self.outcomes.values())
-
     def _estimates(self, steps: Sequence[Step]) -> dict[StepId, float]:
         last, clean = self.measures.seconds(), self.measures.seconds(clean=True)
         return {
-            step.id: (last if (self.builder.folder(step.id.unit) / "build").exists() else clean)[
+            step.id: (last if (self.workspace.folder(step.id.unit) / "build").exists() else clean)[
                 step.id
             ]
             for step in steps
@@ -224,44 +265,4 @@ class Session:
             jobs=jobs,
             steps=history.records({step.id: step.needs for step in steps}, self.outcomes),
         )
-        history.save_run(self.layout, run)
-
-    @cached_property
-    def _units(self) -> list[Unit]:
-        """A run that builds nothing does without what only serves to build."""
-        given, wanted = self.exchange.given, self.selection.wanted
-        return [unit for unit in self.selection.units if unit in wanted or not given]
-
-    @cached_property
-    def _pins(self) -> dict[Unit, Source]:
-        sources = {unit: self.selection.table(unit).source for unit in self.selection.units}
-        return {unit: source for unit, source in sources.items() if source and source.pinned}
-
-    def _patches(self, unit: Unit) -> Patches:
-        paths = claims(self.selection.table(unit)).patches
-        return {path: file_digest(self.topology.root / path, self.stat_cache) for path in paths}
-
-    def _fetch_if_needed(self, unit: Unit, context: Context) -> Outcome:
-        return self._no_fetch(unit) or self._fetch(unit, context)
-
-    def _no_fetch(self, unit: Unit) -> Outcome | None:
-        if self.builder.forecast(unit).status != "pending":
-            return Outcome(status="up-to-date", reason=NO_FETCH)
-        return self._at_hand(unit)
-
-    def _at_hand(self, unit: Unit) -> Outcome | None:
-        tree = self.sources.at_hand(self._pins[unit], self._patches(unit))
-        if tree and self.store.has(TREES, tree):
-            return Outcome(status="up-to-date", reason="the store has the source")
-        return None
-
-    def _fetch(self, unit: Unit, context: Context) -> Outcome:
-        if outcome := self._at_hand(unit):
-            return outcome
-        context.begin("its source is not in the store")
-        with suppress(Damaged):
-            if tree := self.sources.at_hand(self._pins[unit], self._patches(unit)):
-                self.store.fetch_tree(tree)
-                return Outcome(status="cached", reason="the remote cache has the source")
-        self.sources.pinned(self._pins[unit], self._patches(unit), context)
-        return Outcome(status="built", reason="its source was not in the store")
+        history.save_run(self.workspace.paths, run)

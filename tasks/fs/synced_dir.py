@@ -34,10 +34,22 @@ class SyncedDir:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._index_file = path.with_name(f"{path.name}.index")
+        self._index_mark: Mark | None = None
 
     @cached_property
     def _index(self) -> dict[str, Any]:
+        self._index_mark = self._stat_index()
         return state_file.load(self._index_file) or {"label": None, "entries": {}, "marks": {}}
+
+    def _stat_index(self) -> Mark | None:
+        try:
+            return mark(self._index_file.stat())
+        except OSError:
+            return None
+
+    def is_index_current(self) -> bool:
+        """False if another instance has synced the folder since this one read its index."""
+        return self._index_mark == self._stat_index()
 
     @property
     def label(self) -> str | None:
@@ -109,6 +121,7 @@ class SyncedDir:
         stored = {path: tuple(entry) for path, entry in wanted.items()}
         self._index = {"label": label, "entries": stored, "marks": marks}
         state_file.save(self._index_file, self._index)
+        self._index_mark = self._stat_index()
 
     def _remove_what_differs(self, wanted: Manifest, keep_added: bool) -> dict[str, Mark]:
         known = self._index["entries"]

@@ -15,7 +15,6 @@ from importlib import import_module
 from pathlib import Path
 
 from tasks.fs.digests import digest_file, digest_value
-from tasks.recipes import likely_system
 from tasks.statcache.cache import StatCache
 from tasks.statcache.stat_set import StatSet
 from topology.errors import RockError
@@ -44,13 +43,8 @@ class Tools:
     """Programs that were asked for by name and not found."""
 
 
-def find_tools(
-    table: Artifact, root: Path, stat_cache: StatCache, system: System | None = None
-) -> Tools:
-    """Compilers that an artifact provides are not looked for: they are in the prefix.
-
-    `system` is for a machine that has no workspace to tell it from.
-    """
+def find_tools(table: Artifact, root: Path, stat_cache: StatCache, system: System) -> Tools:
+    """Compilers that an artifact provides are not looked for: they are in the prefix."""
     build, chain = table.build, table.build.toolchain
     asked: dict[str, list[str] | None] = dict.fromkeys(_COMMON)
     if not chain.artifact:
@@ -63,7 +57,7 @@ def find_tools(
             asked[os.path.basename(tool.split()[0])] = tool.split()[:1]
     if chain.cmake:
         asked["cmake"] = [chain.cmake]
-    if (system or likely_system(root, table)) == "python":
+    if system == "python":
         asked[INTERPRETER] = [chain.python or sys.executable]
     folders = [each for each in (stat_cache.getenv("PATH") or "").split(os.pathsep) if each]
     question = ("tools", asked, folders, str(root), sys.executable)

@@ -1,10 +1,11 @@
-"""Keys decide whether a step's earlier result still serves.
+"""Keys decide whether a step's earlier result can be reused.
 
 A key keeps its parts, so a rebuild and its explanation cannot disagree.
 """
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from enum import Enum
 from functools import cached_property
 from typing import Any
 
@@ -17,12 +18,39 @@ from topology.model.artifacts import Artifact, Source
 RECIPES_VERSION = "1"
 """Raise this when a change to rock alters what a build installs. It empties everyone's cache."""
 
-# These limit a build or say how it is sped up, and alter nothing that it installs.
-_NOT_IN_KEY = ("memory_per_job", "timeout", "budget")
-# These enter the key by what they stand for on this machine.
+# Not hashed: these fields only limit a build, and cannot change what it installs.
+_LIMITS = ("memory_per_job", "timeout", "budget")
+# Not hashed as written: `InputScanner` hashes what they resolve to on this machine.
 _RESOLVED = ("toolchain", "pass_env", "version_stamp", "from_host")
 
-DEPENDENCY = "dependency "
+
+class Kind(Enum):
+    """What a part of a build key stands for. The values are hashed and stored: never edit one."""
+
+    ROCK = "rock"
+    PLATFORM = "platform"
+    TARGET = "target"
+    IMAGE = "image"
+    TOOLCHAIN = "toolchain"
+    HOST_PACKAGE = "host package"
+    VARIABLE = "variable"
+    OPTION = "option"
+    RECIPE = "recipe"
+    STAMP = "stamp"
+    INTERFACE = "interface"
+    PIN = "source pin"
+    SOURCE = "source"
+    PATCHES = "patches"
+    DEPENDENCY = "dependency"
+
+    def part(self, name: str = "") -> str:
+        """The stored name of a part. `name` tells several parts of one kind apart."""
+        return f"{self.value} {name}" if name else self.value
+
+    @classmethod
+    def of(cls, part: str) -> "Kind | None":
+        """None for a part of a test key."""
+        return next((kind for kind in cls if f"{part} ".startswith(f"{kind.value} ")), None)
 
 
 @dataclass(frozen=True)
@@ -38,39 +66,50 @@ class Key:
         return sorted({name for name, _ in self.parts.items() ^ earlier.items()})
 
     def describe_changes(self, earlier: Mapping[str, str]) -> list[str]:
-        def describe(name: str) -> str:
-            if name not in earlier or name not in self.parts:
-                return f"{name} was {'added' if name in self.parts else 'removed'}"
-            old, new = earlier[name], self.parts[name]
-            short = max(len(old), len(new)) < 40
-            return f"{name} changed from {old} to {new}" if short else f"{name} changed"
+        return [self.describe_change(part, earlier) for part in self.changed_since(earlier)]
 
-        return [describe(name) for name in self.changed_since(earlier)]
+    def describe_change(self, part: str, earlier: Mapping[str, str]) -> str:
+        name = _PRINTED.get(part, part)
+        if part not in earlier or part not in self.parts:
+            return f"{name} was {'added' if part in self.parts else 'removed'}"
+        old, new = earlier[part], self.parts[part]
+        short = max(len(old), len(new)) < 40
+        return f"{name} changed from {old} to {new}" if short else f"{name} changed"
 
-    def only(self, *prefixes: str) -> dict[str, str]:
-        return {name: value for name, value in self.parts.items() if name.startswith(prefixes)}
+    def only(self, *kinds: Kind) -> "Key":
+        return Key({part: value for part, value in self.parts.items() if Kind.of(part) in kinds})
+
+    def without_dependencies(self) -> "Key":
+        return self.only(*(kind for kind in Kind if kind is not Kind.DEPENDENCY))
+
+
+_PRINTED = {Kind.ROCK.part(): "rock's recipe version", Kind.STAMP.part(): "the version stamp"}
 
 
 def declared_parts(unit: Unit, table: Artifact) -> dict[str, str]:
     """The parts that the topology alone decides."""
     build: dict[str, Any] = msgspec.to_builtins(table.build)
-    parts = {"rock": RECIPES_VERSION, "target": unit.target or "none"}
-    parts |= {f"option {name}": _text(value) for name, value in build.pop("options").items()}
-    parts |= {f"variable {name}": value for name, value in build.pop("env").items()}
-    # A key that is unset is left out, so that a new one in a later rock moves no key.
+    parts = {Kind.ROCK.part(): RECIPES_VERSION, Kind.TARGET.part(): unit.target or "none"}
+    parts |= {Kind.OPTION.part(name): _text(value) for name, value in build.pop("options").items()}
+    parts |= {Kind.VARIABLE.part(name): value for name, value in build.pop("env").items()}
+    # An unset field is left out, so that a field which a later rock adds changes no key.
     parts |= {
-        f"recipe {name}": _text(value)
+        Kind.RECIPE.part(name): _text(value)
         for name, value in build.items()
-        if value and name not in _NOT_IN_KEY + _RESOLVED
+        if value and name not in _LIMITS + _RESOLVED
     }
     chain = table.build.toolchain
     if chain.artifact:
-        parts["toolchain provided"] = _text([chain.artifact, chain.cc, chain.cxx])
+        parts[Kind.TOOLCHAIN.part("provided")] = _text([chain.artifact, chain.cc, chain.cxx])
+    if table.source and table.source.pinned:
+        parts[Kind.PIN.part()] = pin_of(table.source)
+    if table.interface != "full":
+        parts[Kind.INTERFACE.part()] = table.interface
     return parts
 
 
 def pin_of(source: Source) -> str:
-    """What a pinned source is, wherever it is fetched from."""
+    """Identifies a pinned source by its content, wherever it is fetched from."""
     content = (source.commit or source.sha256 or "").lower()
     name = "" if source.unpack else download_name(source)
     return digest_value([content, name, source.subdir, source.include, *source.exclude])

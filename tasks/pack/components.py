@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from itertools import combinations
 from pathlib import Path
 
-from tasks.build.reasons import few
 from tasks.fs.manifests import FOLDER, Manifest, parents
 from tasks.fs.synced_dir import SyncedDir
 from tasks.steps.step import StepFailed
@@ -15,6 +14,7 @@ from topology.graph.units import Unit
 from topology.loading.descriptors import Descriptor, read_descriptor
 from topology.model.artifacts import DEFAULT, Artifact
 from topology.model.packing import COMPONENTS, component_of
+from topology.wording import few
 
 
 @dataclass

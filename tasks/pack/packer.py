@@ -1,19 +1,20 @@
-"""Ships what a session has built."""
+"""Ships what a run has built."""
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tasks.build.reasons import few
-from tasks.engine.session import Session
+from tasks.build.installed import InstalledTrees
 from tasks.fs.files import empty_folder, remove
 from tasks.pack import flatten
 from tasks.pack.components import Parcel, descriptor_of, overlaps, split
 from tasks.pack.debug_info import split_debug
 from tasks.pack.tarballs import Tarball
+from tasks.workspace.workspace import Workspace
 from topology.errors import RockError
 from topology.graph.units import Unit
+from topology.wording import few
 
 # Each may take every core, or some 100 MiB for xz.
 _MOST_AT_ONCE = 4
@@ -30,12 +31,16 @@ class Shipment:
 class Shipper:
     """Made before the build, so that what it refuses costs no compile."""
 
-    def __init__(self, session: Session, flat_folder: Path | None) -> None:
-        self._session = session
-        selection = session.selection
+    def __init__(
+        self, workspace: Workspace, installed: InstalledTrees, jobs: int, flat_folder: Path | None
+    ) -> None:
+        self._workspace = workspace
+        self._installed = installed
+        self._jobs = jobs
+        selection = workspace.selection
         self._tables = {u: selection.table(u) for u in selection.units if u in selection.wanted}
         self._descriptors = {
-            unit: descriptor_of(session.topology.root, unit.name, table)
+            unit: descriptor_of(workspace.root, unit.name, table)
             for unit, table in self._tables.items()
             if not flat_folder
         }
@@ -54,17 +59,17 @@ class Shipper:
 
     def flatten(self, folder: Path) -> Shipment:
         parcels, shipment = self._parcels()
-        shipment.warnings += flatten.hindrances(parcels, self._session.builder.results)
+        shipment.warnings += flatten.hindrances(parcels, self._installed.results)
         flatten.flatten(parcels, folder)
         return shipment
 
     def pack(self, folder: Path, compression: str, replace: bool) -> Shipment:
         parcels, shipment = self._parcels()
-        memory = self._session.layout.root / "packed"
+        memory = self._workspace.paths.root / "packed"
         scratch, stop = memory / "scratch", threading.Event()
         empty_folder(scratch)
         folder.mkdir(parents=True, exist_ok=True)
-        pool = ThreadPoolExecutor(min(_MOST_AT_ONCE, self._session.jobs.count))
+        pool = ThreadPoolExecutor(min(_MOST_AT_ONCE, self._jobs))
         try:
             tarballs = [
                 tarball
@@ -81,7 +86,7 @@ class Shipper:
         return shipment
 
     def _parcels(self) -> tuple[list[Parcel], Shipment]:
-        tree = self._session.builder.tree
+        tree = self._installed.tree
         parcels = [Parcel.of(unit, table, tree(unit)) for unit, table in self._tables.items()]
         return parcels, Shipment(warnings=list(overlaps(parcels)))
 

@@ -9,12 +9,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from tasks.build.bench import built_key, distrust
-from tasks.engine.session import Session
+from tasks.build.build_dir import distrust
+from tasks.build.execute import LocalExecutor
+from tasks.build.pipeline import replanning_on_loss
+from tasks.build.request import RequestFactory
 from tasks.fs import state_file
 from tasks.fs.files import entries, remove
-from tasks.fs.synced_dir import Mark, SyncedDir, mark
-from tasks.keys.key import Key
+from tasks.fs.synced_dir import Mark, mark
 from tasks.recipes.build_env import BuildEnv
 from tasks.sources.scan import SOURCE, WORKSPACE
 from tasks.steps.step import Context, StepFailed
@@ -49,34 +50,28 @@ class Loan:
 
 
 class BuildTrees:
-    def __init__(self, session: Session) -> None:
-        self._session = session
-        self._locks = {unit: threading.Lock() for unit in session.selection.units}
+    def __init__(self, requests: RequestFactory, executor: LocalExecutor, can_build: bool) -> None:
+        self._requests = requests
+        self._executor = executor
+        self._can_build = can_build
+        self._locks = {unit: threading.Lock() for unit in requests.workspace.selection.units}
         self._loans: dict[Unit, Loan] = {}
 
     def borrow(self, unit: Unit, context: Context) -> Mapping[str, str]:
         """The environment of a unit's build, which is compiled first if need be."""
-        builder = self._session.builder
-        if builder.exchange.given:
+        if not self._can_build:
             raise StepFailed(
                 "it needs the build tree, and --from builds nothing",
                 "run it where the artifact is built, with --push to share its pass",
             )
-        root, key = builder.folder(unit), Key(builder.results[unit].parts)
+        installed = self._requests.installed
+        key = installed.results[unit].key
         with self._locks[unit]:
-            if unit not in self._loans or self._loans[unit].key != key.digest:
-                if built_key(root) != key.digest:
-                    self._compile(unit, key, context)
-                # A dependency that is keyed on its ABI may have changed since.
-                builder.merged(builder.selection.prefix(unit)).place(SyncedDir(root / "prefix"))
-                table, inputs = builder.selection.table(unit), builder.keyring.inputs(unit)
-                site = BuildEnv(root, table, unit.target, inputs.tools, inputs.passed)
-                self._loans[unit] = Loan.of(site, key.digest)
+            if unit not in self._loans or self._loans[unit].key != key:
+                request = self._requests.repeat(unit, "it needs the build tree", context)
+                with replanning_on_loss(request, installed):
+                    self._loans[unit] = Loan.of(self._executor.build_tree(request, context), key)
             return self._loans[unit].site.environment
-
-    def _compile(self, unit: Unit, key: Key, context: Context) -> None:
-        builder = self._session.builder
-        self._session.local.compile(builder, unit, key, "it needs the build tree", context)
 
     def take_back(self) -> None:
         while self._loans:

@@ -2,7 +2,7 @@
 
 import posixpath
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING
 
 from msgspec import structs
 
+from tasks.build.installed import InstalledTrees
 from tasks.build.leaks import Leaks, library_name
-from tasks.engine.session import Session
+from tasks.cache.run_manifest import Outputs
+from tasks.cache.store import Store
 from tasks.keys.key import Key
 from tasks.steps.events import Outcome, StepId
 from tasks.steps.step import Context, Step, StepFailed
@@ -21,6 +23,7 @@ from tasks.test.last_run import Notebook, measured
 from tasks.test.results_cache import Passes, SuiteKeys
 from tasks.test.shards import Dealt, Wishes
 from tasks.workspace.paths import file_name
+from tasks.workspace.workspace import Workspace
 from topology.testing.plan import SuitePlan
 from topology.testing.shards import Timings
 
@@ -42,10 +45,23 @@ class _Suite:
 
 
 class Stage:
-    def __init__(self, session: Session, plans: Iterable[SuitePlan], wishes: Wishes) -> None:
-        self._session = session
+    def __init__(
+        self,
+        workspace: Workspace,
+        store: Store,
+        installed: InstalledTrees,
+        given: Outputs | None,
+        executor: "Callable[[SuiteKeys], LocalHost]",
+        plans: Iterable[SuitePlan],
+        wishes: Wishes,
+    ) -> None:
+        self._workspace = workspace
+        self._store = store
+        self._installed = installed
+        self._given = given
+        self._executor = executor
         self._wishes = wishes
-        self._keys = SuiteKeys(session.topology, session.selection, session.stat_cache)
+        self._keys = SuiteKeys(workspace.topology, workspace.selection, workspace.stat_cache)
         self._host: LocalHost | None = None
         self._lock = threading.Lock()
         suites = map(self._suite, plans)
@@ -55,7 +71,7 @@ class Stage:
 
     def _suite(self, plan: SuitePlan) -> _Suite:
         label = plan.name + (f"@{plan.target}" if plan.target != plan.unit.target else "")
-        folder = self._session.builder.folder(plan.unit) / "tests" / file_name(label)
+        folder = self._workspace.folder(plan.unit) / "tests" / file_name(label)
         notebook, shard = Notebook(folder / "notebook"), self._wishes.shard
         # What this workspace has measured is unknown to the machines of the other shards.
         timings = self._wishes.timings.get(str(plan), {} if shard else notebook.seconds)
@@ -65,7 +81,7 @@ class Stage:
 
     def steps(self) -> list[Step]:
         """To follow the build steps. A suite that cannot be split belongs to the first shard."""
-        steps, given, wanted = [], self._session.exchange.given, self._session.selection.wanted
+        steps, given, wanted = [], self._given, self._workspace.selection.wanted
         for suite in self._suites:
             plan, shard = suite.plan, self._wishes.shard
             units = [] if plan.excluded else self._keys.units(plan)
@@ -82,14 +98,8 @@ class Stage:
     @property
     def host(self) -> "LocalHost":
         """What runs cases is imported only when some are to run."""
-        from tasks.test.local import LocalHost
-
         with self._lock:
-            if not self._host and (workers := self._session.workers):
-                from tasks.cluster.tests import ClusterHost
-
-                self._host = ClusterHost(self._session, self._keys, workers)
-            self._host = self._host or LocalHost(self._session, self._keys)
+            self._host = self._host or self._executor(self._keys)
             return self._host
 
     def close(self) -> None:
@@ -125,7 +135,7 @@ class Stage:
         return structs.replace(outcome, details=details | outcome.details)
 
     def _outcome(self, suite: _Suite, index: int, context: Context) -> Outcome:
-        plan, built, given = suite.plan, self._session.builder.results, self._session.exchange.given
+        plan, built, given = suite.plan, self._installed.results, self._given
         if plan.excluded:
             return Outcome(status="skipped", reason=plan.excluded)
         if plan.unit not in built:
@@ -148,7 +158,7 @@ class Stage:
 
     def _deal(self, suite: _Suite, key: Key, folder: Path, context: Context) -> Dealt | StepFailed:
         """The first shard to come lists the cases, unless the store has the list."""
-        plan, store, wishes = suite.plan, self._session.store, self._wishes
+        plan, store, wishes = suite.plan, self._store, self._wishes
         with suite.lock:
             if key.digest not in suite.dealt:
                 passes = Passes(store, key)
@@ -202,15 +212,15 @@ class Stage:
         return structs.replace(result, message=result.message + remedies)
 
     def _remedies(self, plan: SuitePlan, libraries: Iterable[str]) -> Iterator[str]:
-        builder = self._session.builder
-        closure = builder.selection.closure(plan.unit, plan.target)
-        built_with = [u for u in builder.selection.prefix(plan.unit) if u in builder.results]
+        selection, installed = self._workspace.selection, self._installed
+        closure = selection.closure(plan.unit, plan.target)
+        built_with = [u for u in selection.prefix(plan.unit) if u in installed.results]
         providers = {
             posixpath.basename(path): unit.name
             for unit in dict.fromkeys(built_with + closure)
-            for path in builder.tree(unit).manifest
+            for path in installed.tree(unit).manifest
         }
-        namesakes = Leaks(self._session.topology)
+        namesakes = Leaks(self._workspace.topology)
         for library in libraries:
             name = providers.get(library) or namesakes.provider(library_name(library))
             if name and name not in {unit.name for unit in closure}:

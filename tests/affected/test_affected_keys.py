@@ -15,6 +15,7 @@ from tasks.build.inputs import InputScanner
 from tasks.cache.results import Result
 from tasks.statcache.cache import StatCache
 from tasks.test.results_cache import SuiteKeys
+from tasks.workspace.workspace import Workspace as Selected
 from topology.graph.options import choose
 from topology.graph.selection import select
 from topology.graph.units import walk
@@ -133,7 +134,7 @@ def keys_of(workspace):
     except topology.RockError:
         assume(False)
     stat_cache = StatCache(workspace.root.with_name("observed"))
-    keyring, results = InputScanner(workspace.root, selection, stat_cache), {}
+    keyring, results = InputScanner(Selected(stack, selection, stat_cache)), {}
     for unit in selection.units:
         key = keyring.key(unit, results)
         results[unit] = Result(key=key.digest, parts=dict(key.parts), tree=key.digest)

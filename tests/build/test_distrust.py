@@ -60,7 +60,7 @@ def test_verify_passes_an_incremental_result(workspace):
     run = workspace.rock("build", "--verify")
 
     assert [run.status(name, "verify") for name in ("low", "app")] == ["passed", "passed"]
-    assert "passed     app verify: a build from nothing" in run.stderr
+    assert "passed     app verify: a clean build" in run.stderr
     assert set(workspace.rock("build").statuses.values()) == {"up-to-date"}
 
 

@@ -63,20 +63,20 @@ def test_after_a_kill_at_any_moment_the_result_equals_a_clean_builds():
 
 
 def without_modes():
-    import tasks.keying.inputs
+    import tasks.sources.snapshot
 
-    whole = tasks.keying.inputs.tree_digest
-    tasks.keying.inputs.tree_digest = lambda files: whole(
+    whole = tasks.sources.snapshot.tree_digest
+    tasks.sources.snapshot.tree_digest = lambda files: whole(
         {p: e._replace(mode=0) for p, e in files.items()}
     )
 
 
 def without(prefix):
     def sabotage():
-        import tasks.keying.keyring
+        import tasks.build.inputs
 
-        whole = tasks.keying.keyring.Key
-        tasks.keying.keyring.Key = lambda parts: whole(
+        whole = tasks.build.inputs.Key
+        tasks.build.inputs.Key = lambda parts: whole(
             {name: value for name, value in parts.items() if not name.startswith(prefix)}
         )
 

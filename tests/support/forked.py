@@ -15,8 +15,7 @@ from support.workspace import Run
 @cache
 def _preload():
     for name in (
-        "tasks.build.bench",
-        "tasks.build.making",
+        "tasks.build.execute",
         "tasks.engine.runner",
         "tasks.engine.session",
         "rock.commands.build",

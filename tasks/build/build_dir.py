@@ -7,8 +7,8 @@ the repository or ignored files, and is not disturbed by edits made while it run
 import os
 import stat
 import time
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tasks import recipes
@@ -16,11 +16,12 @@ from tasks.build.incremental.mode import Memory, Verdict, Way, judge
 from tasks.build.incremental.ninja import NinjaDirectory, Unreadable
 from tasks.build.incremental.reads import recording
 from tasks.build.incremental.salvage import salvage
+from tasks.build.request import BuildRequest
 from tasks.build.sandbox import confined, what_to_declare
 from tasks.fs.files import entries, remove
 from tasks.fs.manifests import FOLDER, Manifest
 from tasks.fs.synced_dir import Supply, SyncedDir
-from tasks.keys.key import Key
+from tasks.keys.key import Kind
 from tasks.process.commands import Commands, TimedOut, describe_exit, end_processes
 from tasks.process.jobserver import JobSlot
 from tasks.recipes.base import Command, Recipe, shell
@@ -34,6 +35,15 @@ from tasks.workspace.paths import LOG
 from topology.model.fields import seconds
 
 _GOALS_AT_ONCE = 500
+_FOUNDATION = (
+    Kind.ROCK,
+    Kind.TOOLCHAIN,
+    Kind.VARIABLE,
+    Kind.TARGET,
+    Kind.HOST_PACKAGE,
+    Kind.IMAGE,
+    Kind.PLATFORM,
+)
 
 
 class OutOfMemory(StepFailed):
@@ -41,33 +51,28 @@ class OutOfMemory(StepFailed):
 
 
 @dataclass(frozen=True)
-class Order:
-    """All that a compile is a function of."""
+class BuildJob:
+    """A request, with its tools, sources and dependencies found on this machine."""
 
-    site: BuildEnv
-    key: Key
+    request: BuildRequest
+    env: BuildEnv
     files: Manifest
-    """The source copy, by place."""
+    """The source copy, by path in the unit's folder."""
     supply: Supply
     prefix: Merged
-    compilers: Mapping[str, str]
-    """The digests of the trees that provide the toolchain, if any do."""
-    workspace: Path | None = None
-    """Where the files came from."""
-    bubblewrap: str | None = None
-    """The program to confine the commands with, if any."""
-    from_nothing: bool = False
+    stage_prefix: Callable[[], None]
+    bubblewrap: str | None
+    """The program that sandboxes the commands, if any."""
 
 
-@dataclass
-class Work:
-    """What a compile did."""
-
-    way: Way = Way.CLEAN
-    cause: str = ""
-    peak_memory: int = 0
-    host_uses: dict[str, str] = field(default_factory=dict)
-    slowest: tuple[tuple[str, float], ...] = ()
+@dataclass(frozen=True)
+class BuildStats:
+    clean: bool
+    summary: str
+    """How much of a kept build directory was reused and why, where that needs saying."""
+    peak_memory: int
+    host_uses: dict[str, str]
+    slowest: tuple[tuple[str, float], ...]
 
 
 def built_key(root: Path) -> str:
@@ -82,9 +87,9 @@ def distrust(root: Path) -> None:
         replace(memory, compile_read=None, built="").save(root / "memory")
 
 
-def compile_and_install(order: Order, context: Context, lease: JobSlot) -> Work:
+def run_recipe(order: BuildJob, context: Context, lease: JobSlot) -> BuildStats:
     """Leaves the install in `site.install`."""
-    root = order.site.root
+    root = order.env.root
     if (root / "running").exists():
         end_processes(root)
     root.mkdir(parents=True, exist_ok=True)
@@ -98,9 +103,9 @@ def compile_and_install(order: Order, context: Context, lease: JobSlot) -> Work:
 
 
 class _Bench:
-    def __init__(self, order: Order, context: Context, commands: Commands) -> None:
+    def __init__(self, order: BuildJob, context: Context, commands: Commands) -> None:
         self._order = order
-        self._site = site = order.site
+        self._site = site = order.env
         self._context = context
         self._commands = commands
         self._copies = {top: SyncedDir(site.root / top) for top in (WORKSPACE, SOURCE)}
@@ -111,7 +116,7 @@ class _Bench:
         timeout = site.table.build.timeout
         self._deadline = time.monotonic() + seconds(timeout) if timeout else None
 
-    def run(self) -> Work:
+    def run(self) -> BuildStats:
         site, recipe = self._site, self._recipe()
         self._engine = recipe.engine
         last = Memory.load(self._memory_file)
@@ -150,11 +155,11 @@ class _Bench:
         self._run("installing", shell(site.table.build.post_install))
         self._commands.end_leftovers()
         self._refuse_altered_prefix()
-        replace(memory, built=self._order.key.digest).save(self._memory_file)
+        replace(memory, built=self._order.request.key.digest).save(self._memory_file)
         slowest = self._ninja(site.build).slowest(began)
-        return Work(
-            verdict.way,
-            verdict.cause,
+        return BuildStats(
+            verdict.way is Way.CLEAN,
+            verdict.cause and f"{verdict.way.value}, since {verdict.cause}",
             self._commands.peak_memory,
             memory.host_uses,
             tuple((site.short_name(file), taken) for file, taken in slowest),
@@ -176,19 +181,24 @@ class _Bench:
 
     def _judge(self, last: Memory | None, recipe: Recipe) -> Verdict:
         order, site = self._order, self._site
+        key = order.request.key
         foundation = {
-            **order.key.only(
-                "rock", "toolchain", "variable", "target", "host", "image", "platform"
-            ),
-            **{f"toolchain from {name}": digest for name, digest in order.compilers.items()},
+            **key.only(*_FOUNDATION).parts,
+            **{
+                f"toolchain from {name}": digest for name, digest in order.request.compilers.items()
+            },
             "the workspace's path": str(site.root),
             "the tools' paths": repr(site.tools.commands),
             "the build system": type(recipe).__name__,
         }
         prefix = {f"prefix/{path}": entry for path, entry in order.prefix.manifest.items()}
-        now = Memory(foundation, order.key.only("option", "recipe", "stamp"), order.files | prefix)
+        now = Memory(
+            foundation,
+            dict(key.only(Kind.OPTION, Kind.RECIPE, Kind.STAMP).parts),
+            order.files | prefix,
+        )
         now = replace(now, sandboxed=bool(order.bubblewrap))
-        if order.from_nothing or not (site.build.is_dir() or self._kept.is_dir()):
+        if order.request.clean or not (site.build.is_dir() or self._kept.is_dir()):
             last = None
         elif last and not site.build.is_dir():
             last = replace(last, ready=False)
@@ -230,9 +240,10 @@ class _Bench:
                 order.supply({f"{top}/{path}": place for path, place in places.items()})
 
             copy.sync(files, supply, keep_added=verdict.way is Way.CONTINUE)
-        order.prefix.place(self._prefix)
+        order.stage_prefix()
+        self._prefix = SyncedDir(site.prefix)
         site.prepare()
-        provide_programs(site, order.compilers)
+        provide_programs(site, order.request.compilers)
 
     def _watched(self, recipe: Recipe) -> Iterable[str]:
         for top, copy in self._copies.items() if recipe.engine else ():
@@ -306,7 +317,9 @@ class _Bench:
                 environment = {name: site.by_alias(text) for name, text in environment.items()}
             if program := self._order.bubblewrap:
                 start = Path(environment["PWD"])
-                arguments = confined(program, site, self._order.workspace, start) + arguments
+                arguments = (
+                    confined(program, site, self._order.request.workspace, start) + arguments
+                )
             try:
                 status = self._commands.run(arguments, folder, environment, self._deadline, tick)
             except TimedOut:
@@ -320,7 +333,7 @@ class _Bench:
         excerpt = logs.first_error(log, offset)
         if alias := self._site.alias:
             excerpt = excerpt.replace(str(alias), str(self._site.root))
-        workspace, sandboxed = self._order.workspace, bool(self._order.bubblewrap)
+        workspace, sandboxed = self._order.request.workspace, bool(self._order.bubblewrap)
         hint = what_to_declare(excerpt, self._site, workspace, sandboxed)
         if workspace:
             for copy in (f"{self._site.root}/{WORKSPACE}/", f"../{WORKSPACE}/"):

@@ -1,0 +1,162 @@
+"""Executes a build request: compile and install, relocate, store. A worker runs this code too."""
+
+import os
+import shutil
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+
+from tasks.build.build_dir import BuildJob, BuildStats, OutOfMemory, built_key, run_recipe
+from tasks.build.leaks import library_name
+from tasks.build.relocate import RelocationReport, relocate
+from tasks.build.request import BuildRequest
+from tasks.build.sandbox import find_bubblewrap
+from tasks.build.trees import TreeFolders
+from tasks.cache.results import Result
+from tasks.cache.store import Store
+from tasks.fs import manifests
+from tasks.fs.files import make_writable, remove
+from tasks.fs.manifests import Manifest
+from tasks.fs.synced_dir import SyncedDir
+from tasks.host.toolchain import find_tools
+from tasks.keys.abi import interface_digest, provides_tools
+from tasks.process.jobserver import Jobserver
+from tasks.recipes.build_env import BuildEnv
+from tasks.recipes.prefix import Merged
+from tasks.statcache.cache import StatCache
+from tasks.steps.events import Note
+from tasks.steps.step import Context
+from topology.wording import few
+
+
+@dataclass(frozen=True)
+class LocalExecutor:
+    """Builds on this machine, in the folders of a workspace or of a worker."""
+
+    root: Path
+    tools_root: Path
+    """The folder from which the relative path of a tool starts."""
+    store: Store
+    trees: TreeFolders
+    jobs: Jobserver
+    stat_cache: StatCache
+
+    def execute(self, request: BuildRequest, context: Context) -> tuple[Result, BuildStats]:
+        job = self.prepare(request)
+        stats = self.compile(job, context)
+        context.progress("storing")
+        report = relocate(job.env, job.prefix.manifest)
+        manifest = manifests.scan(job.env.install)
+        result = _describe(job, manifest, report, stats, context)
+        self._store_install(job, manifest, result, context)
+        return result, stats
+
+    def prepare(self, request: BuildRequest) -> BuildJob:
+        """Find the tools, sources and dependencies that a request names."""
+        table, folder = request.table, self.root / request.folder
+        tools = find_tools(table, self.tools_root, self.stat_cache, request.system)
+        return BuildJob(
+            request,
+            BuildEnv(folder, table, request.unit.target, tools, request.passed),
+            *request.sources.open(self.store),
+            prefix=Merged(self.trees.restore_all(request.prefix)),
+            stage_prefix=partial(self._stage_prefix, request),
+            bubblewrap=self._bubblewrap if request.sandbox else None,
+        )
+
+    def compile(self, job: BuildJob, context: Context) -> BuildStats:
+        """Compile and install. Each time that memory runs out, retry with half the jobs."""
+        limit = self.jobs.count
+        while True:
+            with self.jobs.lease(context, job.request.memory_per_job, limit) as slot:
+                context.begin(job.request.reason)
+                try:
+                    return run_recipe(job, context, slot)
+                except OutOfMemory:
+                    if limit == 1:
+                        raise
+            limit //= 2
+            text = f"a compiler of {job.request.unit} was killed, most likely for want of memory"
+            context.emit(Note(f"{text}; trying again with -j {limit}", warning=True))
+
+    def build_tree(self, request: BuildRequest, context: Context) -> BuildEnv:
+        """Bring a unit's build directory up to date, and leave its result alone."""
+        job = self.prepare(request)
+        if built_key(job.env.root) != request.key.digest:
+            self.compile(job, context)
+        job.stage_prefix()  # A dependency that is keyed on its ABI may have changed since.
+        return job.env
+
+    @cached_property
+    def _bubblewrap(self) -> str:
+        return find_bubblewrap()
+
+    def _stage_prefix(self, request: BuildRequest) -> None:
+        with self.trees.holding(request.prefix) as trees:
+            Merged(trees).place(SyncedDir(self.root / request.folder / "prefix"))
+
+    def _store_install(
+        self, job: BuildJob, manifest: Manifest, result: Result, context: Context
+    ) -> None:
+        """Put the install into the store, then move it to the unit's tree."""
+        install, store = job.env.install, self.store
+        try:
+            store.put_tree(manifest, install)
+            store.put_record("results", result.name, result)
+        except OSError as error:
+            text = f"{job.request.unit} is built, but not kept in {store.root}: {error.strerror}"
+            context.emit(Note(text, warning=True))
+
+        def move(destinations: Mapping[str, str]) -> None:
+            for path, destination in destinations.items():
+                folder = os.path.dirname(f"{install}/{path}")
+                make_writable(folder, os.stat(folder).st_mode)
+                shutil.move(f"{install}/{path}", destination)
+
+        tree = self.trees.path(job.request.folder)
+        with self.trees.locks.holding([tree], context):
+            SyncedDir(tree).sync(manifest, move, label=result.tree)
+        remove(job.env.destination)
+
+
+def _describe(
+    job: BuildJob, manifest: Manifest, report: RelocationReport, stats: BuildStats, context: Context
+) -> Result:
+    env, key = job.env, job.request.key
+    has_tools = provides_tools(manifest, report.libraries)
+    abi = env.table.interface == "abi" and not has_tools
+    needed = {library_name(so): f"needed by {by}" for so, by in report.host_libraries.items()}
+    return Result(
+        key=key.digest,
+        parts=dict(key.parts),
+        tree=manifests.tree_digest(manifest),
+        size=manifests.total_size(manifest),
+        interface=interface_digest(env.install, manifest, report.libraries) if abi else "",
+        has_tools=has_tools,
+        host_uses=needed | stats.host_uses,
+        bound_to=str(env.root) if report.bound else "",
+        sandboxed=job.request.sandbox,
+        warnings=_warnings(report, manifest),
+        seconds=round(time.monotonic() - (context.began or time.monotonic()), 3),
+        peak_memory=stats.peak_memory,
+    )
+
+
+def _warnings(report: RelocationReport, manifest: Manifest) -> tuple[str, ...]:
+    remedy = "fix that in post_install, or list it in build.harmless_paths"
+    warnings = []
+    if report.bound:
+        warnings.append(
+            f"this workspace's path is in {few(report.bound, 5)}, "
+            f"so no other checkout gets this build from a cache; {remedy}"
+        )
+    if report.prefixed:
+        warnings.append(
+            f"the install prefix is in {few(report.prefixed, 5)}, "
+            f"and nothing will be found at that path; {remedy}"
+        )
+    if not manifest:
+        warnings.append("it installed nothing")
+    return tuple(warnings)

@@ -1,0 +1,39 @@
+"""The build step under `--from`: restore the result that a manifest names, and build nothing."""
+
+from dataclasses import dataclass
+
+from tasks.build.installed import InstalledTrees
+from tasks.build.leaks import Leaks
+from tasks.build.lookup import CacheLookup
+from tasks.build.records import Records
+from tasks.cache.run_manifest import Outputs
+from tasks.keys.key import Key
+from tasks.steps.events import Outcome
+from tasks.steps.step import Context
+from topology.graph.units import Selection, Unit
+
+
+@dataclass(frozen=True)
+class ManifestRestorer:
+    selection: Selection
+    given: Outputs
+    leaks: Leaks
+    records: Records
+    installed: InstalledTrees
+
+    def look_up(self, unit: Unit) -> CacheLookup:
+        file, result = self.given.exactly(unit)
+        here = self.records.read(unit) == result and self.installed.is_usable(unit, result)
+        reason = f"{file} names it"
+        return CacheLookup("up-to-date" if here else "cached", reason, Key(result.parts), result)
+
+    def build_unit(self, unit: Unit, _context: Context) -> Outcome:
+        found = self.look_up(unit)
+        assert found.result
+        if found.status == "cached":
+            self.records.withdraw(unit)
+            self.installed.tree(unit, found.result)
+            self.records.write(unit, found.result, None)
+        self.leaks.refuse(unit.name, self.selection.table(unit), found.result)
+        self.installed.results[unit] = found.result
+        return found.outcome()

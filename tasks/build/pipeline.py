@@ -1,0 +1,110 @@
+"""One unit's build: scan inputs, key, look up, execute, check, commit.
+
+A dry run, `rock why` and the CI planner stop after the lookup: see `ResultFinder.dry_run`.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Protocol
+
+from msgspec.structs import replace
+
+from tasks.build.inputs import InputScanner
+from tasks.build.installed import InstalledTrees
+from tasks.build.leaks import Leaks
+from tasks.build.lookup import CacheLookup, ResultFinder
+from tasks.build.records import Records
+from tasks.build.request import BuildRequest, RequestFactory
+from tasks.build.trees import MissingTree
+from tasks.cache.results import Result
+from tasks.sources.snapshot import SourceChanged
+from tasks.steps.events import Outcome
+from tasks.steps.step import Context, Replan, StepFailed
+from topology.graph.units import Selection, Unit
+
+if TYPE_CHECKING:
+    from tasks.build.build_dir import BuildStats
+
+_ATTEMPTS = 5
+
+
+class Executor(Protocol):
+    """Builds a unit on this machine or on a worker, and stores its result."""
+
+    def execute(self, request: BuildRequest, context: Context) -> "tuple[Result, BuildStats]": ...
+
+
+@dataclass(frozen=True)
+class BuildPipeline:
+    selection: Selection
+    scanner: InputScanner
+    finder: ResultFinder
+    requests: RequestFactory
+    executor: Callable[[], Executor]
+    """Called only when a unit must be built, since importing the recipes takes time."""
+    leaks: Leaks
+    records: Records
+    installed: InstalledTrees
+    shares_results: bool
+
+    def build_unit(self, unit: Unit, context: Context) -> Outcome:
+        """The action of a build step. It starts again if a source changes while it is copied."""
+        self.installed.results.pop(unit, None)
+        for _ in range(_ATTEMPTS):
+            try:
+                return self._build_once(unit, context)
+            except SourceChanged as changed:
+                self.scanner.inputs(unit, rescan=True)
+                file = str(changed)
+        raise StepFailed(f"{file} keeps changing", "build when it is no longer written to")
+
+    def look_up(self, unit: Unit) -> CacheLookup:
+        """Scan inputs, key, look up. The unit's dependencies must have been built."""
+        return self.finder.look_up(unit, self.installed.results)
+
+    def _build_once(self, unit: Unit, context: Context) -> Outcome:
+        found = self.look_up(unit)
+        if found.status != "up-to-date":
+            self.records.withdraw(unit)
+        if found.result:
+            result, outcome = found.result, found.outcome()
+        else:
+            result, outcome = self._execute(unit, found, context)
+        self.leaks.refuse(unit.name, self.selection.table(unit), result)
+        self._commit(unit, result, is_new=found.status != "up-to-date")
+        return outcome
+
+    def _execute(self, unit: Unit, found: CacheLookup, context: Context) -> tuple[Result, Outcome]:
+        assert found.key
+        request = self.requests.request(unit, found.key, found.reason, context)
+        with replanning_on_loss(request, self.installed):
+            result, stats = self.executor().execute(request, context)
+        self.installed.note_rebuilt(result)
+        reason = found.reason + (f"; {stats.summary}" if stats.summary else "")
+        return result, replace(
+            CacheLookup("built", reason, found.key, result).outcome(),
+            mode="clean" if stats.clean else "incremental",
+            peak_memory=stats.peak_memory,
+            slowest=stats.slowest,
+        )
+
+    def _commit(self, unit: Unit, result: Result, is_new: bool) -> None:
+        if is_new:
+            if unit in self.selection.wanted:
+                self.installed.tree(unit, result)
+            self.records.write(unit, result, self.scanner.inputs(unit).files)
+        if self.shares_results:
+            self.installed.share(unit, result)
+        self.installed.results[unit] = result
+
+
+@contextmanager
+def replanning_on_loss(request: BuildRequest, installed: InstalledTrees) -> Iterator[None]:
+    """If a stored dependency or source turns out to be lost, have the run make it again."""
+    try:
+        with installed.replanning_on_loss(request.prefix):
+            yield
+    except MissingTree as missing:
+        message = f"the stored source of {request.unit} is unusable ({missing.args[1]})"
+        raise Replan(f"{message}; fetching") from None

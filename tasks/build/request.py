@@ -1,0 +1,152 @@
+"""A request to build one unit. It is plain data, so this machine and a worker take the same."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from tasks.build.inputs import InputScanner
+from tasks.build.installed import InstalledTrees
+from tasks.build.records import Records
+from tasks.build.trees import TreeRef, needing
+from tasks.cache.store import Store
+from tasks.fs.manifests import FOLDER, Manifest
+from tasks.fs.synced_dir import Supply
+from tasks.keys.key import Key
+from tasks.sources.prepare import Sources
+from tasks.sources.snapshot import Snapshot
+from tasks.steps.events import StepId
+from tasks.steps.step import Context
+from tasks.workspace.history import Measures
+from tasks.workspace.workspace import Workspace
+from topology.graph.units import Unit
+from topology.model.artifacts import Artifact, System, split_edge
+from topology.model.fields import size_in_bytes
+
+
+@dataclass(frozen=True)
+class SourceFiles:
+    """The files of a source copy, in layers. A later layer wins."""
+
+    prepared: str = ""
+    """The stored tree of a pinned or patched source."""
+    uploads: tuple[str, ...] = ()
+    """Stored trees of workspace files, for a machine that has no checkout."""
+    removed: frozenset[str] = frozenset()
+    """Files of the uploads that are no longer in the workspace."""
+    local: Snapshot | None = None
+    """Files to read from the workspace."""
+
+    @property
+    def trees(self) -> list[str]:
+        return list(filter(None, [self.prepared, *self.uploads]))
+
+    def open(self, store: Store) -> tuple[Manifest, Supply]:
+        """List the files, and give the function that copies them. Both raise `MissingTree`."""
+        manifest: Manifest = {}
+        tree_of: dict[str, str] = {}
+        for digest in self.trees:
+            with needing(digest), store.open_tree(digest) as reader:
+                found = reader.manifest
+            if digest != self.prepared:
+                found = {p: e for p, e in as_scanned(found).items() if p not in self.removed}
+            manifest |= found
+            tree_of |= dict.fromkeys(found, digest)
+        local = self.local.manifest if self.local else {}
+
+        def supply(destinations: Mapping[str, str]) -> None:
+            if self.local:
+                self.local.supply({path: to for path, to in destinations.items() if path in local})
+            stored = {path: to for path, to in destinations.items() if path not in local}
+            for digest in self.trees:
+                if wanted := {path: to for path, to in stored.items() if tree_of[path] == digest}:
+                    with needing(digest), store.open_tree(digest) as reader:
+                        reader.extract(wanted)
+
+        return manifest | local, supply
+
+
+def as_scanned(stored: Manifest) -> Manifest:
+    """A scan of workspace files has no folders and no sizes. Storing the files adds both."""
+    return {path: entry._replace(size=0) for path, entry in stored.items() if entry.kind != FOLDER}
+
+
+@dataclass(frozen=True)
+class BuildRequest:
+    unit: Unit
+    reason: str
+    folder: str
+    """The unit's folder, relative to the root of a workspace's or a worker's state."""
+    table: Artifact
+    system: System
+    key: Key
+    passed: Mapping[str, str]
+    sources: SourceFiles
+    prefix: tuple[TreeRef, ...]
+    compilers: Mapping[str, str]
+    """The digests of the trees that provide the toolchain, if any do."""
+    workspace: Path
+    """Where the sources came from. Error messages name the files there."""
+    memory_per_job: int
+    sandbox: bool
+    was_bound: bool
+    """Whether the unit's last tree held the path of its folder."""
+    clean: bool = False
+    """Whether to ignore a kept build directory."""
+
+
+@dataclass(frozen=True)
+class RequestFactory:
+    workspace: Workspace
+    scanner: InputScanner
+    installed: InstalledTrees
+    sources: Sources
+    measures: Measures
+    sandbox: bool
+
+    def request(self, unit: Unit, key: Key, reason: str, context: Context) -> BuildRequest:
+        """Every unit of the prefix must have been built."""
+        workspace, inputs = self.workspace, self.scanner.inputs(unit)
+        table, last = workspace.selection.table(unit), Records(workspace).last(unit)
+        declared = table.build.memory_per_job
+        measured = self.measures.peak_memory(StepId(unit, "build"))
+        return BuildRequest(
+            unit=unit,
+            reason=reason,
+            folder=str(workspace.folder(unit).relative_to(workspace.paths.root)),
+            table=table,
+            system=inputs.system,
+            key=key,
+            passed=inputs.passed,
+            sources=self.source_files(unit, context),
+            prefix=tuple(map(self.installed.reference, workspace.selection.prefix(unit))),
+            compilers=self._compilers(unit),
+            workspace=workspace.root,
+            memory_per_job=size_in_bytes(declared) if declared else measured,
+            sandbox=self.sandbox,
+            was_bound=bool(last and last.bound_to),
+        )
+
+    def repeat(self, unit: Unit, reason: str, context: Context) -> BuildRequest:
+        """A request for a unit that has a result already."""
+        return self.request(unit, Key(self.installed.results[unit].parts), reason, context)
+
+    def source_files(self, unit: Unit, context: Context) -> SourceFiles:
+        source, inputs = self.workspace.selection.table(unit).source, self.scanner.inputs(unit)
+        if source and source.pinned:
+            prepared = self.sources.pinned(source, inputs.patches, context)
+            return SourceFiles(prepared, local=inputs.files)
+        if source and source.patches:
+            return SourceFiles(self.sources.patched(source, inputs.files, inputs.patches, context))
+        return SourceFiles(local=inputs.files)
+
+    def _compilers(self, unit: Unit) -> dict[str, str]:
+        selection = self.workspace.selection
+        provider = split_edge(selection.table(unit).build.toolchain.artifact or "")[0]
+        prefix = selection.prefix(unit)
+        return {
+            each.name: self.installed.results[each].tree
+            for member in prefix
+            if member.name == provider
+            for each in selection.closure(member, unit.target)
+            if each in prefix
+        }

@@ -1,0 +1,91 @@
+"""Plans the fetch, build and verify steps of a run, and predicts what they would do."""
+
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+
+from tasks.build.lookup import CacheLookup
+from tasks.cache.archive import Damaged
+from tasks.cache.store import TREES, Store
+from tasks.sources.prepare import Patches, Sources
+from tasks.sources.snapshot import file_digest
+from tasks.steps.events import Outcome, StepId
+from tasks.steps.step import Context, Step
+from tasks.workspace.workspace import Workspace
+from topology.graph.inputs import claims
+from topology.graph.units import Selection, Unit
+from topology.model.artifacts import Source
+
+NO_FETCH = "the pin gives a key whose result is known"
+Action = Callable[[Unit, Context], Outcome]
+
+
+def pinned_source(selection: Selection, unit: Unit) -> Source | None:
+    source = selection.table(unit).source
+    return source if source and source.pinned else None
+
+
+def build_steps(selection: Selection, fetch: Action, build: Action) -> list[Step]:
+    steps = []
+    for unit in selection.units:
+        needs = [StepId(each, "build") for each in selection.needs(unit)]
+        if pinned_source(selection, unit):
+            steps.append(Step(StepId(unit, "fetch"), (), partial(fetch, unit)))
+            needs.append(steps[-1].id)
+        steps.append(Step(StepId(unit, "build"), tuple(needs), partial(build, unit)))
+    return steps
+
+
+def steps_for(units: Iterable[Unit], kind: str, action: Action, after: str = "") -> list[Step]:
+    """One step for each unit. It waits only for that unit's step of the kind `after`, if any."""
+    return [
+        Step(StepId(unit, kind), (StepId(unit, after),) if after else (), partial(action, unit))
+        for unit in units
+    ]
+
+
+@dataclass(frozen=True)
+class Fetcher:
+    """The action of a fetch step."""
+
+    workspace: Workspace
+    store: Store
+    sources: Sources
+    dry_run: Callable[[Unit], CacheLookup]
+
+    def fetch_if_needed(self, unit: Unit, context: Context) -> Outcome:
+        return self._unneeded(unit) or self.fetch(unit, context)
+
+    def fetch(self, unit: Unit, context: Context) -> Outcome:
+        if outcome := self._stored(unit):
+            return outcome
+        context.begin("its source is not in the store")
+        with suppress(Damaged):
+            if tree := self.sources.at_hand(*self._pin(unit)):
+                self.store.fetch_tree(tree)
+                return Outcome(status="cached", reason="the remote cache has the source")
+        self.sources.pinned(*self._pin(unit), context)
+        return Outcome(status="built", reason="its source was not in the store")
+
+    def predict(self, unit: Unit) -> Outcome:
+        pending = Outcome(status="pending", reason="its source is not in the store")
+        return self._unneeded(unit) or self._stored(unit) or pending
+
+    def _unneeded(self, unit: Unit) -> Outcome | None:
+        needed = self.dry_run(unit).status == "pending"
+        return None if needed else Outcome(status="up-to-date", reason=NO_FETCH)
+
+    def _stored(self, unit: Unit) -> Outcome | None:
+        tree = self.sources.at_hand(*self._pin(unit))
+        if tree and self.store.has(TREES, tree):
+            return Outcome(status="up-to-date", reason="the store has the source")
+        return None
+
+    def _pin(self, unit: Unit) -> tuple[Source, Patches]:
+        workspace, table = self.workspace, self.workspace.selection.table(unit)
+        assert table.source
+        paths = claims(table).patches
+        return table.source, {
+            p: file_digest(workspace.root / p, workspace.stat_cache) for p in paths
+        }
