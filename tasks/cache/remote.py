@@ -82,11 +82,12 @@ class RemoteCache:
         self._present.discard(name)
         return False
 
-    def push_content(self, name: str, content: bytes) -> None:
-        """Queue an upload, which is skipped if the cache has the same bytes."""
+    def push_content(self, name: str, update: Callable[[bytes], bytes]) -> None:
+        """Queue an update of a small object. `update` gets its present bytes, if it has any."""
 
         def upload() -> None:
-            if self.read(name) != content and not self.failure:
+            content = update(present := self.read(name) or b"")
+            if content != present and not self.failure:
                 self._transport.put(name, io.BytesIO(content), len(content))
                 self._progress[name] = (len(content), len(content))
 

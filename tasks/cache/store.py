@@ -16,6 +16,7 @@ import msgspec
 
 from tasks.cache import archive
 from tasks.cache.objects import ObjectStore, relative_path
+from tasks.cache.variants import Variants
 from tasks.fs.digests import canonical, digest_value
 from tasks.fs.files import remove
 from tasks.fs.manifests import Manifest, scan, tree_digest
@@ -95,21 +96,14 @@ class Store(ObjectStore):
         usable: Callable[[Record], bool] = lambda _: True,
     ) -> Record | None:
         """The local record if it is `usable`, otherwise the remote cache's if that is."""
-        name, content = _remote_name(section, key), b""
-        with suppress(OSError):
-            content = self.path(section, key).read_bytes() if self.has(section, key) else b""
+        name, content = _remote_name(section, key), self._read_local(section, key)
         if (record := decode_record(key, content, kind)) and usable(record):
             self._push_record(name, content)
             return record
-        if not self.remote or (downloaded := self.remote.read(name)) is None:
-            return None
-        if (record := decode_record(key, downloaded, kind)) is None:
-            text = f"{self.remote.url} has a damaged record, {name}"
-            self._emit(Note(f"{text}; doing that work again", warning=True))
-        elif usable(record):
+        if (record := self._read_remote(section, key, kind)) and usable(record):
             self._pushed.add(name)
             with suppress(OSError):
-                write_atomically(self.root / relative_path(section, key), downloaded)
+                self._write_local(section, key, encode_record(key, record))
             return record
         return None
 
@@ -117,12 +111,62 @@ class Store(ObjectStore):
         name, content = _remote_name(section, key), encode_record(key, record)
         self._pushed.discard(name)
         self._push_record(name, content)
+        self._write_local(section, key, content)
+
+    def get_variant(
+        self, section: str, key: str, kind: type[Record], usable: Callable[[Record], bool]
+    ) -> Record | None:
+        """The newest `usable` record that `put_variant` filed, locally or else remotely."""
+        local = decode_record(key, self._read_local(section, key), Variants)
+        if local and (found := local.find(kind, usable)):
+            self._push_variant(section, key, *found)
+            return found[1]
+        remote = self._read_remote(section, key, Variants)
+        if remote and (found := remote.find(kind, usable)):
+            with suppress(OSError):
+                self._write_local(section, key, _with_variant(key, local, *found))
+            return found[1]
+        return None
+
+    def put_variant(self, section: str, key: str, variant: str, record: msgspec.Struct) -> None:
+        """File a record beside the key's other variants, such as those of other machines."""
+        self._push_variant(section, key, variant, record)
+        known = decode_record(key, self._read_local(section, key), Variants)
+        self._write_local(section, key, _with_variant(key, known, variant, record))
+
+    def _read_local(self, section: str, key: str) -> bytes:
+        with suppress(OSError):
+            if self.has(section, key):
+                return self.path(section, key).read_bytes()
+        return b""
+
+    def _write_local(self, section: str, key: str, content: bytes) -> None:
         write_atomically(self.root / relative_path(section, key), content)
+
+    def _read_remote(self, section: str, key: str, kind: type[Record]) -> Record | None:
+        name = _remote_name(section, key)
+        if not self.remote or (downloaded := self.remote.read(name)) is None:
+            return None
+        if (record := decode_record(key, downloaded, kind)) is None:
+            text = f"{self.remote.url} has a damaged record, {name}"
+            self._emit(Note(f"{text}; doing that work again", warning=True))
+        return record
 
     def _push_record(self, name: str, content: bytes) -> None:
         if self.remote and self.pushing and name not in self._pushed:
             self._pushed.add(name)
-            self.remote.push_content(name, content)
+            self.remote.push_content(name, lambda _: content)
+
+    def _push_variant(self, section: str, key: str, variant: str, record: msgspec.Struct) -> None:
+        """If two machines push under one key at the same moment, one variant may be lost."""
+        name = _remote_name(section, key)
+        identity = digest_value([name, variant, msgspec.to_builtins(record)])
+        if self.remote and self.pushing and identity not in self._pushed:
+            self._pushed.add(identity)
+            self.remote.push_content(
+                name,
+                lambda old: _with_variant(key, decode_record(key, old, Variants), variant, record),
+            )
 
     def has_tree(self, digest: str) -> bool:
         """True if the tree is local or in the remote cache. Nothing is downloaded.
@@ -252,6 +296,10 @@ class Store(ObjectStore):
             if self.remote:
                 stack.callback(self.remote.cancel_uploads)
             yield
+
+
+def _with_variant(key: str, known: Variants | None, variant: str, record: msgspec.Struct) -> bytes:
+    return encode_record(key, (known or Variants()).adding(variant, record))
 
 
 def _remote_name(section: str, name: str) -> str:

@@ -12,6 +12,7 @@ import zstandard
 
 from support.caching import checkout_of, described, flip_a_byte, objects, prefix_of, tree_of
 from tasks.cache import archive, gc
+from tasks.cache.results import Result
 from tasks.cache.store import Store
 from tasks.fs import manifests
 from tasks.fs.digests import digest_bytes
@@ -198,3 +199,21 @@ def test_a_build_keeps_the_store_within_its_bound(workspace, tmp_path):
 
     assert objects(workspace.store).keys() == {recent, run.step("lib")["digest"]}
     assert "to keep the store within 10.0 KiB" in run.stderr
+
+
+def test_two_kinds_of_machine_keep_their_variants_under_one_key(tmp_path):
+    def machine(name):
+        return Store(tmp_path / name, str(tmp_path / "remote"), push=True)
+
+    def find(store, tree):
+        return store.get_variant("results", "key", Result, lambda each: each.tree == tree)
+
+    for name in ("old", "new", "old"):
+        store = machine(name)
+        store.put_variant("results", "key", name, Result(key="key", parts={}, tree=name))
+        assert store.flush()
+
+    fresh = machine("fresh")
+    assert [find(fresh, name).tree for name in ("old", "new")] == ["old", "new"]
+    assert find(fresh, "other") is None
+    assert find(Store(tmp_path / "fresh"), "old").tree == "old"
