@@ -35,7 +35,6 @@ from tasks.init import discover, draft, render
 from tasks.keys.abi import interface_digest
 from tasks.sources import unpack as unpacking
 from tasks.steps import logs
-from tasks.steps.events import Outcome
 from tasks.test import timings
 from tasks.test.runners import command, ctest, gtest, junit
 from tasks.workspace import history as runs
@@ -150,13 +149,6 @@ TREE = {
     "d/f": manifests.Entry("file", 0o644, digest_bytes(b"a"), 1),
     "l": manifests.Entry("link", value="d"),
 }
-STEP = runs.StepRecord(
-    artifact="a",
-    variant="v",
-    target=None,
-    kind="build",
-    outcome=Outcome(status="built", reason="r"),
-)
 READERS = [
     Reader("BUILD_TOPOLOGY.toml", (REPOSITORY / "BUILD_TOPOLOGY.toml").read_bytes(), topology.load),
     Reader(
@@ -186,9 +178,9 @@ READERS = [
     ),
     Reader(
         "run.json",
-        msgspec.json.encode(
-            runs.Run(name="n", began=1, seconds=2, command="c", profile="p", jobs=1, steps=(STEP,))
-        ),
+        b'{"version": 1, "name": "n", "began": 1, "seconds": 2, "command": "c", "profile": "p",'
+        b' "jobs": 1, "steps": [{"artifact": "a", "variant": "v", "target": null, "kind": "build",'
+        b' "part": "", "needs": [], "outcome": {"status": "built", "reason": "r"}}]}',
         runs.load_run,
     ),
     Reader(

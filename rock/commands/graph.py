@@ -8,8 +8,9 @@ from typing import get_args
 
 import click
 
-from rock.drawing import dot, mermaid, subject
+from rock.drawing import dot, mermaid
 from rock.drawing.focus import Focus
+from rock.drawing.marked_graph import MarkedGraph, affected_by, diff_against, unmarked
 from rock.drawing.picture import Grouping, Picture
 from rock.drawing.tree import tree
 from rock.options import formats
@@ -59,7 +60,7 @@ def command(
     form = formats.choose(_SUFFIXES, form, output, request.json)
     if between and depth is not None and not (only or dependents):
         raise click.UsageError("--depth does not apply to --between")
-    full = _subject(request, affected, change, diff)
+    full = _graph(request, affected, change, diff)
     focus = Focus(full.resolve(only), full.resolve(dependents), full.resolve(between or ()), depth)
     picture = focus.apply(full.picture)
     for grouping in (cluster, collapse):
@@ -81,16 +82,14 @@ def command(
     formats.write(text, output)
 
 
-def _subject(request: Request, affected: bool, change: Range, diff: str | None) -> subject.Subject:
+def _graph(request: Request, affected: bool, change: Range, diff: str | None) -> MarkedGraph:
     if diff is None:
-        return (
-            subject.reached_by(request, change) if affected or change else subject.as_it_is(request)
-        )
+        return affected_by(request, change) if affected or change else unmarked(request)
     if affected or change:
         raise click.UsageError("--diff and --affected mark different things; give one of them")
     if not diff:
         raise click.UsageError("--diff cannot be empty")
-    return subject.since(request, diff)
+    return diff_against(request, diff)
 
 
 def _drawing(form: str, picture: Picture, implied: bool, cluster: Grouping | None) -> str:

@@ -14,8 +14,8 @@ import msgspec
 from rock.options import formats
 from rock.options.request import Request, split_commas, with_request
 from rock.reports import alarm
+from rock.reports.lookup import RunFinder
 from rock.reports.page import page
-from rock.reports.records import Records
 from rock.reports.report import RunReport
 from rock.reports.text import listing, text
 from rock.reports.trace import trace
@@ -77,17 +77,17 @@ def command(
 ) -> int:
     form = formats.choose(_SUFFIXES, form, output, request.json)
     coloured = formats.in_colour(output)
-    records = Records(request.topology.root, request.profile and request.choices.profile_name)
+    finder = RunFinder(request.topology.root, request.profile and request.choices.profile_name)
     if list_runs:
         if against is not None or simulate or form not in ("text", "json"):
             raise click.UsageError("--list only lists, as text or JSON")
-        formats.write(_list(records, form, coloured), output)
+        formats.write(_list(finder, form, coloured), output)
         return 0
 
-    found = records.find(run)
+    found = finder.find(run)
     alarms, comparison = list(alarm.over_budget(found, _budgets(request.topology))), None
     if against is not None:
-        comparison, grown = alarm.compare(found, records.find(against), threshold)
+        comparison, grown = alarm.compare(found, finder.find(against), threshold)
         alarms += grown
         if not comparison.timed:
             remark("warning: no build was clean and alike in both runs, so no time was compared")
@@ -104,10 +104,10 @@ def command(
     return 1 if alarms and not no_fail else 0
 
 
-def _list(records: Records, form: str, coloured: bool) -> str:
+def _list(finder: RunFinder, form: str, coloured: bool) -> str:
     if form == "text":
-        return listing(records.newest_first(), coloured)
-    runs = (msgspec.structs.asdict(run) for _, run in records.newest_first())
+        return listing(finder.newest_first(), coloured)
+    runs = (msgspec.structs.asdict(run) for run in finder.newest_first())
     return json_text({"runs": [{k: v for k, v in run.items() if k != "steps"} for run in runs]})
 
 

@@ -3,9 +3,9 @@
 import shlex
 from typing import Any
 
-from rock.drawing.measured import measured
+from rock.drawing.build_state import build_state
+from rock.drawing.marked_graph import MarkedGraph
 from rock.drawing.picture import edge_kind
-from rock.drawing.subject import Subject
 from rock.options.request import Request
 from tasks.vcs.impact import impact_of_each_edit
 from topology.graph.dependencies import build_order
@@ -13,17 +13,17 @@ from topology.model.artifacts import DEFAULT, Artifact, Build, Source
 from topology.model.suites import Suite
 
 
-def panel_data(request: Request, subject: Subject) -> dict[str, Any]:
+def panel_data(request: Request, drawn: MarkedGraph) -> dict[str, Any]:
     """The artifacts in build order, drawn or not, and the change if there is one."""
-    topology, graph = subject.topology, subject.graph
+    topology, graph = drawn.topology, drawn.graph
     names = build_order(graph)
-    edits = impact_of_each_edit(request.file, topology, subject.choices, subject.commit, names)
-    aliases, flags = topology.names.aliases(), _flags(request, subject)
-    measurements = measured(request, subject)
+    edits = impact_of_each_edit(request.file, topology, drawn.options, drawn.commit, names)
+    aliases, flags = topology.names.aliases(), _flags(request, drawn)
+    states = build_state(request, drawn)
     artifacts = []
     for name in names:
         table: Artifact = graph.nodes[name]["artifact"]
-        variant = subject.choices.variant_of(name)
+        variant = drawn.options.variant_of(name)
         artifacts.append(
             {
                 "name": name,
@@ -41,16 +41,16 @@ def panel_data(request: Request, subject: Subject) -> dict[str, Any]:
                 "needs": [(to, edge_kind(e["kinds"])) for to, e in sorted(graph[name].items())],
                 "rebuiltBy": hex(edits.build[name]),
                 "retestedBy": hex(edits.test[name] & ~edits.build[name]),
-                **measurements.get(name, {}),
+                **states.get(name, {}),
             }
         )
-    change = subject.change and subject.change.as_json(subject.picture)
+    change = drawn.change and drawn.change.as_json(drawn.picture)
     return {"artifacts": artifacts, "whatIfNotes": edits.notes, "change": change}
 
 
-def _flags(request: Request, subject: Subject) -> list[str]:
+def _flags(request: Request, drawn: MarkedGraph) -> list[str]:
     """The options that make `rock build` mean the same units."""
-    flags = ["--profile", subject.choices.profile_name] if request.profile else []
+    flags = ["--profile", drawn.options.profile_name] if request.profile else []
     for flag, values in (("--target", request.targets), ("--variant", request.variants)):
         flags += [flag, ",".join(values)] if values else []
     return flags

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from rich.filesize import decimal
 
-from rock.reports.run import Run, Step
 from rock.ui.output import duration
+from tasks.workspace.history import RunRecord, StepRecord
 from topology.errors import RockError
 
 _MIB = 1024 * 1024
@@ -41,7 +41,7 @@ class BaselineComparison:
     """The reason why each other unit's time was not compared."""
 
 
-def over_budget(run: Run, budgets: Mapping[tuple[str, str], float]) -> Iterator[Alarm]:
+def over_budget(run: RunRecord, budgets: Mapping[tuple[str, str], float]) -> Iterator[Alarm]:
     """`budgets` are by artifact and variant, and apply to each GPU target separately."""
     for step in run.steps:
         budget = budgets.get((step.artifact, step.variant))
@@ -54,7 +54,9 @@ def over_budget(run: Run, budgets: Mapping[tuple[str, str], float]) -> Iterator[
             yield Alarm(*step.unit, "budget", budget, step.seconds, message, files)
 
 
-def compare(run: Run, baseline: Run, percent: float) -> tuple[BaselineComparison, list[Alarm]]:
+def compare(
+    run: RunRecord, baseline: RunRecord, percent: float
+) -> tuple[BaselineComparison, list[Alarm]]:
     if (run.id, run.started) == (baseline.id, baseline.started):
         raise RockError(f"run {run.id} is its own baseline", "the run before the last is last~1")
     if run.profile != baseline.profile:
@@ -84,7 +86,7 @@ def compare(run: Run, baseline: Run, percent: float) -> tuple[BaselineComparison
     return BaselineComparison(baseline.id, percent, len(builds) - len(untimed), untimed), alarms
 
 
-def _incomparable(step: Step | None, where: str) -> str | None:
+def _incomparable(step: StepRecord | None, where: str) -> str | None:
     """Two incremental builds are not comparable either: they compile different files."""
     if step is None:
         return f"not in {where}"
@@ -93,7 +95,7 @@ def _incomparable(step: Step | None, where: str) -> str | None:
     return None if step.mode == "clean" else f"built incrementally in {where}"
 
 
-def _growth(earlier: Step, step: Step, measure: str, percent: float) -> Alarm | None:
+def _growth(earlier: StepRecord, step: StepRecord, measure: str, percent: float) -> Alarm | None:
     before, after = getattr(earlier, measure), getattr(step, measure)
     if not before or after - before <= max(before * percent / 100, _NOISE[measure]):
         return None
@@ -106,7 +108,9 @@ def _growth(earlier: Step, step: Step, measure: str, percent: float) -> Alarm | 
     return Alarm(*step.unit, measure, before, after, message, files)
 
 
-def _grown_files(earlier: Step, step: Step) -> tuple[tuple[str, float | None, float], ...]:
+def _grown_files(
+    earlier: StepRecord, step: StepRecord
+) -> tuple[tuple[str, float | None, float], ...]:
     """Only the slowest files are recorded, so any other took at most as long as the last one."""
     before = dict(earlier.slowest)
     at_most = min(before.values(), default=0.0)

@@ -8,21 +8,21 @@ import msgspec
 
 from rock.reports import timing
 from rock.reports.alarm import Alarm, BaselineComparison
-from rock.reports.run import Run, Step
+from tasks.workspace.history import RunRecord, StepRecord
 
 _MAX_SLOWEST = 50
 
 
 @dataclass(frozen=True)
 class RunReport:
-    run: Run
+    run: RunRecord
     alarms: list[Alarm]
     comparison: BaselineComparison | None = None
     workers: tuple[int, ...] = ()
     """The numbers of workers to simulate."""
 
     @cached_property
-    def critical_path(self) -> list[Step]:
+    def critical_path(self) -> list[StepRecord]:
         return timing.critical_path(self.run)
 
     @cached_property

@@ -14,8 +14,8 @@ from rich.text import Text
 from rock.drawing.marks import printable
 from rock.reports import timing
 from rock.reports.report import RunReport
-from rock.reports.run import Run, Step
 from rock.ui.output import counted, duration
+from tasks.workspace.history import RunRecord, StepRecord
 from topology.wording import few
 
 _MAX_STEPS = 25
@@ -30,9 +30,10 @@ def text(report: RunReport, coloured: bool) -> str:
     return _rendered([*parts, *_alarms(report)], coloured)
 
 
-def listing(runs: Iterable[tuple[str, Run]], coloured: bool) -> str:
+def listing(runs: Iterable[RunRecord], coloured: bool) -> str:
     rows = []
-    for name, run in runs:
+    for back, run in enumerate(runs):
+        name = f"last~{back}" if back else "last"
         use = timing.cache_use(run)
         did = (str(use["misses"]), str(use["hits"]))
         rows.append((name, run.id, run.profile, duration(run.seconds), *did, run.command))
@@ -50,7 +51,7 @@ def _rendered(parts: Iterable[RenderableType], coloured: bool) -> str:
     return "".join(f"{line.rstrip()}\n" for line in out.getvalue().splitlines())
 
 
-def _heading(run: Run) -> Text:
+def _heading(run: RunRecord) -> Text:
     details = f"  run {run.id}, profile {run.profile}, {counted(run.jobs, 'job')}"
     return Text.assemble((printable(run.command), "bold"), (printable(details), "dim"))
 
@@ -77,7 +78,7 @@ def _timeline(report: RunReport) -> Iterator[RenderableType]:
     shown = heapq.nlargest(_MAX_STEPS, steps, key=lambda s: (s.status == "failed", s.seconds))
     span = max((step.end for step in steps), default=0) or 1
 
-    def row(step: Step) -> tuple[str | Text, ...]:
+    def row(step: StepRecord) -> tuple[str | Text, ...]:
         first = min(_BAR_WIDTH - 1, int(step.start / span * _BAR_WIDTH))
         cells = max(1, round(step.end / span * _BAR_WIDTH) - first)
         block, style = ("█", "dark_orange") if step.id in critical else ("░", "")
@@ -102,7 +103,7 @@ def _timeline(report: RunReport) -> Iterator[RenderableType]:
     )
 
 
-def _costs(run: Run) -> Iterator[RenderableType]:
+def _costs(run: RunRecord) -> Iterator[RenderableType]:
     costs = timing.costs(run)
     totals: dict[str, float] = {}
     for spent in costs.values():

@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from rock.reports.run import Run, Step
 from tasks.steps.priority import priorities
+from tasks.workspace.history import RunRecord, StepRecord
 
 
 class SlowItem(NamedTuple):
@@ -17,9 +17,9 @@ class SlowItem(NamedTuple):
     unit: str
 
 
-def _path_lengths(run: Run) -> tuple[dict[str, float], dict[str, list[Step]]]:
+def _path_lengths(run: RunRecord) -> tuple[dict[str, float], dict[str, list[StepRecord]]]:
     """For each step, the scheduler's priority and the steps that wait for it."""
-    waiting: dict[str, list[Step]] = {step.id: [] for step in run.steps}
+    waiting: dict[str, list[StepRecord]] = {step.id: [] for step in run.steps}
     for step in run.steps:
         for other in step.needs:
             waiting[other].append(step)
@@ -27,7 +27,7 @@ def _path_lengths(run: Run) -> tuple[dict[str, float], dict[str, list[Step]]]:
     return priorities(needs, {step.id: step.seconds for step in run.steps}), waiting
 
 
-def critical_path(run: Run) -> list[Step]:
+def critical_path(run: RunRecord) -> list[StepRecord]:
     """The longest chain of steps that wait for each other. No number of machines shortens it."""
     length, waiting = _path_lengths(run)
     path, candidates = [], [step for step in run.steps if not step.needs]
@@ -37,7 +37,7 @@ def critical_path(run: Run) -> list[Step]:
     return path
 
 
-def simulate(run: Run, workers: int) -> float:
+def simulate(run: RunRecord, workers: int) -> float:
     """The wall time if each worker took one step at a time, in the scheduler's order."""
     length, waiting = _path_lengths(run)
     steps = {step.id: step for step in run.steps}
@@ -58,7 +58,7 @@ def simulate(run: Run, workers: int) -> float:
     return now
 
 
-def lanes(steps: Iterable[Step]) -> dict[str, int]:
+def lanes(steps: Iterable[StepRecord]) -> dict[str, int]:
     """A row for each step, such that none in a row overlap."""
     busy: list[tuple[int, int]] = []
     free: list[int] = []
@@ -76,7 +76,7 @@ def microseconds(seconds: float) -> int:
     return round(seconds * 1e6)
 
 
-def costs(run: Run) -> dict[str, dict[str | None, float]]:
+def costs(run: RunRecord) -> dict[str, dict[str | None, float]]:
     """The seconds spent on each artifact, by GPU target; the most expensive first."""
     spent: dict[str, dict[str | None, float]] = {}
     for step in run.steps:
@@ -86,13 +86,13 @@ def costs(run: Run) -> dict[str, dict[str | None, float]]:
     return dict(sorted(spent.items(), key=lambda each: -sum(each[1].values())))
 
 
-def slowest(run: Run, kind: str, count: int) -> list[SlowItem]:
+def slowest(run: RunRecord, kind: str, count: int) -> list[SlowItem]:
     steps = (step for step in run.steps if step.kind == kind and step.status != "cached")
     found = (SlowItem(*each, str(step.unit)) for step in steps for each in step.slowest)
     return heapq.nlargest(count, found, key=lambda each: each.seconds)
 
 
-def cache_use(run: Run) -> dict[str, float]:
+def cache_use(run: RunRecord) -> dict[str, float]:
     """Hits and misses among builds and tests. Fetches are not counted."""
     steps = [step for step in run.steps if step.kind != "fetch"]
     statuses = Counter(step.status for step in steps)

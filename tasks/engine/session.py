@@ -256,13 +256,12 @@ class Session:
 
     def _record(self, steps: Sequence[Step], command: str, began: float, jobs: int) -> None:
         self.measures.learn(self.outcomes)
-        run = history.Run(
-            name=history.run_name(began),
+        history.save_run(
+            self.workspace.paths,
+            {step.id: step.needs for step in steps},
+            self.outcomes,
             began=began,
-            seconds=round(time.time() - began, 3),
             command=command,
             profile=self.selection.choices.profile_name,
             jobs=jobs,
-            steps=history.records({step.id: step.needs for step in steps}, self.outcomes),
         )
-        history.save_run(self.workspace.paths, run)

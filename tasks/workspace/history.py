@@ -1,104 +1,151 @@
-"""The record of each run that did something, and what the runs have measured."""
+"""The record of each run that did work, and the times and memory that runs have measured."""
 
 import json
 import time
 from collections.abc import Mapping
 from contextlib import suppress
+from datetime import datetime, timezone
 from pathlib import Path
+from typing import Annotated, Any
 
 import msgspec
+from msgspec import ValidationError
 
 from tasks.fs import state_file
 from tasks.steps.events import Outcome, StepId
 from tasks.workspace.paths import WorkspacePaths
 from topology.errors import RockError
 from topology.graph.units import Unit
+from topology.model.artifacts import DEFAULT
+from topology.testing.timings import Seconds
 
 VERSION = 1
 KEPT_RUNS = 200
+_MAX_BYTES = 256 << 20
+_HINT = "`rock report -o FILE.json` saves a run"
+_MALFORMED = (ValueError, LookupError, TypeError, OverflowError, RecursionError, ValidationError)
+Bytes = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
 
 
 class StepRecord(msgspec.Struct, frozen=True, kw_only=True):
+    """A step with its `Outcome`. The fields are also the keys of `rock report --json`."""
+
+    id: str
+    """As the terminal names it: `build miopen@gfx942`."""
     artifact: str
-    variant: str
-    target: str | None
+    variant: str = DEFAULT
+    target: str | None = None
     kind: str
-    part: str = ""
-    needs: tuple[int, ...] = ()
-    """Indices of earlier steps of the run."""
-    outcome: Outcome
+    status: str
+    reason: str = ""
+    start: Seconds = 0.0
+    seconds: Seconds = 0.0
+    needs: tuple[str, ...] = ()
+    mode: str = ""
+    peak_memory: Bytes = 0
+    size: Bytes = 0
+    saved: Seconds = 0.0
+    slowest: tuple[tuple[str, Seconds], ...] = ()
 
     @property
-    def id(self) -> StepId:
-        return StepId(Unit(self.artifact, self.variant, self.target), self.kind, self.part)
+    def unit(self) -> Unit:
+        return Unit(self.artifact, self.variant, self.target)
+
+    @property
+    def end(self) -> float:
+        return self.start + self.seconds
+
+    @property
+    def worked(self) -> bool:
+        """False if the step was up to date or did not run."""
+        return self.status in ("built", "cached", "passed", "failed")
 
 
-class Run(msgspec.Struct, frozen=True, kw_only=True):
-    version: int = VERSION
-    name: str
-    began: float
-    """In seconds since 1970."""
-    seconds: float
+class RunRecord(msgspec.Struct, frozen=True, kw_only=True):
+    id: str
+    started: str
     command: str
     profile: str
     jobs: int
+    seconds: Seconds
     steps: tuple[StepRecord, ...]
+    """Each step comes after those that it needs."""
 
 
-def records(
-    needs: Mapping[StepId, tuple[StepId, ...]], outcomes: Mapping[StepId, Outcome]
-) -> tuple[StepRecord, ...]:
+def save_run(
+    paths: WorkspacePaths,
+    needs: Mapping[StepId, tuple[StepId, ...]],
+    outcomes: Mapping[StepId, Outcome],
+    *,
+    began: float,
+    command: str,
+    profile: str,
+    jobs: int,
+) -> None:
+    """Record a run that has just ended. `began` is in seconds since 1970."""
+    name = time.strftime("%Y%m%d-%H%M%S", time.gmtime(began)) + f"-{int(began % 1 * 1000):03}"
     index = {step: number for number, step in enumerate(needs)}
-    return tuple(
-        StepRecord(
-            artifact=step.unit.name,
-            variant=step.unit.variant,
-            target=step.unit.target,
-            kind=step.kind,
-            part=step.part,
-            needs=tuple(index[each] for each in needs[step]),
-            outcome=outcomes[step],
-        )
+    steps = [
+        dict(zip(("artifact", "variant", "target"), step.unit, strict=True))
+        | {"kind": step.kind, "part": step.part, "needs": [index[each] for each in needs[step]]}
+        | {"outcome": msgspec.to_builtins(outcomes[step])}
         for step in needs
-    )
-
-
-def run_name(began: float) -> str:
-    return time.strftime("%Y%m%d-%H%M%S", time.gmtime(began)) + f"-{int(began % 1 * 1000):03}"
-
-
-def save_run(layout: WorkspacePaths, run: Run) -> None:
-    content = json.dumps(msgspec.to_builtins(run)).encode()
-    state_file.write_atomically(layout.root / "runs" / f"{run.name}.json", content)
-    for old in run_files(layout)[:-KEPT_RUNS]:
+    ]
+    run = {"version": VERSION, "name": name, "began": began, "command": command, "jobs": jobs}
+    run |= {"profile": profile, "seconds": round(time.time() - began, 3), "steps": steps}
+    state_file.write_atomically(paths.root / "runs" / f"{name}.json", json.dumps(run).encode())
+    for old in run_files(paths)[:-KEPT_RUNS]:
         old.unlink(missing_ok=True)
 
 
-def run_files(layout: WorkspacePaths) -> list[Path]:
-    """Oldest first. A file's stem is the run's name."""
-    return sorted((layout.root / "runs").glob("*.json"))
+def run_files(paths: WorkspacePaths) -> list[Path]:
+    """Oldest first. A file's stem is the run's id."""
+    return sorted((paths.root / "runs").glob("*.json"))
 
 
-def load_run(file: Path) -> Run:
+def load_run(file: Path) -> RunRecord:
+    """Read a file that `save_run` wrote, or a report saved as JSON."""
+    if file.stat().st_size > _MAX_BYTES:
+        raise RockError(f"{file} is too large to be a report", _HINT)
     try:
-        run = msgspec.convert(json.loads(file.read_bytes()), Run)
-    except (ValueError, RecursionError, msgspec.ValidationError) as error:
-        raise RockError(f"{file} is not the record of a run: {error}") from None
-    if run.version > VERSION:
-        raise RockError(f"{file} was written by a newer rock", "upgrade rock")
+        match document := json.loads(file.read_bytes()):
+            case {"version": int(version)} if version > VERSION:
+                raise RockError(f"{file} was written by a newer rock", "upgrade rock")
+            case {"began": _}:
+                document = _as_report(document)
+        run = msgspec.convert(document, RunRecord)
+    except _MALFORMED as error:
+        raise RockError(f"{file} is not the report of a run: {error}", _HINT) from None
+    seen: set[str] = set()
+    for step in run.steps:
+        if step.id in seen or not seen.issuperset(step.needs):
+            raise RockError(f"in {file}, {step.id!r} is repeated or before what it needs", _HINT)
+        seen.add(step.id)
     return run
 
 
-class Measures:
-    """How long each step took and how much memory it needed, when it last had work to do."""
+def _as_report(stored: Any) -> Any:
+    """The stored form nests each outcome, and refers to steps by index."""
+    steps: list[dict[str, Any]] = []
+    for each in stored["steps"]:
+        unit = Unit(each["artifact"], each["variant"], each["target"])
+        name = str(StepId(unit, each["kind"], each["part"]))
+        needs = [steps[index]["id"] for index in each["needs"]]
+        steps.append(each | each["outcome"] | {"id": name, "needs": needs})
+    started = datetime.fromtimestamp(stored["began"], timezone.utc).isoformat(timespec="seconds")
+    return stored | {"id": stored["name"], "started": started, "steps": steps}
 
-    def __init__(self, layout: WorkspacePaths) -> None:
-        self._file = layout.root / "measures"
+
+class Measures:
+    """The time and peak memory of each step, from the last run in which it did work."""
+
+    def __init__(self, paths: WorkspacePaths) -> None:
+        self._file = paths.root / "measures"
         stored = state_file.load(self._file) or {}
         self._steps = {StepId(Unit(*key[:3]), *key[3:]): value for key, value in stored.items()}
 
     def seconds(self, clean: bool = False) -> dict[StepId, float]:
-        """With `clean`, a build's time from nothing rather than that of its last increment."""
+        """With `clean`, the time of the last clean build, not of the last incremental one."""
         return {step: each["clean" if clean else "last"] for step, each in self._steps.items()}
 
     def peak_memory(self, step: StepId) -> int:

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rock.reports import alarm, timing
-from rock.reports.run import Run, Step
+from tasks.workspace.history import RunRecord, StepRecord
 
 MIB = 2**20
 ODD = "[red]</script>é.cpp.o"
@@ -36,7 +36,9 @@ def run(*steps, **others):
 
 
 def typed(document):
-    return Run(**document | {"steps": tuple(Step(**each) for each in document["steps"])})
+    return RunRecord(
+        **document | {"steps": tuple(StepRecord(**each) for each in document["steps"])}
+    )
 
 
 STACK = run(

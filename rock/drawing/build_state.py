@@ -1,10 +1,10 @@
-"""What the workspace knows of each artifact from building it: its times, and its cache state."""
+"""Each artifact's recorded times and cache state in this workspace."""
 
 import io
 from collections.abc import Iterable
 from typing import Any
 
-from rock.drawing.subject import Subject
+from rock.drawing.marked_graph import MarkedGraph
 from rock.options.request import Request
 from rock.session.running import RunOptions, running
 from rock.ui.output import duration, remark
@@ -17,20 +17,16 @@ from topology.errors import RockError
 _STATES = {"up-to-date": "up to date", "cached": "in the cache"}
 
 
-def measured(request: Request, subject: Subject) -> dict[str, dict[str, Any]]:
-    """Nothing for a workspace in which nothing was built, and that is left untouched."""
-    measures, choices = Measures(WorkspacePaths(subject.topology.root)), subject.choices
+def build_state(request: Request, drawn: MarkedGraph) -> dict[str, dict[str, Any]]:
+    """In a workspace where nothing was built, this is empty and creates no `.rock`."""
+    measures, options = Measures(WorkspacePaths(drawn.topology.root)), drawn.options
     last, clean = measures.seconds(), measures.seconds(clean=True)
     steps: dict[tuple[str, str], list[StepId]] = {}
     for step in sorted(last, key=str):
         name, variant, target = step.unit
-        chosen = not (target and choices.targets) or target in choices.targets
-        if (
-            chosen
-            and step.kind != "fetch"
-            and name in subject.graph
-            and variant == choices.variant_of(name)
-        ):
+        chosen = not (target and options.targets) or target in options.targets
+        chosen &= name in drawn.graph and variant == options.variant_of(name)
+        if chosen and step.kind != "fetch":
             steps.setdefault((name, step.kind), []).append(step)
 
     known: dict[str, dict[str, Any]] = {}
@@ -40,8 +36,8 @@ def measured(request: Request, subject: Subject) -> dict[str, dict[str, Any]]:
             "longest": max(clean[step] for step in some),
             "text": "\n".join(_time(step, last[step], clean[step]) for step in some),
         }
-    # A dry run tells of this machine and this working tree only.
-    if known and not request.platform and subject.topology is request.topology:
+    # A dry run is valid only for this machine and this working tree.
+    if known and not request.platform and not drawn.commit:
         for name, state in _cache_states(request, known).items():
             known.setdefault(name, {})["cache"] = "\n".join(state)
     return known
@@ -49,8 +45,8 @@ def measured(request: Request, subject: Subject) -> dict[str, dict[str, Any]]:
 
 def _time(step: StepId, last: float, clean: float) -> str:
     which = " ".join(filter(None, [step.unit.target, step.part]))
-    from_nothing = "" if last == clean else f" ({duration(clean)} clean)"
-    return f"{which}{': ' if which else ''}{duration(last)}{from_nothing}"
+    if_clean = "" if last == clean else f" ({duration(clean)} clean)"
+    return f"{which}{': ' if which else ''}{duration(last)}{if_clean}"
 
 
 def _cache_states(request: Request, names: Iterable[str]) -> dict[str, list[str]]:
@@ -60,12 +56,12 @@ def _cache_states(request: Request, names: Iterable[str]) -> dict[str, list[str]
             session = run.session
             refuse_absent_files(session.topology.root, session.selection)
             for unit in session.selection.units:
-                forecast = session.predict(unit)
-                state = _STATES.get(forecast.status, f"to build: {forecast.reason}")
+                lookup = session.predict(unit)
+                state = _STATES.get(lookup.status, f"to build: {lookup.reason}")
                 states.setdefault(unit.name, []).append(
                     f"{unit.target}: {state}" if unit.target else state
                 )
     except RockError as error:
-        remark(f"note: the page does not tell what is cached: {error.message}")
+        remark(f"note: the page does not show what is cached: {error.message}")
         return {}
     return states

@@ -1,4 +1,4 @@
-"""The topology that is drawn, with what a change does to it marked."""
+"""The graph to draw, with the marks of --affected or --diff."""
 
 import os
 from collections import Counter
@@ -24,9 +24,9 @@ from topology.names import fold
 
 
 @dataclass(frozen=True)
-class Subject:
+class MarkedGraph:
     topology: Topology
-    choices: BuildOptions
+    options: BuildOptions
     graph: Graph
     picture: Picture
     commit: str | None = None
@@ -34,21 +34,21 @@ class Subject:
     change: ChangeSummary | None = None
 
     def resolve(self, spellings: tuple[str, ...]) -> list[str]:
-        """An artifact that a branch removes can be named too."""
-        gone = {fold(name): name for name in self.picture.boxes if name not in self.graph}
+        """Resolve artifact names, including those of artifacts that the branch removes."""
+        removed = {fold(name): name for name in self.picture.boxes if name not in self.graph}
         return [
-            gone.get(fold(each)) or named(self.topology, self.choices, [each])[0]
+            removed.get(fold(each)) or named(self.topology, self.options, [each])[0]
             for each in spellings
         ]
 
 
-def as_it_is(request: Request) -> Subject:
-    return _subject(request.topology, request.choices)
+def unmarked(request: Request) -> MarkedGraph:
+    return _graph_of(request.topology, request.choices)
 
 
-def reached_by(request: Request, change: Range) -> Subject:
+def affected_by(request: Request, change: Range) -> MarkedGraph:
     impact = affected(request, change)
-    head = _at(request, change.head) if change.head else as_it_is(request)
+    head = _at(request, change.head) if change.head else unmarked(request)
     marks: dict[str, Mark] = dict.fromkeys(impact.test, "retested")
     marks |= dict.fromkeys(impact.build, "rebuilt")
     marks |= {name: "changed" for name in impact.owners if name in impact.build}
@@ -64,9 +64,9 @@ def reached_by(request: Request, change: Range) -> Subject:
     return replace(head, picture=head.picture.marked(marks), change=summary)
 
 
-def since(request: Request, ref: str) -> Subject:
-    """Against where the branch left `ref`: what `ref` has gained since then is not removed."""
-    head = as_it_is(request)
+def diff_against(request: Request, ref: str) -> MarkedGraph:
+    """Compare with the merge base, so that what `ref` has gained since is not shown as removed."""
+    head = unmarked(request)
     top = repository_of(head.topology.root)
     if top is None:
         raise RockError(f"{head.topology.root} is not in a git repository", "leave out --diff")
@@ -76,7 +76,7 @@ def since(request: Request, ref: str) -> Subject:
     except commits.NoBase as why:
         raise RockError(f"cannot compare with {ref}: {why}") from None
     base = _at(request, fork)
-    revisions = (Revision.of(each.topology, each.choices) for each in (base, head))
+    revisions = (Revision.of(each.topology, each.options) for each in (base, head))
     causes: dict[str, dict[str, None]] = {}
     for node, _, cause in differences(*revisions):
         causes.setdefault(node.name, {})[cause] = None
@@ -97,15 +97,15 @@ def since(request: Request, ref: str) -> Subject:
     return replace(head, picture=both, change=summary)
 
 
-def _at(request: Request, ref: str) -> Subject:
+def _at(request: Request, ref: str) -> MarkedGraph:
     topology = topology_at(request, ref)
     try:
-        choices = request.choices_in(topology)
+        options = request.choices_in(topology)
     except RockError as error:
         raise RockError(f"at {ref[:12]}, {error.message}", error.hint) from None
-    return replace(_subject(topology, choices), commit=ref)
+    return replace(_graph_of(topology, options), commit=ref)
 
 
-def _subject(topology: Topology, choices: BuildOptions) -> Subject:
-    graph = artifact_graph(topology, choices)
-    return Subject(topology, choices, graph, picture_of(topology, graph))
+def _graph_of(topology: Topology, options: BuildOptions) -> MarkedGraph:
+    graph = artifact_graph(topology, options)
+    return MarkedGraph(topology, options, graph, picture_of(topology, graph))

@@ -1,0 +1,36 @@
+"""Finds the run that a user names: `last`, `last~N`, an id, or the path of a saved report."""
+
+import re
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+
+from rock.ui.output import counted
+from tasks.workspace.history import RunRecord, load_run, run_files
+from tasks.workspace.paths import WorkspacePaths
+from topology.errors import RockError
+
+
+class RunFinder:
+    """With a `profile`, `last` and `last~N` count only that profile's runs."""
+
+    def __init__(self, workspace: Path, profile: str | None) -> None:
+        self._files = {file.stem: file for file in run_files(WorkspacePaths(workspace))}
+        self._profile = profile
+
+    def newest_first(self) -> Iterator[RunRecord]:
+        runs = map(load_run, reversed(self._files.values()))
+        return (run for run in runs if self._profile in (None, run.profile))
+
+    def find(self, name: str) -> RunRecord:
+        if match := re.fullmatch(r"last(?:~([0-9]{1,9}))?", name, re.IGNORECASE):
+            for run in islice(self.newest_first(), int(match[1] or 0), None):
+                return run
+            kept = sum(1 for _ in self.newest_first())
+            of = f" of the profile {self._profile}" if self._profile else ""
+            if not kept:
+                raise RockError(f"no run{of} is on record", "run `rock build` or `rock test` first")
+            raise RockError(f"there is no run {name}", f"{counted(kept, 'run')}{of} on record")
+        if (file := self._files.get(name, Path(name))).is_file():
+            return load_run(file)
+        raise RockError(f'"{name}" is neither a run nor a file', "see `rock report --list`")
