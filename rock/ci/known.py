@@ -10,6 +10,7 @@ from tasks.build.lookup import ResultFinder, ResultPolicy
 from tasks.cache.results import Result
 from tasks.cache.run_manifest import Outputs
 from tasks.cache.store import Store
+from tasks.sources.prepare import Sources
 from tasks.statcache.cache import StatCache
 from tasks.test.results_cache import SuiteKeys, has_passed
 from tasks.workspace.workspace import Workspace
@@ -52,7 +53,9 @@ class Cached(Known):
         super().__init__()
         workspace = Workspace(topology, selection, stat_cache)
         installed, policy = InstalledTrees(workspace, store), ResultPolicy(workspace_records=False)
-        self._finder = ResultFinder(workspace, store, InputScanner(workspace), installed, policy)
+        self._sources = Sources(topology.root, topology.document.mirrors, store, offline=False)
+        scanner = InputScanner(workspace, self._sources)
+        self._finder = ResultFinder(workspace, store, scanner, installed, policy)
         self._selection = selection
         self._store = store
         self._suite_keys = SuiteKeys(topology, selection, stat_cache)
@@ -68,6 +71,9 @@ class Cached(Known):
             self._asked.add(unit)
             with suppress(RockError, OSError):
                 ready = all(each in self.results for each in needs(unit))
+                # The job's fetch step fails if a pin's new address serves other content.
+                if (source := self._selection.table(unit).source) and source.pinned:
+                    ready = ready and self._sources.is_checked(source)
                 if ready and (result := self._finder.look_up(unit, self.results).result):
                     self._leaks.refuse(unit.name, self._selection.table(unit), result)
                     self.results[unit] = result

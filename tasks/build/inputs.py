@@ -10,7 +10,8 @@ from tasks.host import packages
 from tasks.host.toolchain import Tools, find_tools
 from tasks.keys.key import Key, Kind, declared_parts
 from tasks.recipes import likely_system
-from tasks.sources.prepare import source_place
+from tasks.sources.git_clone import DESCRIBE
+from tasks.sources.prepare import Sources, source_place
 from tasks.sources.snapshot import Snapshot, file_digest, snapshot
 from tasks.statcache.cache import StatCache
 from tasks.statcache.git import git, repository_of
@@ -18,6 +19,9 @@ from tasks.workspace.workspace import Workspace
 from topology.graph.inputs import claims
 from topology.graph.units import Unit, walk
 from topology.model.artifacts import Artifact, System
+
+_NOT_FETCHED = "not fetched yet"
+"""The version stamp of a commit before its fetch step. No result has a key with it."""
 
 
 @dataclass(frozen=True)
@@ -43,14 +47,16 @@ def host_parts(table: Artifact, tools: Tools, stat_cache: StatCache) -> dict[str
 
 
 class InputScanner:
-    def __init__(self, workspace: Workspace) -> None:
+    def __init__(self, workspace: Workspace, sources: Sources) -> None:
+        self._sources = sources
         self._root = workspace.root
         self._selection = workspace.selection
         self._stat_cache = workspace.stat_cache
         self._inputs: dict[Unit, UnitInputs] = {}
 
     def inputs(self, unit: Unit, rescan: bool = False) -> UnitInputs:
-        if rescan or unit not in self._inputs:
+        known = self._inputs.get(unit)
+        if rescan or not known or known.passed.get("ROCK_VERSION") == _NOT_FETCHED:
             self._inputs[unit] = self._scan(unit, rescan)
         return self._inputs[unit]
 
@@ -93,12 +99,11 @@ class InputScanner:
     def _stamp(self, table: Artifact) -> str:
         source = table.source
         if source and source.pinned:
-            return (source.commit or source.sha256 or "")[:12].lower()
+            return self._sources.stamp(source) or _NOT_FETCHED
         self._stat_cache.complete = False
         folder = (self._root / (source.path or "" if source else "")).resolve()
         if repository_of(folder) is None:
             return "unknown"
-        arguments = ("describe", "--tags", "--always", "--abbrev=12")
-        described = git(folder, *arguments, accept=(0, 128)).decode(errors="replace").strip()
+        described = git(folder, *DESCRIBE, accept=(0, 128)).decode(errors="replace").strip()
         dirty = git(folder, "status", "--porcelain", "--untracked-files=no")
         return (described or "unknown") + ("-dirty" if dirty else "")

@@ -55,20 +55,50 @@ class Fetcher:
     dry_run: Callable[[Unit], CacheLookup]
 
     def fetch_if_needed(self, unit: Unit, context: Context) -> Outcome:
-        return self._unneeded(unit) or self.fetch(unit, context)
+        checked = self._check(unit, context)
+        outcome = self._unneeded(unit) or self._prepare(unit, context)
+        return checked or outcome
 
     def fetch(self, unit: Unit, context: Context) -> Outcome:
+        checked = self._check(unit, context)
+        outcome = self._prepare(unit, context)
+        return checked or outcome
+
+    def _to_check(self, unit: Unit) -> str:
+        """Why the pin's address must be contacted even if the unit's result is cached, or ""."""
+        table = self.workspace.selection.table(unit)
+        assert table.source
+        if not self.sources.is_checked(table.source):
+            return "its pin has not been fetched from this address"
+        if table.build.version_stamp and self.sources.stamp(table.source) is None:
+            return "its version stamp needs the tags of its repository"
+        return ""
+
+    def _check(self, unit: Unit, context: Context) -> Outcome | None:
+        if not (reason := self._to_check(unit)):
+            return None
+        context.begin(reason)
+        table = self.workspace.selection.table(unit)
+        assert table.source
+        self.sources.check(table.source, context)
+        if table.build.version_stamp:
+            self.sources.describe(table.source, context)
+        return Outcome(status="built", reason=reason)
+
+    def _prepare(self, unit: Unit, context: Context) -> Outcome:
         if outcome := self._stored(unit):
             return outcome
         context.begin("its source is not in the store")
         with suppress(Damaged):
-            if tree := self.sources.at_hand(*self._pin(unit)):
+            if tree := self.sources.prepared_tree(*self._pin(unit)):
                 self.store.fetch_tree(tree)
                 return Outcome(status="cached", reason="the remote cache has the source")
         self.sources.pinned(*self._pin(unit), context)
         return Outcome(status="built", reason="its source was not in the store")
 
     def predict(self, unit: Unit) -> Outcome:
+        if reason := self._to_check(unit):
+            return Outcome(status="pending", reason=reason)
         pending = Outcome(status="pending", reason="its source is not in the store")
         return self._unneeded(unit) or self._stored(unit) or pending
 
@@ -77,7 +107,7 @@ class Fetcher:
         return None if needed else Outcome(status="up-to-date", reason=NO_FETCH)
 
     def _stored(self, unit: Unit) -> Outcome | None:
-        tree = self.sources.at_hand(*self._pin(unit))
+        tree = self.sources.prepared_tree(*self._pin(unit))
         if tree and self.store.has(TREES, tree):
             return Outcome(status="up-to-date", reason="the store has the source")
         return None

@@ -69,11 +69,11 @@ class Session:
         self.jobs = Jobserver(settings.jobs or resources.default_jobs(), resources.memory())
         self.measures = history.Measures(workspace.paths)
         self.records = Records(workspace)
-        self.scanner = scanner = InputScanner(workspace)
+        sources = Sources(topology.root, topology.document.mirrors, store, settings.offline)
+        self.scanner = scanner = InputScanner(workspace, sources)
         self.installed = installed = InstalledTrees(workspace, store, not manifests.given)
         policy = ResultPolicy(settings.sandbox, manifests.baseline)
         self.finder = ResultFinder(workspace, store, scanner, installed, policy)
-        sources = Sources(topology.root, topology.document.mirrors, store, settings.offline)
         self.fetcher = plan.Fetcher(workspace, store, sources, self.finder.dry_run)
         self.requests = RequestFactory(
             workspace, scanner, installed, sources, self.measures, settings.sandbox

@@ -83,7 +83,7 @@ class Sources:
                 text = self._remote(source.git or "", context).describe(_content(source))
                 self._store.put_record("stamps", _stamp_key(source), VersionStamp(text))
 
-    def at_hand(self, source: Source, patches: Patches) -> str | None:
+    def prepared_tree(self, source: Source, patches: Patches) -> str | None:
         """The tree of a pinned source, if it has been prepared."""
         return self._cached(_key(pin_of(source), patches))
 

@@ -13,6 +13,8 @@ from support.changes import affected
 from support.workspace import Workspace
 from tasks.build.inputs import InputScanner
 from tasks.cache.results import Result
+from tasks.cache.store import Store
+from tasks.sources.prepare import Sources
 from tasks.statcache.cache import StatCache
 from tasks.test.results_cache import SuiteKeys
 from tasks.workspace.workspace import Workspace as Selected
@@ -134,7 +136,8 @@ def keys_of(workspace):
     except topology.RockError:
         assume(False)
     stat_cache = StatCache(workspace.root.with_name("observed"))
-    keyring, results = InputScanner(Selected(stack, selection, stat_cache)), {}
+    sources = Sources(stack.root, {}, Store(stack.root.with_name("store")), offline=True)
+    keyring, results = InputScanner(Selected(stack, selection, stat_cache), sources), {}
     for unit in selection.units:
         key = keyring.key(unit, results)
         results[unit] = Result(key=key.digest, parts=dict(key.parts), tree=key.digest)

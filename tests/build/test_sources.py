@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from support.forked import forked_rock
 from support.sources import PATCH, archive, file_server, local, tree
 from support.workspace import Workspace
 
@@ -142,3 +143,77 @@ def test_a_working_checkout_can_stand_in_for_a_pin(workspace, upstream):
     assert tree(workspace) == {"value": "1\n"}
     workspace.write("rock.local.toml", 'artifacts.a.source.path = "../upstream/lib"\n')
     assert tree(workspace) == {"value": "edited"}
+
+
+@pytest.mark.parametrize("kind", ["url", "pypi", "mirror"])
+def test_a_new_address_with_the_old_checksum_fails_whatever_is_cached(workspace, server, kind):
+    checksum = archive(server.folder / "a-1.tar.gz", {"value": "1"})
+    archive(server.folder / "a-2.tar.gz", {"value": "2"})
+    shutil.copy(server.folder / "a-1.tar.gz", server.folder / "moved.tar.gz")
+    links = (f'<a href="../{each.name}">{each.name}</a>' for each in server.folder.iterdir())
+    workspace.write(server.folder / "a/index.html", "".join(links))
+    workspace.env["PIP_INDEX_URL"] = server.url
+    workspace.tables["mirrors"] = {"a": [server.url]}
+
+    def build(file, *arguments):
+        address = {"url": f"{server.url}/{file}"} if kind == "url" else {kind: "a", "file": file}
+        workspace.script("a", source=address | {"sha256": checksum})
+        return forked_rock(workspace, "build", *arguments)
+
+    assert build("a-1.tar.gz").status("a") == "built"
+    assert build("a-2.tar.gz", "--dry-run").status("a", "fetch") == "pending"
+    assert build("a-2.tar.gz", "--offline").code == 1
+    warm = build("a-2.tar.gz")
+    assert build("moved.tar.gz").status("a") == "up-to-date"
+    server.requests.clear()
+    assert build("a-1.tar.gz").code == build("moved.tar.gz").code == 0
+    assert server.requests == []
+
+    shutil.rmtree(workspace.store)
+    shutil.rmtree(workspace.root / ".rock")
+    cold = build("a-2.tar.gz")
+    assert warm.code == cold.code == 1
+    assert warm.step("a", "fetch")["error"] == cold.step("a", "fetch")["error"]
+
+
+def test_a_repository_that_lacks_the_pinned_commit_fails_whatever_is_cached(workspace, upstream):
+    upstream.git("clone", "-q", ".", "../moved")
+    upstream.git("init", "-q", "../other")
+    runs = {}
+    for name in ("upstream", "other", "moved"):
+        workspace.script("a", source=upstream.pin | {"git": upstream.root.with_name(name).as_uri()})
+        runs[name] = forked_rock(workspace, "build")
+    assert runs["other"].status("a", "fetch") == "failed"
+    assert runs["moved"].status("a") == "up-to-date"
+
+
+def test_a_new_machine_with_a_remote_cache_downloads_no_source(workspace, server, tmp_path):
+    checksum = archive(server.folder / "a.tar.gz", {"value": "1"})
+    workspace.script("a", source={"url": f"{server.url}/a.tar.gz", "sha256": checksum})
+    forked_rock(workspace, "build")
+    forked_rock(workspace, "build", "--push", "--remote-cache", tmp_path / "remote")
+    other = Workspace(tmp_path / "other")
+    other.tables = workspace.tables
+    assert (
+        forked_rock(other, "build", "--remote-cache", tmp_path / "remote").status("a") == "cached"
+    )
+    assert len(server.requests) == 1
+
+
+def test_a_store_from_before_addresses_were_recorded_works_offline(workspace, tmp_path):
+    workspace.script("a", source=local(tmp_path, {"value": "1"}))
+    forked_rock(workspace, "fetch")
+    for section in ("origins", "sources"):
+        shutil.rmtree(workspace.store / "v1" / section)
+    assert forked_rock(workspace, "build", "--offline").status("a") == "built"
+
+
+def test_the_version_stamp_of_a_commit_is_that_of_its_checkout(workspace, upstream):
+    upstream.git("tag", "-a", "-m", "release", "v1.2.0", "HEAD^")
+    head = upstream.git("rev-parse", "HEAD")
+    command = 'printf %s "$ROCK_VERSION" > "$ROCK_INSTALL/version"'
+    pin = upstream.pin | {"commit": head}
+    workspace.script("a", command, source=pin, build={"version_stamp": True})
+    expected = {"version": f"v1.2.0-1-g{head[:12]}"}
+    assert tree(workspace) == tree(workspace, "--source", f"a={upstream.root}") == expected
+    assert tree(workspace, "--offline") == expected
