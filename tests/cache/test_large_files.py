@@ -4,11 +4,13 @@ import io
 import os
 import shutil
 import subprocess
+import sys
 
 import pytest
 from elftools.elf.elffile import ELFFile
 
 from support.caching import tree_of
+from support.workspace import ROCK
 from tasks.fs.digests import digest_bytes
 from tasks.fs.elf_skeleton import edited_through_skeleton
 from tasks.host.toolchain import bundled
@@ -20,6 +22,11 @@ char zeros[4 << 20];
 __asm__(".pushsection .debug_padding; .fill 3000000, 1, 7; .popsection");
 int puts(const char *);
 int main(int count, char **_) { puts(""); return constant[count - 1] + data[count << 20] - 5; }
+"""
+PEAK_KIB = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 """
 
 
@@ -67,11 +74,15 @@ def test_no_process_holds_a_large_program_in_memory(workspace):
         'printf %s "$ROCK_SOURCE" >> "$ROCK_INSTALL/bin/large"',
     )
 
-    with workspace.start("build") as build:
-        said = build.stdout.read() + build.stderr.read()
-        _, status, usage = os.wait4(build.pid, 0)
+    workspace.save()
 
-    assert status == 0 and "bin/large" in said
-    assert usage.ru_maxrss * 1024 < size * 0.75
+    # A process inherits its parent's peak, so a small parent takes the measurement.
+    measured = [sys.executable, "-c", PEAK_KIB, *ROCK, "build"]
+    build = subprocess.run(
+        measured, cwd=workspace.root, env=workspace.env, capture_output=True, text=True, check=True
+    )
+
+    assert "path is in bin/large" in build.stdout + build.stderr
+    assert int(build.stdout.split()[-1]) * 1024 < size * 0.75
     subprocess.run([tree_of(workspace, "large") / "bin/large"], check=True)
     shutil.rmtree(workspace.root)
