@@ -31,8 +31,7 @@ class ChangeScope:
 
     def why_tested(self, name: str) -> str | None:
         if self.impact and not self.impact.everything and name in self.impact.reasons:
-            first, *rest = self.impact.reasons[name].chain(name)
-            return "; ".join([first, *(["..."] if rest[3:] else []), *rest[-3:]])
+            return "; ".join(self.impact.reasons[name].chain(name, limit=5))
         return self.everything
 
     def is_touched(self, name: str) -> bool:

@@ -221,11 +221,13 @@ def _as_produced(request: Request, given: Outputs) -> Request:
             f"the manifests are of several profiles: {', '.join(given.profiles)}",
             "give those of one run, or choose with --profile",
         )
+    own = {request.topology.resolve(name) for name, _ in pairs("--variant", request.variants)}
+    inherited = dict(pairs("--variant", given.variants))
     return replace(
         request,
         profile=request.profile or given.profiles[0],
         targets=request.targets or tuple(given.targets),
-        variants=(*given.variants, *request.variants),
+        variants=(*(f"{n}={v}" for n, v in inherited.items() if n not in own), *request.variants),
     )
 
 

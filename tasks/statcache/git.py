@@ -12,6 +12,14 @@ from subprocess import CompletedProcess
 from tasks.capture import capture
 from topology.errors import RockError
 
+# A repository's own settings must not hide an edit that a build would see. Windows has no modes.
+_EXACT_STATUS = {
+    "core.checkStat": "default",
+    "core.fileMode": "true",
+    "core.ignoreCase": "false",
+    "core.symlinks": "true",
+    "core.trustctime": "true",
+}
 _SETTINGS = {
     "advice.detachedHead": "false",
     "core.attributesFile": os.devnull,
@@ -24,6 +32,7 @@ _SETTINGS = {
     # Older protocols cannot fetch a commit that no ref names.
     "protocol.version": "2",
     "safe.directory": "*",
+    **(_EXACT_STATUS if os.name == "posix" else {}),
 }
 _FOR_TRANSFERS = (
     *("GIT_SSH", "GIT_SSL", "GIT_ASKPASS", "GIT_PROXY", "GIT_HTTP", "GIT_CONFIG"),

@@ -77,7 +77,7 @@ def _tracked(tree: WorkingTree) -> Iterator[tuple[str, bool]]:
     if not is_repository(tree.top):
         yield from ((path, False) for path in tree.files)
         return
-    for _, mode, path in tree.index:
+    for _, mode, _, path in tree.index:
         if mode == GITLINK and is_repository(path):
             yield from _tracked(WorkingTree(Path(path)))
         else:

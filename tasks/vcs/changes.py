@@ -7,7 +7,8 @@ import os
 from pathlib import Path
 
 from tasks.statcache.git import git, paths_in
-from tasks.vcs.commits import commit_of
+from tasks.vcs.commits import commit_of, obtain
+from tasks.vcs.conversions import hidden_edits
 from tasks.vcs.trees import GITLINK, CommitTree, Tree, WorkingTree, is_repository
 from topology.affected.change import Bump, Change
 
@@ -58,8 +59,9 @@ class _Diff:
         for path in tree.untracked:
             (self.folders if path.endswith("/") else self.files).add(path.rstrip("/"))
         # git does not compare assume-unchanged and skip-worktree files, but a build reads them.
-        hidden = (path for tag, _, path in tree.index if tag.islower() or tag == "S")
+        hidden = (path for tag, _, _, path in tree.index if tag.islower() or tag == "S")
         self.files.update(filter(os.path.lexists, hidden))
+        self.files.update(hidden_edits(tree, self.files))
         self.ignored += tree.ignored
         for submodule in tree.submodules:
             if checked_out := commit_of(submodule.top, "HEAD"):
@@ -69,7 +71,7 @@ class _Diff:
         if (path, old, new) in self.bumps:
             return
         top, bump = Path(path), Bump(path, old, new)
-        if old and new and is_repository(top) and commit_of(top, old) and commit_of(top, new):
+        if old and new and is_repository(top) and obtain(top, old) and obtain(top, new):
             common = git(top, "merge-base", old, new, accept=(0, 1)).decode().strip()
             self.bumps[path, old, new] = bump._replace(opened=True, backwards=common == new != old)
             self.diff(top, old, new)

@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 
 from tasks.statcache.git import GitError, git
@@ -51,6 +52,15 @@ def merge_base(repository: Path, base: str | None, head: str) -> str:
             break
         _fetch(repository, f"--deepen={depth}", *sorted(shallow))
     raise NoBase(f"{base or 'the main branch'} and {head[:12]} have no common ancestor here")
+
+
+def obtain(repository: Path, commit: str) -> bool:
+    """Fetch a commit if the repository lacks it. False if it cannot be fetched."""
+    if commit_of(repository, commit):
+        return True
+    with suppress(NoBase):
+        _fetch_commit(repository, commit)
+    return bool(commit_of(repository, commit))
 
 
 def _default_base(repository: Path) -> str:

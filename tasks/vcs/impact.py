@@ -126,6 +126,9 @@ def _for_workspace(question: Question) -> Impact:
         revision = Revision.of(topology, question.choose(topology))
         change, base_tree = _compare(question, head_tree, os.getcwd() if inside else str(root))
         listing.result()
+        if change.bumps and question.head:
+            # The links were listed before the submodules' commits were fetched.
+            head_tree = _tree(top, change.head)
     try:
         head = side_of(question.file, revision, head_tree)
         base = _base_side(question, head, head_tree, base_tree) if base_tree else None
@@ -198,7 +201,7 @@ def _compare(question: Question, tree: Tree, start: str) -> tuple[Change, Commit
     """The change and its base. `start` is the folder that listed files are relative to."""
     top = tree.top
     if question.files is not None and question.base is None:
-        return _listed(question.files, start), None
+        return _listed(question, start), None
     head = tree.commit if isinstance(tree, CommitTree) else commit_of(top, "HEAD")
     if head is None:
         return Change(unknown="the repository has no commit yet"), None
@@ -206,22 +209,23 @@ def _compare(question: Question, tree: Tree, start: str) -> tuple[Change, Commit
         base = merge_base(top, question.base, head)
     except NoBase as why:
         return Change(head=head, unknown=str(why)), None
-    change = change_since(base, tree) if question.files is None else _listed(question.files, start)
+    change = change_since(base, tree) if question.files is None else _listed(question, start)
     working = question.head is None and question.files is None
     return replace(change, base=base, head=head, working_tree=working), CommitTree(top, base)
 
 
-def _listed(files: Sequence[str], start: str) -> Change:
-    paths = sorted({_located(start, path) for path in files})
+def _listed(question: Question, start: str) -> Change:
+    """The change that `--files` names. An edit through a linked folder is one of the real file."""
+    given = [joined(start, each) for each in question.files or ()]
+    real = {_in_real_folder(os.path.join(start, each)) for each in question.files or ()}
+    # The links on disk need not be those of the commit.
+    paths = sorted(real.union(given) if question.head else real)
     folders = {path for path in paths if os.path.isdir(path) and not os.path.islink(path)}
     return Change(tuple(path for path in paths if path not in folders), tuple(sorted(folders)))
 
 
-def _located(start: str, path: str) -> str:
-    """Resolve links above the workspace, which the user may have entered through one."""
-    if not path.startswith(("/", "../")):
-        return joined(start, path)
-    folder, name = os.path.split(os.path.abspath(path))
+def _in_real_folder(path: str) -> str:
+    folder, name = os.path.split(path.rstrip("/"))
     return joined(os.path.realpath(folder), name)
 
 

@@ -5,12 +5,22 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 from tasks.statcache.git import git, paths_in, repository_of
 from tasks.vcs.commits import commit_of
 from topology.loading import loader
 
 LINK, GITLINK = "120000", "160000"
+
+
+class IndexEntry(NamedTuple):
+    tag: str
+    """As `git ls-files -v` prints it."""
+    mode: str
+    blob: str
+    path: str
+    """Absolute."""
 
 
 def is_repository(folder: str | Path) -> bool:
@@ -92,11 +102,11 @@ class WorkingTree:
     top: Path
 
     @cached_property
-    def index(self) -> list[tuple[str, str, str]]:
-        """The tag of `ls-files -v`, the mode and the absolute path of each tracked file."""
-        listed = paths_in(git(self.top, "ls-files", "-zsv"))
+    def index(self) -> list[IndexEntry]:
+        """The tracked files."""
         top = f"{self.top}/"
-        return [(line[0], line[2:8], top + line.partition("\t")[2]) for line in listed]
+        lines = (each.partition("\t") for each in paths_in(git(self.top, "ls-files", "-zsv")))
+        return [IndexEntry(meta[0], meta[2:8], meta[9:-2], top + path) for meta, _, path in lines]
 
     @cached_property
     def untracked(self) -> list[str]:
@@ -113,7 +123,7 @@ class WorkingTree:
     @cached_property
     def submodules(self) -> list["WorkingTree"]:
         """Those that are checked out."""
-        paths = (path for _, mode, path in self.index if mode == GITLINK)
+        paths = (each.path for each in self.index if each.mode == GITLINK)
         return [WorkingTree(Path(path)) for path in dict.fromkeys(paths) if is_repository(path)]
 
     @cached_property
@@ -121,7 +131,7 @@ class WorkingTree:
         """Absolute paths, without the contents of submodules."""
         if not is_repository(self.top):
             return list(files_in(str(self.top)))
-        return [*(path for _, _, path in self.index), *self.untracked]
+        return [*(each.path for each in self.index), *self.untracked]
 
     @cached_property
     def links(self) -> dict[str, str]:
@@ -131,7 +141,7 @@ class WorkingTree:
             paths = self.untracked + self.ignored
             retyped = git(self.top, "diff-files", "-z", "--name-only", "--diff-filter=T")
             paths += (f"{self.top}/{path}" for path in paths_in(retyped))
-            paths += (path for _, mode, path in self.index if mode == LINK)
+            paths += (each.path for each in self.index if each.mode == LINK)
             nested = [WorkingTree(Path(path)) for path in self.untracked if path.endswith("/")]
             inner = self.submodules + nested
         links = {path: os.readlink(path) for path in paths if os.path.islink(path)}

@@ -228,3 +228,80 @@ def test_a_components_repository_is_found_by_its_submodule(mono, component):
 def test_a_repository_that_the_topology_does_not_name_selects_everything(stack, component):
     assert affected(component, "--topology", stack.root)["everything"]
     assert rebuilt(component, "--topology", stack.root, "--files", "a/a.txt") == ["a"]
+
+
+def test_the_commits_that_a_shallow_submodule_lacks_are_fetched(mono):
+    """With a link from y to x that only the fetched head has."""
+    (mono.root / "mono/y/link").symlink_to("../x/x.txt")
+    mono.commit(folder="mono"), mono.commit()
+    edit(mono, "x", "mono"), mono.commit()
+    mono.commit("ahead", "mono"), mono.commit()
+    shallow = clone(mono)
+    shallow.git("clone", "-q", "--depth=1", (mono.root / "mono").as_uri(), "mono")
+    refs = shallow.git("for-each-ref", folder="mono")
+
+    answer = affected(shallow, "--base", "HEAD~2", "--head", "HEAD~1")
+
+    assert (answer["build"], answer["bumps"][0]["opened"]) == (["x", "y"], True)
+    assert shallow.git("for-each-ref", folder="mono") == refs
+    shallow.git("remote", "set-url", "origin", mono.root / "gone", folder="mono")
+    assert not affected(shallow, "--base", "HEAD~3")["bumps"][0]["opened"]
+
+
+@pytest.mark.parametrize("staged", [False, True])
+@pytest.mark.parametrize(
+    ("attribute", "setting", "content"),
+    [
+        ("text=auto", "core.fileMode=true", b"a\r\n"),
+        ("-diff", "core.autocrlf=input", b"a\r\n"),
+        ("-diff", "core.autocrlf=true", b"a\n"),
+        ("eol=crlf", "core.fileMode=true", b"a\n"),
+        ("filter=lower", "filter.lower.clean=tr A a", b"A\n"),
+        ("-diff", "core.fileMode=false", None),
+    ],
+)
+def test_an_edit_that_git_status_hides_counts(stack, attribute, setting, content, staged):
+    stack.write(".gitattributes", f"*.txt {attribute}\n")
+    stack.git("config", *setting.split("="))
+    stack.commit()
+    stack.git("rm", "-qrf", ".")
+    stack.git("reset", "-q", "--hard")
+    assert rebuilt(stack) == []
+
+    stack.write("a/a.txt", content or b"a\n", executable=not content)
+    if staged:
+        stack.git("add", "a")
+
+    assert rebuilt(stack) == ["a"]
+
+
+def test_a_new_file_counts_though_git_ignores_case(stack):
+    stack.git("config", "core.ignoreCase", "true")
+    stack.write("a/A.txt", "new\n")
+
+    assert rebuilt(stack) == ["a"]
+
+
+def test_a_listed_path_through_a_linked_folder_is_the_real_file(stack):
+    (stack.root / "a/include").symlink_to("../b")
+    (stack.root / "alias").symlink_to("c")
+
+    assert rebuilt(stack, "--files", "a/include/b.txt") == ["a", "b"]
+    assert rebuilt(stack, "--files", "alias/c.txt") == ["c"]
+    assert rebuilt(stack, "--files", "a/include/../d/d.txt") == ["d"]
+
+
+def test_a_long_chain_keeps_its_ends_so_that_the_answer_is_not_quadratic(workspace):
+    workspace.script("n0")
+    for number in range(1, 200):
+        workspace.artifact(f"n{number}", artifact_deps=[f"n{number - 1}"])
+
+    reasons = affected(workspace, "--why", "--files", "n0/n0.txt")["reasons"]
+
+    assert [len(reasons[f"n{n}"]["chain"]) for n in (0, 49, 50, 199)] == [1, 50, 50, 50]
+    assert reasons["n49"]["chain"][1] == "n1 is built against n0"
+    assert reasons["n199"]["chain"][:3] == [
+        "n0 reads n0/n0.txt in its source",
+        "(151 more links)",
+        "n152 is built against n151",
+    ]

@@ -58,7 +58,6 @@ def edited(stack, old, new):
             "[artifacts.lib]",
             '[artifacts.lib]\nbuild.timeout = "1h"\nruntime_deps = ["extra", "zlib"]',
         ),
-        ('z.tar"]', 'z.tar", "https://b.invalid/z.tar"]'),
         ("[artifacts.lib]", '[artifacts.lib]\ndisable_platforms = ["darwin"]'),
         ('"gfx942", "gfx950"', '"gfx950"'),
         ("[profiles.default]", '[profiles.debug]\nbuild_type = "Debug"\n[profiles.default]'),
@@ -73,6 +72,7 @@ def test_an_edit_that_means_the_same_affects_nothing(stack, old, new):
     ("old", "new", "build", "test"),
     [
         ("A = true", "A = 1", ["app", "lib"], ["app", "lib", "tool"]),
+        ("a.invalid", "b.invalid", ["app", "lib", "zlib"], ["app", "lib", "tool", "zlib"]),
         ('["lib"]', '["lib", "zlib"]', ["app"], ["app", "tool"]),
         (SHA, "1" * 64, ["app", "lib", "zlib"], ["app", "lib", "tool", "zlib"]),
         ('["app"]', '["app", "zlib"]', [], ["tool"]),

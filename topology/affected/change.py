@@ -11,6 +11,9 @@ from typing import NamedTuple
 
 from topology.model.fields import Strings
 
+MAX_CHAIN = 50
+"""The most sentences shown of one chain. Full chains would be quadratic in a deep stack."""
+
 
 class Bump(NamedTuple):
     """A submodule whose commit changed. A side is None where the submodule was added or removed."""
@@ -59,15 +62,28 @@ class Reason(NamedTuple):
     """True if the chain uses a rule inferred from TheRock's layout, not a declared input."""
     after: "tuple[str, Reason] | None" = None
     """The artifact before this one in the chain, and its reason."""
+    depth: int = 0
+    """The number of links before this one."""
+    origin: str = ""
+    """The chain's first sentence, unless this is the first link."""
 
-    def chain(self, name: str) -> list[str]:
-        """The sentences that lead from the change to the artifact `name`."""
+    def chain(self, name: str, limit: int = MAX_CHAIN) -> list[str]:
+        """The sentences from the change to the artifact `name`. Past `limit`, drop the middle."""
+        omitted = self.depth + 2 - limit if self.depth >= limit else 0
         link: tuple[str, Reason] | None = (name, self)
-        sentences = []
-        while link:
+        sentences: list[str] = []
+        while link and len(sentences) < (limit - 2 if omitted else limit):
             sentences.append(f"{link[0]} {link[1].text}")
             link = link[1].after
+        if omitted:
+            sentences += (f"({omitted:,} more links)", self.origin)
         return sentences[::-1]
+
+    def then(self, name: str, text: str, inferred: bool) -> "Reason":
+        """The next link, for a dependent of the artifact `name` that has this reason."""
+        origin = self.origin or f"{name} {self.text}"
+        inferred = inferred or self.inferred
+        return Reason(text, self.file, inferred, (name, self), self.depth + 1, origin)
 
 
 @dataclass(frozen=True)

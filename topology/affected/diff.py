@@ -3,7 +3,6 @@
 A key of a table counts as part of the build unless it is named here, so a new one is never missed.
 """
 
-import posixpath
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -128,10 +127,8 @@ def _relevant_keys(revision: Revision, node: Node) -> dict[str, Any]:
     keys["the profile's tier"] = revision.choices.profile.tier
     if table.targets or table.exclude_targets:
         keys["gpu_families"] = document.gpu_families
-    if source := table.source:
-        # The checksum or commit fixes the content. Of the URL, a build sees at most the file name.
-        name = "" if source.unpack else posixpath.basename(source.file or source.urls[0])
-        keys["source"] = replace(source, git=None, url=(), mirror=None, pypi=None, file=name)
+    if table.source and table.source.mirror:
+        keys["its mirror"] = document.mirrors.get(table.source.mirror)
     if table.has_recipe:
         return {k: v for k, v in keys.items() if k not in (*_THEROCK_KEYS, "artifact_group")}
     # TheRock's CMake builds this artifact, according to its group and stage.

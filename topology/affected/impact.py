@@ -143,9 +143,7 @@ def _pass_reason(
     added = []
     for other, words, inferred in dependents.get(node, ()):
         if other not in reasons:
-            after = (str(node), reason)
-            inferred = inferred or reason.inferred
-            reasons[other] = Reason(words.format(node), reason.file, inferred, after)
+            reasons[other] = reason.then(str(node), words.format(node), inferred)
             added.append(other)
     return added
 

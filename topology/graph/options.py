@@ -62,18 +62,23 @@ def choose(
 ) -> BuildOptions:
     """`targets` replace the profile's, and `variants` override the profile's one by one."""
     name, chosen = find_profile(topology, profile)
-    variant_of = dict(chosen.variants)
-    for spelling, variant in variants:
+    requested: dict[str, str] = {}
+    for spelling, given in variants:
         artifact = topology.resolve(spelling)
         known = variants_of(topology.artifacts[artifact])
-        variant_of[artifact] = Names(f"{artifact} variant", known).resolve(variant)
+        variant = Names(f"{artifact} variant", known).resolve(given)
+        if (first := requested.setdefault(artifact, variant)) != variant:
+            raise RockError(
+                f"--variant names two variants of {artifact}: {first} and {variant}",
+                "a run uses one variant of each artifact, so run rock once for each",
+            )
     return BuildOptions(
         profile_name=name,
         profile=chosen,
         platform=Names("platform", PLATFORMS).resolve(platform or host.system()),
         processor=host.machine().lower(),
         targets=Targets(topology.document.gpu_families).expand(tuple(targets) or chosen.targets),
-        variants=variant_of,
+        variants=chosen.variants | requested,
     )
 
 
