@@ -1,20 +1,20 @@
-"""The GPUs that this process may use, and the variables that hand some of them to a child."""
+"""The GPUs that this process may use, and the variables that expose some of them to a child."""
 
 import os
 import re
 import shutil
-import subprocess
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
+from tasks.capture import ProgramTimedOut, capture
 from topology.errors import RockError
 
 KFD_NODES = "sys/class/kfd/kfd/topology/nodes"
 _QUERY = ("--query-gpu=index,uuid,compute_cap", "--format=csv,noheader")
-_PATIENCE_SECONDS = 30
+_TIMEOUT_SECONDS = 30
 _CARD = re.compile(r"[a-z][a-z0-9_]*(:[a-z]+[+-])*")
 
 
@@ -22,7 +22,7 @@ class Gpu(NamedTuple):
     target: str
     """Such as `gfx942` or `sm_90`."""
     number: int
-    """Among its vendor's cards, before any variable has hidden some."""
+    """The index among the vendor's cards, including those that a variable hides."""
     uuid: str = ""
 
     @property
@@ -36,7 +36,7 @@ def of_this_machine() -> tuple[Gpu, ...]:
 
 
 def find(environment: Mapping[str, str], root: Path = Path("/")) -> list[Gpu]:
-    """`ROCK_GPUS` stands in for the cards. Either way, the visible-devices variables apply."""
+    """`ROCK_GPUS` replaces detection. The `*_VISIBLE_DEVICES` variables apply in both cases."""
     if (listed := environment.get("ROCK_GPUS")) is None:
         amd, nvidia = list(_amd(root)), list(_nvidia(environment))
     else:
@@ -50,7 +50,8 @@ def find(environment: Mapping[str, str], root: Path = Path("/")) -> list[Gpu]:
             cards.append(Gpu(target.partition(":")[0], len(cards)))
     rocr, cuda = environment.get("ROCR_VISIBLE_DEVICES"), environment.get("CUDA_VISIBLE_DEVICES")
     hip = environment.get("HIP_VISIBLE_DEVICES") or cuda or None
-    # HIP counts among what ROCr has left. One list in both, as schedulers set it, is meant once.
+    # HIP's indices refer to the cards that ROCr exposes. But schedulers put the same list in both
+    # variables, and then it applies only once.
     return _visible(_visible(amd, rocr), None if hip == rocr else hip) + _visible(nvidia, cuda)
 
 
@@ -60,8 +61,8 @@ def _visible(cards: list[Gpu], chosen: str | None) -> list[Gpu]:
     def named(word: str) -> Gpu | None:
         if word.isdecimal():
             return dict(enumerate(cards)).get(int(word[:9]))
-        fitting = [each for each in cards if each.uuid.lower().startswith(word)]
-        return fitting[0] if word.startswith("gpu-") and len(fitting) == 1 else None
+        matching = [each for each in cards if each.uuid.lower().startswith(word)]
+        return matching[0] if word.startswith("gpu-") and len(matching) == 1 else None
 
     if chosen is None:
         return cards
@@ -76,12 +77,12 @@ def _amd(root: Path) -> Iterator[Gpu]:
             text = (node / "properties").read_text(errors="replace")
         except OSError:
             continue  # The kernel refuses this for a card that the process's cgroup may not use.
-        facts = {name: int(value) for name, value in re.findall(r"(?m)^(\w+) (\d{1,20})$", text)}
-        version = facts.get("gfx_target_version", 0)  # It is 0 for a CPU.
-        devices = ("dev/kfd", f"dev/dri/renderD{facts.get('drm_render_minor')}")
+        properties = {k: int(v) for k, v in re.findall(r"(?m)^(\w+) (\d{1,20})$", text)}
+        version = properties.get("gfx_target_version", 0)  # It is 0 for a CPU.
+        devices = ("dev/kfd", f"dev/dri/renderD{properties.get('drm_render_minor')}")
         if version and all(os.access(root / each, os.R_OK | os.W_OK) for each in devices):
             target = f"gfx{version // 10000}{version // 100 % 100:x}{version % 100:x}"
-            unique = facts.get("unique_id")
+            unique = properties.get("unique_id")
             yield Gpu(target, number, f"GPU-{unique:016x}" if unique else "")
             number += 1
 
@@ -90,20 +91,18 @@ def _nvidia(environment: Mapping[str, str]) -> Iterator[Gpu]:
     if not (program := shutil.which("nvidia-smi", path=environment.get("PATH"))):
         return
     try:
-        done = subprocess.run(
-            [program, *_QUERY], capture_output=True, timeout=_PATIENCE_SECONDS, check=False
-        )
-    except (OSError, subprocess.TimeoutExpired):
+        done = capture([program, *_QUERY], timeout=_TIMEOUT_SECONDS)
+    except (OSError, ProgramTimedOut):
         return
     rows = re.findall(r"(?m)^(\d+), (\S+), (\d+)\.(\d+)$", os.fsdecode(done.stdout))
     yield from (Gpu(f"sm_{major}{minor}", int(index), uuid) for index, uuid, major, minor in rows)
 
 
-def showing(gpus: Sequence[Gpu]) -> dict[str, str]:
+def visibility_variables(gpus: Sequence[Gpu]) -> dict[str, str]:
     """The variables under which a program sees these cards and no others."""
     amd = [each for each in gpus if not each.is_nvidia]
     nvidia = [each.uuid or str(each.number) for each in gpus if each.is_nvidia]
-    # AMD's go by number, since the partitions of one card can share an id.
+    # AMD cards are given by index, since the partitions of one card can share an id.
     variables = {
         "ROCR_VISIBLE_DEVICES": ",".join(str(each.number) for each in amd),
         "CUDA_VISIBLE_DEVICES": ",".join(nvidia),

@@ -1,1 +1,1 @@
-"""Test steps: `plan.py` plans them, and `execute.py` runs one shard."""
+"""Test steps: `plan.py` creates them, `execute.py` runs one shard, `runners/` drives the tools."""

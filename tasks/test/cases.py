@@ -1,4 +1,4 @@
-"""Test cases, and what became of them."""
+"""Test cases and their results."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -14,8 +14,8 @@ CaseStatus = Literal[
 NOT_RUN = ("skipped", "excluded")
 
 
-class Absent(StepFailed):
-    """A suite names what is not there, so no hardware could make it run."""
+class SuitePathMissing(StepFailed):
+    """A program or folder that a suite names does not exist. This fails even without a GPU."""
 
 
 class Case(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -25,11 +25,11 @@ class Case(msgspec.Struct, frozen=True, omit_defaults=True):
     locks: tuple[str, ...] = ()
     """No two cases that name a lock run at once."""
     serial: bool = False
-    """It runs beside no other case of its artifact."""
+    """No other case of the artifact may run at the same time."""
 
 
 class CaseResult(msgspec.Struct, frozen=True, omit_defaults=True):
-    """What goes wrong outside any case is a failed result too, named like its program or suite."""
+    """A failure outside any case is a result too, named after its program or suite."""
 
     name: str
     status: CaseStatus
@@ -38,7 +38,7 @@ class CaseResult(msgspec.Struct, frozen=True, omit_defaults=True):
     output: str = ""
     """The end of what a failing case printed."""
     missing: tuple[str, ...] = ()
-    """Libraries that it needs and its prefix lacks."""
+    """Libraries that the case needs and the prefix lacks."""
 
 
 def tally(results: Iterable[CaseResult]) -> dict[str, int]:

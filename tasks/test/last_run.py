@@ -1,4 +1,4 @@
-"""What a workspace remembers of a suite: its last key, its failures and its cases' times."""
+"""A suite's last run in this workspace: its key, its failed cases and the cases' times."""
 
 import threading
 from collections.abc import Iterable, Sequence
@@ -10,11 +10,11 @@ from tasks.test.cases import NOT_RUN, CaseResult
 from topology.testing.filters import SEPARATOR
 
 ALL = ""
-"""Among the failures: the suite's cases could not even be listed."""
+"""Stands in `LastRun.failed` for a suite whose cases could not be listed."""
 
 
-class Notebook:
-    """The attributes stay as they were when the run began, so that all its shards see the same."""
+class LastRun:
+    """The attributes do not change during a run, so that all shards see the same values."""
 
     def __init__(self, file: Path) -> None:
         self._file = file
@@ -26,24 +26,24 @@ class Notebook:
         self.seconds: dict[str, float] = stored["seconds"]
         self._failed, self._seconds = dict(self.failed), dict(self.seconds)
 
-    def note(
+    def update(
         self, key: Key, names: Sequence[str], results: Sequence[CaseResult], listed: Iterable[str]
     ) -> None:
-        """`names` were run. A failure outside them is laid on those of its program, or on all."""
-        own, blamed = set(names), set[str]()
+        """`names` were run. A failure outside any case marks its program's cases, or else all."""
+        ran, blamed = set(names), set[str]()
         for name in (each.name for each in results if each.status == "failed"):
-            within = [name] if name in own else [n for n in own if n.startswith(name + SEPARATOR)]
-            blamed.update(within or own or [ALL])
+            within = [name] if name in ran else [n for n in ran if n.startswith(name + SEPARATOR)]
+            blamed.update(within or ran or [ALL])
         with self._lock:
-            known = set(listed) or {*self._failed, *self._seconds} - {ALL}
-            self._failed = {n: k for n, k in self._failed.items() if n in known and n not in own}
+            knran = set(listed) or {*self._failed, *self._seconds} - {ALL}
+            self._failed = {n: k for n, k in self._failed.items() if n in knran and n not in ran}
             self._failed |= dict.fromkeys(blamed, key.digest)
-            self._seconds = {n: time for n, time in self._seconds.items() if n in known}
-            self._seconds |= measured(each for each in results if each.name in own)
+            self._seconds = {n: time for n, time in self._seconds.items() if n in knran}
+            self._seconds |= measured(each for each in results if each.name in ran)
             stored = {"parts": dict(key.parts), "failed": self._failed, "seconds": self._seconds}
             state_file.save(self._file, stored)
 
 
 def measured(results: Iterable[CaseResult]) -> dict[str, float]:
-    """A failure says nothing of how long a case takes."""
+    """A failure does not show how long a case takes."""
     return {each.name: each.seconds for each in results if each.status not in ("failed", *NOT_RUN)}

@@ -1,4 +1,4 @@
-"""From the results of a shard's cases to the outcome of its step."""
+"""Turns the results of a shard's cases into the outcome of its step."""
 
 import heapq
 from pathlib import Path
@@ -6,7 +6,7 @@ from typing import Any
 
 from tasks.steps.events import Outcome, Status
 from tasks.steps.step import StepFailed
-from tasks.test.cases import Absent, CaseResult, any_failed, any_ran, in_words, tally
+from tasks.test.cases import CaseResult, SuitePathMissing, any_failed, any_ran, in_words, tally
 from topology.testing.plan import SuitePlan
 
 _SHOWN = 5
@@ -22,13 +22,13 @@ def skipped(results: list[CaseResult], why: str) -> Outcome:
     return _outcome("skipped", why + counted, results)
 
 
-def unlisted(plan: SuitePlan, error: StepFailed) -> tuple[list[CaseResult], Outcome]:
-    if plan.gated and not isinstance(error, Absent):
-        return [], skipped([], f"{plan.gated}; its cases are unknown, since {error.message}")
+def listing_failed(plan: SuitePlan, error: StepFailed) -> tuple[list[CaseResult], Outcome]:
+    if plan.missing_gpus and not isinstance(error, SuitePathMissing):
+        return [], skipped([], f"{plan.missing_gpus}; its cases are unknown, since {error.message}")
     if rule := next((each for each in plan.expected if not each.cases), None):
         message = f"{rule.reason} ({error.message})"
         results = [CaseResult(plan.name, "expected-failure", 0, message, error.excerpt)]
-        return results, skipped(results, f"it failed, as was expected: {message}")
+        return results, skipped(results, f"it failed as expected: {message}")
     results = [CaseResult(plan.name, "failed", 0, error.message, error.excerpt)]
     excerpt = "\n".join(error.excerpt.split("\n")[-_LINES:])
     return results, _outcome(
@@ -36,8 +36,8 @@ def unlisted(plan: SuitePlan, error: StepFailed) -> tuple[list[CaseResult], Outc
     )
 
 
-def recorded(plan: SuitePlan, results: list[CaseResult], here: bool) -> Outcome:
-    """`here` says that this workspace has tested the same before."""
+def cached(plan: SuitePlan, results: list[CaseResult], here: bool) -> Outcome:
+    """`here` is true if this workspace's last run of the suite had the same key."""
     why = "nothing that it depends on has changed" if here else "the store has its pass"
     return _outcome(
         "up-to-date" if here else "cached",
@@ -68,7 +68,7 @@ def _outcome(status: Status, reason: str, results: list[CaseResult], **more: Any
 
 
 def _summary(plan: SuitePlan, results: list[CaseResult]) -> str:
-    nothing = "no case falls to this shard" if plan.divisible else "it installs nothing to check"
+    nothing = "this shard has no cases" if plan.divisible else "it installs nothing to check"
     return in_words(tally(results)) or nothing
 
 
@@ -83,8 +83,8 @@ def _excerpt(failures: list[CaseResult]) -> str:
 
 
 def _warnings(plan: SuitePlan, results: list[CaseResult]) -> tuple[str, ...]:
-    said = {"flaky": "is flaky", "unexpected-pass": "passed, but is expected to fail"}
-    warnings = [f"{r.name} {said[r.status]}: {r.message}" for r in results if r.status in said]
+    labels = {"flaky": "is flaky", "unexpected-pass": "passed, but is expected to fail"}
+    warnings = [f"{r.name} {labels[r.status]}: {r.message}" for r in results if r.status in labels]
     if warnings[2 * _SHOWN :]:
         warnings[2 * _SHOWN :] = [f"and {len(warnings) - 2 * _SHOWN:,} more"]
     return tuple(warnings)

@@ -1,15 +1,15 @@
-"""The world as a shard's commands see it: nothing of the caller's, unless it is in the key."""
+"""A shard's folders and environment. No variable of the caller gets in unless it is in the key."""
 
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 from tasks.fs.manifests import Manifest
-from tasks.host.gpus import Gpu, showing
+from tasks.host.gpus import Gpu, visibility_variables
 from tasks.process.commands import Commands, TimedOut, describe_exit
 from tasks.recipes.aliases import alias_for
 from tasks.recipes.build_env import FIXED_ENVIRONMENT, SYSTEM_PATH, expand_variables
@@ -17,18 +17,17 @@ from tasks.recipes.prefix import search_paths
 from tasks.sources.scan import WORKSPACE
 from tasks.steps import logs
 from tasks.steps.step import Context, StepFailed
-from tasks.test.cases import Absent, Case, CaseResult
+from tasks.test.cases import Case, CaseResult, SuitePathMissing
 from topology.model.fields import seconds
-from topology.model.suites import Rule, Suite
+from topology.model.suites import CaseRule, Suite
 
 LOG = "test.log"
-_LINE_BYTES = 1 << 20
 _OUTPUT_BYTES = 4000
 
 
 @dataclass(frozen=True)
 class Shard:
-    """All that a shard's results are a function of. It pickles, and names no path of a machine."""
+    """Everything that a shard's results depend on. It can be pickled, and has no absolute path."""
 
     artifact: str
     name: str
@@ -37,26 +36,26 @@ class Shard:
     trees: Mapping[str, str]
     """The digest of each tree in its prefix, by artifact."""
     files: Manifest
-    """Its `inputs`, and the source if it reads that, by place."""
+    """The suite's `inputs`, and the source if the suite reads it."""
     source: str
-    """The source's place."""
-    passed: Mapping[str, str]
-    expected: tuple[Rule, ...] = ()
+    """The relative path of the source within `files`."""
+    passed_env: Mapping[str, str]
+    expected: tuple[CaseRule, ...] = ()
     cases: tuple[Case, ...] = ()
 
 
 @dataclass(frozen=True)
-class Place:
+class ShardDirs:
     """Where a shard runs."""
 
     folder: Path
-    """The shard's own. `shard.set_up` has put its prefix and files there."""
-    own: Manifest
-    """The artifact's own part of the prefix."""
+    """Used by this shard only. `execute.set_up` puts the prefix and the files there."""
+    own_files: Manifest
+    """The part of the prefix that the tested artifact installed."""
     locks: Path
     """A folder that every shard of the machine shares."""
     gpus: tuple[Gpu, ...] = ()
-    building: Mapping[str, str] | None = None
+    build_env: Mapping[str, str] | None = None
     """For a suite of the build tree, the environment of the build."""
 
     @property
@@ -76,22 +75,22 @@ class Place:
         return self.folder / LOG
 
 
-class Ending(NamedTuple):
+class CommandResult(NamedTuple):
     status: int | None
-    """None if it ran out of time."""
-    words: str
+    """None after a timeout."""
+    text: str
     """Such as "ended with exit status 3"."""
 
 
-class Venue:
-    def __init__(self, shard: Shard, place: Place, commands: Commands, context: Context) -> None:
+class TestEnv:
+    def __init__(self, shard: Shard, dirs: ShardDirs, commands: Commands, context: Context) -> None:
         self.shard = shard
         self.suite = suite = shard.suite
-        self.place = place
+        self.dirs = dirs
         self.commands = commands
         self.context = context
         self.deadline = time.monotonic() + seconds(suite.timeout) if suite.timeout else None
-        self.tree = Path(place.building["ROCK_BUILD"]) if place.building else place.prefix
+        self.tree = Path(dirs.build_env["ROCK_BUILD"]) if dirs.build_env else dirs.prefix
         self.done = 0
 
     @property
@@ -100,15 +99,15 @@ class Venue:
 
     @cached_property
     def variables(self) -> dict[str, str]:
-        place = self.place
-        of_build = {k: v for k, v in (place.building or {}).items() if k.startswith("ROCK_")}
+        dirs = self.dirs
+        from_build = {k: v for k, v in (dirs.build_env or {}).items() if k.startswith("ROCK_")}
         return {
-            "ROCK_SOURCE": str(place.files / self.shard.source),
-            **of_build,
-            "ROCK_WORKSPACE": str(place.files / WORKSPACE),
-            "ROCK_PREFIX": str(place.prefix),
+            "ROCK_SOURCE": str(dirs.files / self.shard.source),
+            **from_build,
+            "ROCK_WORKSPACE": str(dirs.files / WORKSPACE),
+            "ROCK_PREFIX": str(dirs.prefix),
             "ROCK_TARGET": self.shard.target or "",
-            **self.shard.passed,
+            **self.shard.passed_env,
         }
 
     def expand(self, text: str) -> str:
@@ -117,17 +116,17 @@ class Venue:
     @cached_property
     def environment(self) -> dict[str, str]:
         """No `LD_LIBRARY_PATH` for an installed tree: a user's shell has none either."""
-        place = self.place
-        environment = dict(place.building or FIXED_ENVIRONMENT, PATH=os.pathsep.join(SYSTEM_PATH))
-        environment |= place.building or {}
-        for name, folders in search_paths(place.prefix).items():
+        dirs = self.dirs
+        environment = dict(dirs.build_env or FIXED_ENVIRONMENT, PATH=os.pathsep.join(SYSTEM_PATH))
+        environment |= dirs.build_env or {}
+        for name, folders in search_paths(dirs.prefix).items():
             environment[name] = os.pathsep.join([*folders, *filter(None, [environment.get(name)])])
         environment |= {
-            "HOME": str(place.scratch / "home"),
-            "TMPDIR": str((alias_for(place.scratch) or place.scratch) / "tmp"),
-            "GIT_CEILING_DIRECTORIES": str(place.folder),
+            "HOME": str(dirs.scratch / "home"),
+            "TMPDIR": str((alias_for(dirs.scratch) or dirs.scratch) / "tmp"),
+            "GIT_CEILING_DIRECTORIES": str(dirs.folder),
             **self.variables,
-            **showing(place.gpus),
+            **visibility_variables(dirs.gpus),
         }
         return environment | {name: self.expand(text) for name, text in self.suite.env.items()}
 
@@ -136,21 +135,21 @@ class Venue:
         return list(map(self.expand, self.suite.args))
 
     def directory(self, default: Path | None = None) -> Path:
-        """Where the runner starts: unless told, in the build tree or else an empty folder."""
+        """The runner's working directory. Default: the build tree, or else an empty folder."""
         if self.suite.directory is None:
-            return self.tree if self.place.building else default or self.place.scratch / "work"
+            return self.tree if self.dirs.build_env else default or self.dirs.scratch / "work"
         folder = Path(os.path.normpath(self.tree / self.expand(self.suite.directory)))
         if not folder.is_dir():
-            raise Absent(
+            raise SuitePathMissing(
                 f'its directory "{self.suite.directory}" does not exist',
-                "it is relative to the tree, unless it starts with ${ROCK_SOURCE} or its like",
+                "it is relative to the tree, unless it starts with a variable like ${ROCK_SOURCE}",
             )
         return folder
 
-    def fresh_file(self, name: str) -> Path:
-        """A path for a report, with none that an earlier command left."""
-        (self.place.scratch / name).unlink(missing_ok=True)
-        return self.place.scratch / name
+    def scratch_file(self, name: str) -> Path:
+        """A path in the scratch folder. Any file that an earlier command left there is removed."""
+        (self.dirs.scratch / name).unlink(missing_ok=True)
+        return self.dirs.scratch / name
 
     def run(
         self,
@@ -158,8 +157,8 @@ class Venue:
         folder: Path,
         variables: Mapping[str, str] = {},
         running: Callable[[], str | None] = lambda: None,
-    ) -> Ending:
-        """`running` names the case that is running, which is then held to its timeout."""
+    ) -> CommandResult:
+        """`running` returns the name of the current case, to which `case_timeout` applies."""
         limit = seconds(self.suite.case_timeout) if self.suite.case_timeout else None
         current: tuple[str | None, float] = (None, 0.0)
 
@@ -175,81 +174,31 @@ class Venue:
             status = self.commands.run(arguments, folder, environment, self.deadline, tick)
         except TimedOut:
             if self.expired:
-                return Ending(None, f"was killed at the suite's timeout of {self.suite.timeout}")
-            return Ending(None, f"was killed at the case's timeout of {self.suite.case_timeout}")
-        return Ending(status, f"ended with {describe_exit(status)}")
+                return CommandResult(
+                    None, f"was killed at the suite's timeout of {self.suite.timeout}"
+                )
+            return CommandResult(
+                None, f"was killed at the case's timeout of {self.suite.case_timeout}"
+            )
+        return CommandResult(status, f"ended with {describe_exit(status)}")
 
-    def ask(self, arguments: Sequence[str], folder: Path, what: str) -> bytes:
-        """What a command that lists cases prints on standard output alone."""
-        answer = self.fresh_file("answer")
-        ending = self.run(["/bin/sh", "-c", 'exec "$@" >"$0"', str(answer), *arguments], folder)
-        if ending.status != 0:
-            raise StepFailed(f"{what} {ending.words} while listing its cases", "", self.output())
-        return answer.read_bytes()
+    def query(self, arguments: Sequence[str], folder: Path, what: str) -> bytes:
+        """Run a command that lists cases, and return its standard output."""
+        listing = self.scratch_file("listing")
+        ended = self.run(["/bin/sh", "-c", 'exec "$@" >"$0"', str(listing), *arguments], folder)
+        if ended.status != 0:
+            raise StepFailed(f"{what} {ended.text} while listing its cases", "", self.output())
+        return listing.read_bytes()
 
     def output(self) -> str:
         """The end of what the last command printed."""
         with self.commands.log.open("rb") as file:
             file.seek(max(self.commands.offset, file.seek(0, os.SEEK_END) - _OUTPUT_BYTES))
-            return ending_of(file.read())
+            return output_tail(file.read())
 
     def failure(self, name: str, message: str, seconds: float = 0.0) -> CaseResult:
         return CaseResult(name, "failed", seconds, message, self.output())
 
 
-def ending_of(output: bytes) -> str:
+def output_tail(output: bytes) -> str:
     return logs.printable(output[-_OUTPUT_BYTES:]).strip("\n")
-
-
-class Tail:
-    """Follows a file that a command writes. Once that has ended, `finish` takes the rest."""
-
-    def __init__(self, file: Path, offset: int | None = None) -> None:
-        """Without an offset, it starts at the present end."""
-        self._file = file
-        self._offset = offset or (file.stat().st_size if file.exists() else 0)
-        self.running: str | None = None
-
-    def take(self, line: bytes) -> None:
-        raise NotImplementedError
-
-    def poll(self) -> str | None:
-        for line in self._lines(whole=True):
-            self.take(line)
-        return self.running
-
-    def finish(self) -> None:
-        for line in self._lines(whole=False):
-            self.take(line)
-
-    def _lines(self, whole: bool) -> Iterator[bytes]:
-        if self._file.exists():
-            with self._file.open("rb") as file:
-                file.seek(self._offset)
-                for line in iter(lambda: file.readline(_LINE_BYTES), b""):
-                    if whole and not line.endswith(b"\n") and len(line) < _LINE_BYTES:
-                        break
-                    self._offset += len(line)
-                    yield line
-
-
-class Runner:
-    """One way of running cases."""
-
-    reports_its_own = False
-    """Whether results come under other names than those that were listed."""
-
-    def __init__(self, venue: Venue) -> None:
-        self.venue = venue
-
-    def cases(self) -> list[Case]:
-        """Raises `StepFailed` if they cannot be listed."""
-        raise NotImplementedError
-
-    def batches(self, names: list[str]) -> Iterable[list[str]]:
-        """The cases that one call of `run` can take."""
-        return [names]
-
-    def run(self, names: list[str]) -> list[CaseResult]:
-        """Leaves out the cases that it did not reach, which it is then given again."""
-        raise NotImplementedError

@@ -1,4 +1,4 @@
-"""The file of how long cases take, by which shards on different machines agree on their split."""
+"""The timings file. Shards on different machines read the same one, to agree on the split."""
 
 import json
 from collections.abc import Iterable, Mapping
@@ -11,22 +11,22 @@ from tasks.fs.state_file import write_atomically
 from topology.errors import RockError
 from topology.testing.shards import Timings
 
-_LARGEST_BYTES = 256 << 20
+_MAX_BYTES = 256 << 20
 
 
-class _File(msgspec.Struct):
+class _TimingsFile(msgspec.Struct):
     version: Literal[1]
     suites: dict[str, dict[str, Annotated[float, msgspec.Meta(ge=0, le=1e9)]]]
 
 
 def read_timings(files: Iterable[Path]) -> dict[str, dict[str, float]]:
-    """By suite. Where files differ, the longer time counts, so their order does not."""
+    """Seconds by suite and case. The longest time wins, so the order of files does not matter."""
     merged: dict[str, dict[str, float]] = {}
     for file in files:
         try:
-            if file.stat().st_size > _LARGEST_BYTES:
-                raise ValueError(f"it is larger than {_LARGEST_BYTES >> 20} MiB")
-            suites = msgspec.convert(json.loads(file.read_bytes()), _File).suites
+            if file.stat().st_size > _MAX_BYTES:
+                raise ValueError(f"it is larger than {_MAX_BYTES >> 20} MiB")
+            suites = msgspec.convert(json.loads(file.read_bytes()), _TimingsFile).suites
         except (ValueError, RecursionError, msgspec.ValidationError) as error:
             message = f"{file} is not a file of timings: {error}"
             raise RockError(message, "rock test --write-timings FILE writes one") from None

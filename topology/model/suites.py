@@ -1,16 +1,37 @@
 """The table of a test suite."""
 
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple
 
 from topology.model.fields import Duration, Strings, Table, doc, shaped
 
 Tier = Literal["quick", "standard", "full"]
-Runner = Literal["ctest", "gtest", "pytest", "command", "install"]
 Variable = Annotated[str, shaped("^[A-Za-z_][A-Za-z0-9_]*$", "the name of a variable")]
 Reason = Annotated[str, shaped(r"\S", "a few words on why")]
 
 INSTALL = "install"
-"""The suite that every artifact has unasked: the checks of its installed tree."""
+"""The implicit suite of every artifact: the checks of its installed tree."""
+
+
+class RunnerKeys(NamedTuple):
+    keys: Strings
+    """The keys of a suite that this runner reads, beyond those that all runners share."""
+    required: str = ""
+
+
+_COMMON = ("args", "shards", "directory", "tree", "case_timeout")
+RUNNERS = {
+    "ctest": RunnerKeys(_COMMON),
+    "gtest": RunnerKeys((*_COMMON, "programs"), required="programs"),
+    "pytest": RunnerKeys((*_COMMON, "python")),
+    "command": RunnerKeys(("command", "report", "directory", "tree"), required="command"),
+    "install": RunnerKeys(("programs", "case_timeout", "allowed_libraries", "forbidden_libraries")),
+}
+"""The test runners. Each is implemented by the module of its name in `tasks/test/runners`."""
+
+if TYPE_CHECKING:
+    RunnerName = str
+else:
+    RunnerName = Literal[tuple(RUNNERS)]
 
 
 class Requires(Table, frozen=True):
@@ -23,24 +44,24 @@ class Requires(Table, frozen=True):
 
 
 class Condition(Table, frozen=True):
-    """Where something holds, and why."""
+    """The platforms and targets that a rule applies to, and its reason."""
 
     reason: Annotated[Reason, doc("Why. It is printed whenever the rule applies.")]
-    platforms: Annotated[Strings, doc("The platforms where it holds. Default: all.")] = ()
+    platforms: Annotated[Strings, doc("The platforms where it applies. Default: all.")] = ()
     targets: Annotated[
-        Strings, doc("The GPU targets, families or globs where it holds. Default: all.")
+        Strings, doc("The GPU targets, families or globs where it applies. Default: all.")
     ] = ()
 
 
-class Rule(Condition, frozen=True):
+class CaseRule(Condition, frozen=True):
     """Cases that are expected to fail."""
 
     cases: Annotated[
-        Strings, doc("Names of cases, with `*` and `?` as wildcards. Default: the whole suite.")
+        Strings, doc("Names of cases, with `*` and `?` as wildcards. Default: the entire suite.")
     ] = ()
 
 
-class Exclusion(Rule, frozen=True):
+class Exclusion(CaseRule, frozen=True):
     """Cases that are not run."""
 
     below_tier: Annotated[
@@ -50,16 +71,16 @@ class Exclusion(Rule, frozen=True):
 
 
 class Suite(Table, frozen=True):
-    """Tests of one artifact. `${ROCK_PREFIX}` and its like are expanded in values."""
+    """Tests of one artifact. Variables such as `${ROCK_PREFIX}` are expanded in values."""
 
     runner: Annotated[
-        Runner | None,
+        RunnerName | None,
         doc("What runs the cases. Default: `command` or `gtest`, by the keys that are given."),
     ] = None
     command: Annotated[str | None, doc("The shell line of a `command` suite.")] = None
     report: Annotated[
         Literal["automake", "tap", "junit"] | None,
-        doc("How a `command` tells of its cases. Default: it is one case."),
+        doc("How a `command` reports its cases. Default: it is one case."),
     ] = None
     programs: Annotated[
         Strings,
@@ -74,7 +95,7 @@ class Suite(Table, frozen=True):
     ] = None
     env: Annotated[dict[Variable, str], doc("Variables to set for the tests.")] = {}
     pass_env: Annotated[
-        tuple[Variable, ...], doc("The caller's variables to let through, into the key too.")
+        tuple[Variable, ...], doc("The caller's variables to pass on. Their values are in the key.")
     ] = ()
     inputs: Annotated[
         Strings, doc("Globs of workspace files that the tests read, under `$ROCK_WORKSPACE`.")
@@ -83,10 +104,10 @@ class Suite(Table, frozen=True):
     tier: Annotated[Tier, doc("The lowest tier that runs it.")] = "quick"
     requires: Annotated[Requires, doc("The hardware that it needs.")] = Requires()
     exclude: Annotated[tuple[Exclusion, ...], doc("What is not run, where, and why.")] = ()
-    expected_failures: Annotated[tuple[Rule, ...], doc("What fails, where, and why.")] = ()
+    expected_failures: Annotated[tuple[CaseRule, ...], doc("What fails, where, and why.")] = ()
     shards: Annotated[
-        Annotated[int, doc("A number of parts.", ge=1, le=256)] | Literal["auto"],
-        doc('How many parts it is split into. `"auto"` takes the fewest that fit `shard_budget`.'),
+        Annotated[int, doc("A number of shards.", ge=1, le=256)] | Literal["auto"],
+        doc('The number of shards. `"auto"` takes the fewest that fit `shard_budget`.'),
     ] = 1
     shard_budget: Annotated[Duration, doc('The time that an `"auto"` shard should take.')] = "15m"
     retries: Annotated[
@@ -102,6 +123,6 @@ class Suite(Table, frozen=True):
     ] = ()
 
     @property
-    def kind(self) -> Runner:
-        """The runner, named or not."""
+    def kind(self) -> RunnerName:
+        """The suite's runner, explicit or inferred."""
         return self.runner or ("gtest" if self.programs and self.command is None else "command")

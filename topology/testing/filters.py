@@ -1,6 +1,6 @@
 """Patterns for the names of test cases.
 
-As in gtest's own filter, `*` and `?` are the only wildcards, since names hold `/` and `[`.
+As in gtest's own filter, `*` and `?` are the only wildcards, since names contain `/` and `[`.
 """
 
 import fnmatch
@@ -20,17 +20,17 @@ def _compiled(patterns: Strings, flags: int = 0) -> re.Pattern[str]:
 
 
 def covers(patterns: Strings, case: str) -> bool:
-    """Whether a rule's patterns fit a whole name, or what follows a `::`. None fits all."""
+    """True if there is no pattern, or one matches the full name or the part after a `::`."""
     starts = (0, *(each.end() for each in re.finditer(SEPARATOR, case)))
     return not patterns or any(_compiled(patterns).match(case, start) for start in starts)
 
 
-def passes(filters: Strings, case: str) -> bool:
-    """Whether a name holds one of some filters, and none of those that start with `!`."""
+def matches_filters(filters: Strings, case: str) -> bool:
+    """True if a name contains one of the filters, and none of those that start with `!`."""
 
-    def holds(some: list[str]) -> bool:
+    def contains(some: list[str]) -> bool:
         return bool(_compiled(tuple(f"*{each}*" for each in some), re.IGNORECASE).match(case))
 
     wanted = [each for each in filters if not each.startswith("!")]
     unwanted = [each[1:] for each in filters if each.startswith("!")]
-    return (not wanted or holds(wanted)) and not (unwanted and holds(unwanted))
+    return (not wanted or contains(wanted)) and not (unwanted and contains(unwanted))

@@ -15,7 +15,16 @@ from topology.graph.gpu_targets import Targets
 from topology.graph.units import Node, Selection, Unit
 from topology.model.artifacts import Artifact, Topology, split_edge
 from topology.model.fields import seconds
-from topology.model.suites import INSTALL, Condition, Exclusion, Requires, Rule, Suite, Tier
+from topology.model.suites import (
+    INSTALL,
+    RUNNERS,
+    CaseRule,
+    Condition,
+    Exclusion,
+    Requires,
+    Suite,
+    Tier,
+)
 from topology.testing.filters import covers
 from topology.testing.shards import Timings, fewest_within
 
@@ -29,42 +38,44 @@ class SuitePlan:
 
     unit: Unit
     target: str | None
-    """That of its runtime closure, which a neutral unit may have too."""
+    """The GPU target of the runtime closure. A target-neutral unit may have one too."""
     name: str
     suite: Suite
     tier: Tier
     gpu: str | None
-    """The target of the GPUs that it gets."""
-    gated: str
-    """Why the GPUs do not suffice, if they do not."""
+    """The target of the GPUs that the suite runs on."""
+    missing_gpus: str
+    """Why the machine's GPUs cannot run the suite, or empty if they can."""
     exclusions: tuple[Exclusion, ...]
-    """Those that hold on this platform and target, in some tier."""
-    expected: tuple[Rule, ...]
-    """The expected failures that hold here."""
+    """The exclusions that apply to this platform and target, in any tier."""
+    expected: tuple[CaseRule, ...]
+    """The expected failures that apply here."""
 
     def __str__(self) -> str:
         return f"{self.unit._replace(target=self.target)}/{self.name}"
 
     @property
     def excluded(self) -> str:
-        """Why none of it runs, if none does."""
+        """Why the entire suite is excluded, or empty if it is not."""
         if is_below(self.tier, self.suite.tier):
             return f"it runs from tier {self.suite.tier} up"
-        return next((_said(rule) for rule in self.in_force(self.tier) if not rule.cases), "")
+        return next(
+            (_describe(rule) for rule in self._exclusions_in(self.tier) if not rule.cases), ""
+        )
 
     @property
     def divisible(self) -> bool:
-        return self.suite.kind not in ("command", "install")
+        return "shards" in RUNNERS[self.suite.kind].keys
 
-    def in_force(self, tier: Tier) -> list[Exclusion]:
+    def _exclusions_in(self, tier: Tier) -> list[Exclusion]:
         return [e for e in self.exclusions if not e.below_tier or is_below(tier, e.below_tier)]
 
     def why_excluded(self, case: str, tier: Tier | None = None) -> str:
-        rules = self.in_force(tier or self.tier)
-        return next((_said(rule) for rule in rules if covers(rule.cases, case)), "")
+        rules = self._exclusions_in(tier or self.tier)
+        return next((_describe(rule) for rule in rules if covers(rule.cases, case)), "")
 
     def shards(self, timings: Timings) -> int:
-        """How many shards it takes, unless a command line says otherwise."""
+        """The number of shards, unless `--shard` is given."""
         if self.suite.shards != "auto":
             return self.suite.shards
         chosen = {case: time for case, time in timings.items() if not self.why_excluded(case)}
@@ -75,7 +86,7 @@ def is_below(tier: Tier, other: Tier) -> bool:
     return TIERS.index(tier) < TIERS.index(other)
 
 
-def _said(rule: Exclusion) -> str:
+def _describe(rule: Exclusion) -> str:
     return rule.reason + (f" (runs from tier {rule.below_tier} up)" if rule.below_tier else "")
 
 
@@ -94,7 +105,7 @@ def plan_suites(
     tier: Tier | None,
     gpus: Sequence[str],
     units: Iterable[Unit] | None = None,
-    holder: str = "the machine",
+    host: str = "the machine",
 ) -> list[SuitePlan]:
     """The suites of some units, by default the roots. `gpus` has the target of each card.
 
@@ -105,12 +116,16 @@ def plan_suites(
 
     def plan(unit: Unit, name: str, suite: Suite, target: str | None) -> SuitePlan:
         conditions = selection.table(unit).expected_failures
-        whole = [Rule(each.reason, each.platforms, each.targets) for each in conditions]
-        gpu, gated = _gate(suite.requires, target, gpus, choices.targets, families, holder)
+        entire = [CaseRule(each.reason, each.platforms, each.targets) for each in conditions]
+        gpu, missing_gpus = _choose_gpu(
+            suite.requires, target, gpus, choices.targets, families, host
+        )
         here = (choices.platform, target or gpu, families)
-        exclusions = tuple(each for each in suite.exclude if holds(each, *here))
-        expected = tuple(each for each in (*suite.expected_failures, *whole) if holds(each, *here))
-        return SuitePlan(unit, target, name, suite, tier, gpu, gated, exclusions, expected)
+        exclusions = tuple(each for each in suite.exclude if applies(each, *here))
+        expected = tuple(
+            each for each in (*suite.expected_failures, *entire) if applies(each, *here)
+        )
+        return SuitePlan(unit, target, name, suite, tier, gpu, missing_gpus, exclusions, expected)
 
     return [
         plan(unit, name, suite, target)
@@ -125,30 +140,30 @@ def _targets_of(
 ) -> tuple[str | None, ...]:
     """A neutral unit is tested once for each target if anything in the suite's prefix has one."""
     own = selection.run_targets(unit)
-    helpers = [] if suite.kind == "install" else helpers_of(topology, selection, unit.node)
-    brought = (
-        n for each in helpers if each in selection.tables for n in selection.edges.closure(each)
+    extras = [] if suite.kind == "install" else artifacts_for_tests(topology, selection, unit.node)
+    needed = (
+        n for each in extras if each in selection.tables for n in selection.edges.closure(each)
     )
-    if own == (None,) and not selection.per_target.isdisjoint(brought):
+    if own == (None,) and not selection.per_target.isdisjoint(needed):
         return selection.choices.targets or own
     return own
 
 
-def holds(condition: Condition, platform: str, target: str | None, families: Targets) -> bool:
+def applies(condition: Condition, platform: str, target: str | None, families: Targets) -> bool:
     if condition.platforms and platform not in map(str.lower, condition.platforms):
         return False
     return not condition.targets or bool(target and families.match(condition.targets, target))
 
 
-def _gate(
+def _choose_gpu(
     requires: Requires,
     target: str | None,
     gpus: Sequence[str],
     preferred: Sequence[str],
     families: Targets,
-    holder: str,
+    host: str,
 ) -> tuple[str | None, str]:
-    """The kind of GPU to run on, or else why there is none. Code for one runs on no other."""
+    """The GPU target to run on, or why there is none. Code runs only on its own target."""
     if not requires.gpu:
         return None, ""
     card = target and target.partition(":")[0]
@@ -156,33 +171,35 @@ def _gate(
     if card and not families.match(requires.gpu, card):
         return None, f"it needs a GPU that is {wanted}, and is built for {target}"
     found = Counter(gpus)
-    fitting = [
+    matching = [
         kind
         for kind, count in sorted(found.items(), key=lambda each: (each[0] not in preferred, each))
         if count >= requires.count and families.match((card,) if card else requires.gpu, kind)
     ]
-    if fitting:
-        return fitting[0], ""
+    if matching:
+        return matching[0], ""
     needed = "a GPU" if requires.count == 1 else f"{requires.count} GPUs"
     needed += "" if (card or wanted) == "*" else f" ({card or wanted})"
     has = ", ".join(f"{count} {kind}" for kind, count in sorted(found.items())) or "none"
-    return None, f"it needs {needed}, and {holder} has {has}"
+    return None, f"it needs {needed}, and {host} has {has}"
 
 
-def helpers_of(topology: Topology, selection: Selection, node: Node) -> list[Node]:
-    """An artifact's `test_artifacts`, less those that the platform disables."""
+def artifacts_for_tests(topology: Topology, selection: Selection, node: Node) -> list[Node]:
+    """An artifact's `test_artifacts`, except those that the platform disables."""
     choices = selection.choices
     edges = map(split_edge, selection.tables[node].test_artifacts)
     nodes = (Node(name, variant or choices.variant_of(name)) for name, variant in edges)
     return [each for each in nodes if not choices.why_disabled(topology.variant(*each))]
 
 
-def tested_with(topology: Topology, selection: Selection, plan: SuitePlan) -> list[Unit]:
-    """The units of a suite's prefix, its own first. The selection must hold their artifacts."""
-    helpers = (
-        [] if plan.suite.kind == "install" else helpers_of(topology, selection, plan.unit.node)
+def prefix_units(topology: Topology, selection: Selection, plan: SuitePlan) -> list[Unit]:
+    """The units of a suite's prefix, its own first. The selection must contain their artifacts."""
+    extras = (
+        []
+        if plan.suite.kind == "install"
+        else artifacts_for_tests(topology, selection, plan.unit.node)
     )
-    tops = [plan.unit, *selection.instances(helpers, plan.target)]
+    tops = [plan.unit, *selection.instances(extras, plan.target)]
     own, *others = (selection.closure(t, plan.target) for t in tops if t.node in selection.tables)
     built = (each for each in others if selection.wanted.issuperset(each))
     return list(dict.fromkeys(chain(own, *built)))
@@ -192,6 +209,6 @@ def expected_to_fail(topology: Topology, selection: Selection, unit: Unit) -> st
     """Why the build of a downstream check is expected to fail, if it is."""
     for condition in selection.table(unit).expected_failures:
         families = Targets(topology.document.gpu_families)
-        if holds(condition, selection.choices.platform, unit.target, families):
+        if applies(condition, selection.choices.platform, unit.target, families):
             return condition.reason
     return ""

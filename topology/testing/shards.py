@@ -1,7 +1,7 @@
-"""How cases are dealt into shards.
+"""Splits cases into shards.
 
-The split is a function of the cases, the timings and the count alone, in whole microseconds, so
-that machines which share those agree on it.
+The split depends only on the cases, the timings and the count, and uses integer microseconds, so
+machines with the same inputs compute the same split.
 """
 
 import heapq
@@ -11,8 +11,8 @@ Timings = Mapping[str, float]
 """The seconds that each case of a suite took."""
 
 MOST_SHARDS = 256
-# Runners report whole milliseconds, and thousands of cases that took none still add up.
-_UNMEASURABLE = 100
+# Runners round to milliseconds, but thousands of cases of 0 ms still add up.
+_MIN_MICROSECONDS = 100
 
 
 def split(groups: Sequence[Sequence[str]], timings: Timings, count: int) -> list[set[str]]:
@@ -22,7 +22,7 @@ def split(groups: Sequence[Sequence[str]], timings: Timings, count: int) -> list
     is then within 4/3 of the best that any split could do.
     """
     timed = (case for group in groups for case in group if case in timings)
-    known = {case: round(timings[case] * 1e6) or _UNMEASURABLE for case in timed}
+    known = {case: round(timings[case] * 1e6) or _MIN_MICROSECONDS for case in timed}
     average = sum(known.values()) // len(known) if known else 1
     weighed = ((sum(known.get(case, average) for case in group), group) for group in groups)
     shards: list[set[str]] = [set() for _ in range(count)]

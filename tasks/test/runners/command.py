@@ -1,4 +1,4 @@
-"""A shell line. It is one case, unless it reports its own."""
+"""Runs a shell command. It is one case, unless it reports cases as automake, TAP or JUnit."""
 
 import re
 import time
@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from tasks.steps import logs
 from tasks.test.cases import Case, CaseResult, CaseStatus, any_failed
 from tasks.test.runners import junit
-from tasks.test.test_env import Runner, Tail
+from tasks.test.runners.base import LineReader, Runner
 
 _AUTOMAKE: dict[str, CaseStatus] = {
     "PASS": "passed",
@@ -26,44 +26,40 @@ _TAP_DIRECTIVE = re.compile(r"(?<!\\)# *(skip|todo)\S* *(.*)", re.IGNORECASE)
 _TAP_PLAN = re.compile(r"1\.\.(\d{1,9})(?: *#.*)?")
 
 
-class Command(Runner):
-    reports_its_own = True
+class CommandRunner(Runner):
+    names_results = True
 
-    def cases(self) -> list[Case]:
-        # Two commands in one build tree would make the same files.
-        return [Case(self.venue.shard.name, serial=self.venue.suite.tree == "build")]
+    def list_cases(self) -> list[Case]:
+        # Two commands in one build tree would write the same files.
+        return [Case(self.env.shard.name, serial=self.env.suite.tree == "build")]
 
     def run(self, names: list[str]) -> list[CaseResult]:
-        venue, (name,) = self.venue, names
-        report, began = venue.fresh_file("junit.xml"), time.monotonic()
-        arguments = ["/bin/sh", "-e", "-c", venue.suite.command or ""]
-        ending = venue.run(arguments, venue.directory(), {"ROCK_JUNIT": str(report)})
-        took = round(time.monotonic() - began, 3)
-        failure = venue.failure(name, f"the command {ending.words}", took)
-        if venue.suite.report is None:
-            return [CaseResult(name, "passed", took) if ending.status == 0 else failure]
-        reader = _Tap if venue.suite.report == "tap" else _Automake
-        output = reader(venue.commands.log, venue.commands.offset)
-        if venue.suite.report == "junit":
+        env, (name,) = self.env, names
+        report, start = env.scratch_file("junit.xml"), time.monotonic()
+        arguments = ["/bin/sh", "-e", "-c", env.suite.command or ""]
+        ended = env.run(arguments, env.directory(), {"ROCK_JUNIT": str(report)})
+        seconds = round(time.monotonic() - start, 3)
+        failure = env.failure(name, f"the command {ended.text}", seconds)
+        if env.suite.report is None:
+            return [CaseResult(name, "passed", seconds) if ended.status == 0 else failure]
+        reader = _TapReader if env.suite.report == "tap" else _AutomakeReader
+        output = reader(env.commands.log, env.commands.offset)
+        if env.suite.report == "junit":
             output.results = [
                 junit.result_of(c, junit.full_name(c)) for c in junit.read_cases(report)
             ]
         else:
-            output.finish()
+            output.poll(finished=True)
         results = _numbered(output.results)
-        if (
-            ending.status is None
-            or ending.status < 0
-            or (ending.status and not any_failed(results))
-        ):
+        if ended.status is None or ended.status < 0 or (ended.status and not any_failed(results)):
             results.append(failure)
-        elif fault := output.fault() or ("" if results else "it reported no case"):
-            results.append(venue.failure(name, fault))
+        elif problem := output.problem() or ("" if results else "it reported no case"):
+            results.append(env.failure(name, problem))
         return results
 
 
 def _numbered(results: list[CaseResult]) -> list[CaseResult]:
-    """Cases that share a name, as those of two folders may, are counted apart."""
+    """Add a number to repeated names. Tests in two folders may have the same name."""
     seen: Counter[str] = Counter()
     named = []
     for each in results:
@@ -73,28 +69,28 @@ def _numbered(results: list[CaseResult]) -> list[CaseResult]:
     return named
 
 
-class _Automake(Tail):
+class _AutomakeReader(LineReader):
     def __init__(self, log: Path, offset: int) -> None:
         super().__init__(log, offset)
         self.results: list[CaseResult] = []
 
-    def take(self, line: bytes) -> None:
-        self.read(logs.printable(line).rstrip())
+    def parse(self, line: bytes) -> None:
+        self.parse_text(logs.printable(line).rstrip())
 
-    def read(self, line: str) -> None:
+    def parse_text(self, line: str) -> None:
         if found := _AUTOMAKE_LINE.fullmatch(line):
             message = "" if found[1] == "PASS" else f"it was reported as {found[1]}"
             self.results.append(CaseResult(found[2], _AUTOMAKE[found[1]], message=message))
 
-    def fault(self) -> str:
+    def problem(self) -> str:
         return ""
 
 
-class _Tap(_Automake):
+class _TapReader(_AutomakeReader):
     _planned: int | None = None
     _bailed = ""
 
-    def read(self, line: str) -> None:
+    def parse_text(self, line: str) -> None:
         if plan := _TAP_PLAN.fullmatch(line):
             self._planned = (self._planned or 0) + int(plan[1])
         elif line.lower().startswith("bail out!"):
@@ -110,7 +106,10 @@ class _Tap(_Automake):
             message = why or ("it was reported as not ok" if found[1] else "")
             self.results.append(CaseResult(name, status, message=message))
 
-    def fault(self) -> str:
+    def problem(self) -> str:
         if self._bailed or self._planned == len(self.results):
             return self._bailed
         return f"it planned {self._planned or 'no'} cases, and reported {len(self.results)}"
+
+
+RUNNER = CommandRunner

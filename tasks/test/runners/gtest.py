@@ -1,6 +1,6 @@
-"""GoogleTest programs, each run once for many cases.
+"""Runs GoogleTest programs, many cases in one process.
 
-A program writes its report only when it ends well, so its output tells what came before a crash.
+A program that crashes writes no report, so the results before the crash come from its output.
 """
 
 import os
@@ -13,13 +13,14 @@ from pathlib import Path
 
 from tasks.fs.files import entries
 from tasks.steps.step import StepFailed
-from tasks.test.cases import Absent, Case, CaseResult, CaseStatus, any_failed
+from tasks.test.cases import Case, CaseResult, CaseStatus, SuitePathMissing, any_failed
 from tasks.test.runners import junit
-from tasks.test.test_env import Runner, Tail, Venue, ending_of
+from tasks.test.runners.base import LineReader, Runner
+from tasks.test.test_env import TestEnv, output_tail
 from topology import globs
 from topology.testing.filters import SEPARATOR
 
-# Linux takes 128 KiB for one argument. Not every gtest can read its flags from a file.
+# Linux limits one argument to 128 KiB. Not every gtest can read its flags from a file.
 _FILTER_BYTES = 120_000
 _LISTED = re.compile(r"(  )?(\S.*?)(?:  # (?:TypeParam|GetParam\(\)) = .*)?")
 _MARK = re.compile(rb"\[ (RUN     |      OK| FAILED | SKIPPED) \] (.*?)(?: \((\d{1,12}) ms\))?\r?$")
@@ -31,10 +32,10 @@ _STATUS: dict[bytes, tuple[CaseStatus, str]] = {
 }
 
 
-def programs(venue: Venue) -> list[str]:
-    """The artifact's own programs that `programs` matches, each under one name."""
-    patterns, tree = venue.suite.programs, venue.tree
-    paths = (path for path, _ in entries(tree)) if venue.place.building else venue.place.own
+def find_programs(env: TestEnv) -> list[str]:
+    """The artifact's executables that match `programs`. Links to the same file count once."""
+    patterns, tree = env.suite.programs, env.tree
+    paths = (path for path, _ in entries(tree)) if env.dirs.build_env else env.dirs.own_files
     found = [
         path
         for path in sorted(paths if patterns else ())
@@ -43,26 +44,26 @@ def programs(venue: Venue) -> list[str]:
     ]
     for pattern in (each for each in patterns if not each.startswith("!")):
         if not any(globs.matches((pattern,), path) for path in found):
-            where = "build tree" if venue.place.building else "installed tree"
-            raise Absent(f'no program of its {where} matches "{pattern}"')
+            where = "build tree" if env.dirs.build_env else "installed tree"
+            raise SuitePathMissing(f'no program of its {where} matches "{pattern}"')
     return sorted({(tree / path).resolve(): path for path in reversed(found)}.values())
 
 
-class GTest(Runner):
-    def cases(self) -> list[Case]:
-        return [case for program in programs(self.venue) for case in self._cases_of(program)]
+class GTestRunner(Runner):
+    def list_cases(self) -> list[Case]:
+        return [case for program in find_programs(self.env) for case in self._cases_of(program)]
 
     def _cases_of(self, program: str) -> list[Case]:
-        venue, suite, found = self.venue, None, []
-        arguments = [str(venue.tree / program), *venue.arguments, "--gtest_list_tests"]
-        listing = venue.ask(arguments, venue.directory(), program).decode(errors="replace")
+        env, suite, found = self.env, None, []
+        arguments = [str(env.tree / program), *env.arguments, "--gtest_list_tests"]
+        listing = env.query(arguments, env.directory(), program).decode(errors="replace")
         for line in filter(None, map(_LISTED.fullmatch, listing.splitlines())):
             if not line[1]:
                 suite = line[2] if line[2].endswith(".") and " " not in line[2] else None
             elif suite:
                 found.append(Case(f"{program}{SEPARATOR}{suite}{line[2]}"))
-        narrowed = "gtest_filter" in " ".join([*venue.suite.args, *venue.suite.env]).lower()
-        if not found and not narrowed:
+        filtered = "gtest_filter" in " ".join([*env.suite.args, *env.suite.env]).lower()
+        if not found and not filtered:
             raise StepFailed(f"{program} lists no case", "is it a gtest program?")
         return found
 
@@ -80,29 +81,29 @@ class GTest(Runner):
             yield batch
 
     def run(self, names: list[str]) -> list[CaseResult]:
-        venue, program = self.venue, names[0].partition(SEPARATOR)[0]
+        env, program = self.env, names[0].partition(SEPARATOR)[0]
         start = program + SEPARATOR
         # These characters have a meaning in a filter, and no escape.
         chosen = ":".join(re.sub(r"[-:*]", "?", name.removeprefix(start)) for name in names)
-        report, output = venue.fresh_file("gtest.xml"), _Output(venue.commands.log, start)
+        report, output = env.scratch_file("gtest.xml"), _GTestOutput(env.commands.log, start)
         flags = ["--gtest_color=no", f"--gtest_output=xml:{report}", f"--gtest_filter={chosen}"]
-        arguments = [str(venue.tree / program), *venue.arguments, *flags]
-        ending = venue.run(arguments, venue.directory(), running=output.poll)
-        output.finish()
+        arguments = [str(env.tree / program), *env.arguments, *flags]
+        ended = env.run(arguments, env.directory(), running=output.poll)
+        output.poll(finished=True)
         reported = {each.name: each for each in _reported(report, start)}
         wanted = set(names)
         results = [each for each in (output.results | reported).values() if each.name in wanted]
         if output.running and not reported:
-            took = round(time.monotonic() - output.since, 3)
-            message = f"the program {ending.words} during this case"
-            results.append(CaseResult(output.running, "failed", took, message, output.recent))
+            seconds = round(time.monotonic() - output.since, 3)
+            message = f"the program {ended.text} during this case"
+            results.append(CaseResult(output.running, "failed", seconds, message, output.recent))
         elif not reported and (unreached := output.unreached(names)):
-            message = f"the program {ending.words} before this case, while setting up its suite"
+            message = f"the program {ended.text} before this case, while setting up its suite"
             results += (CaseResult(name, "failed", 0, message, output.recent) for name in unreached)
-        elif ending.status != int(any_failed(results)) and ending.status != 0:
-            results.append(venue.failure(program, f"it {ending.words}, outside any case"))
+        elif ended.status != int(any_failed(results)) and ended.status != 0:
+            results.append(env.failure(program, f"it {ended.text}, outside any case"))
         elif not reported:
-            results.append(venue.failure(program, f"it {ending.words}, and wrote no report"))
+            results.append(env.failure(program, f"it {ended.text}, and wrote no report"))
         return results
 
 
@@ -110,7 +111,7 @@ def _reported(report: Path, start: str) -> Iterator[CaseResult]:
     for case in junit.read_cases(report):
         result = junit.result_of(case, start + junit.full_name(case))
         if not case.get("name"):
-            continue  # A failure of a whole suite's set-up, which the exit status tells too.
+            continue  # A suite's set-up failed, which the exit status shows too.
         if case.get("status") == "notrun":
             yield CaseResult(result.name, "skipped", message="it is disabled")
         elif result.status == "passed" and case.get("timestamp", "").startswith("1970-01-01"):
@@ -120,7 +121,7 @@ def _reported(report: Path, start: str) -> Iterator[CaseResult]:
             yield result
 
 
-class _Output(Tail):
+class _GTestOutput(LineReader):
     def __init__(self, log: Path, start: str) -> None:
         super().__init__(log)
         self._start = start
@@ -131,14 +132,14 @@ class _Output(Tail):
 
     @property
     def recent(self) -> str:
-        return ending_of(b"".join(self._recent))
+        return output_tail(b"".join(self._recent))
 
     def unreached(self, names: list[str]) -> list[str]:
         """The cases of the last suite that began, if none of them did."""
         own = [name for name in names if name.startswith(f"{self._start}{self._suite}.")]
         return own if self.results.keys().isdisjoint(own) else []
 
-    def take(self, line: bytes) -> None:
+    def parse(self, line: bytes) -> None:
         mark = _MARK.search(line)
         name = mark and self._start + mark[2].decode(errors="replace").partition(", where ")[0]
         if mark and mark[1].startswith(b"RUN") and not self.running:
@@ -154,3 +155,6 @@ class _Output(Tail):
             self._recent.clear()
         else:
             self._recent.append(line)
+
+
+RUNNER = GTestRunner

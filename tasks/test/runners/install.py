@@ -16,11 +16,13 @@ from tasks.build.leaks import SYSTEM_LIBRARIES, library_name
 from tasks.fs.elf import Dynamic, read_dynamic
 from tasks.fs.manifests import FILE
 from tasks.test.cases import Case, CaseResult
-from tasks.test.runners.gtest import programs
-from tasks.test.test_env import Ending, Runner
+from tasks.test.runners.base import Runner
+from tasks.test.runners.gtest import find_programs
+from tasks.test.test_env import CommandResult
 from topology.graph.inputs import is_outside
+from topology.wording import few
 
-_OF_EVERY_HOST = ("ld-linux*", "ld64.so*", "libmvec.so*", "lib[alt]san.so*", "libubsan.so*")
+_HOST_RUNTIME = ("ld-linux*", "ld64.so*", "libmvec.so*", "lib[alt]san.so*", "libubsan.so*")
 _LOAD = """\
 import ctypes, sys
 try:
@@ -29,128 +31,135 @@ except OSError as error:
     sys.exit(error)"""
 _RESOLVED = re.compile(r"(?m)^\t(\S+) => (?:not found|(.*) \(0x\w+\))$")
 _UNDEFINED = re.compile(r"(?m)^undefined symbol: ([^\s,]+)")
-_PYTHONS = ("Py", "_Py")
+_PYTHON_API = ("Py", "_Py")
 
 
-class Install(Runner):
-    def cases(self) -> list[Case]:
-        files = (path for path, entry in self.venue.place.own.items() if entry.kind == FILE)
+class InstallRunner(Runner):
+    def list_cases(self) -> list[Case]:
+        files = (path for path, entry in self.env.dirs.own_files.items() if entry.kind == FILE)
         checked = {path for path in files if self._dynamic(path) or self._interpreter(path)}
-        return list(map(Case, sorted(checked | self._started)))
+        return list(map(Case, sorted(checked | self._programs_to_start)))
 
     def batches(self, names: list[str]) -> list[list[str]]:
         return [[name] for name in names]
 
     def run(self, names: list[str]) -> list[CaseResult]:
-        (path,), began = names, time.monotonic()
+        (path,), start = names, time.monotonic()
         missing: list[str] = []
         self._output = ""
         if dynamic := self._dynamic(path):
-            faults = [*_run_path_faults(path, dynamic), *self._link_faults(path, dynamic, missing)]
+            problems = [
+                *_run_path_problems(path, dynamic),
+                *self._link_problems(path, dynamic, missing),
+            ]
         else:
-            faults = list(self._interpreter_faults(path))
-        if not faults and path in self._started:
-            faults += self._start_faults(path)
-        took = round(time.monotonic() - began, 3)
-        if not faults:
-            return [CaseResult(path, "passed", took)]
-        return [CaseResult(path, "failed", took, "; ".join(faults), self._output, tuple(missing))]
+            problems = list(self._interpreter_problems(path))
+        if not problems and path in self._programs_to_start:
+            problems += self._start_problems(path)
+        seconds = round(time.monotonic() - start, 3)
+        if not problems:
+            return [CaseResult(path, "passed", seconds)]
+        return [
+            CaseResult(path, "failed", seconds, "; ".join(problems), self._output, tuple(missing))
+        ]
 
     def _dynamic(self, path: str) -> Dynamic | None:
-        return read_dynamic(self.venue.tree / path)
+        return read_dynamic(self.env.tree / path)
 
     def _interpreter(self, path: str) -> list[str]:
-        if posixpath.dirname(path) != "bin" or not os.access(self.venue.tree / path, os.X_OK):
+        if posixpath.dirname(path) != "bin" or not os.access(self.env.tree / path, os.X_OK):
             return []
-        with (self.venue.tree / path).open("rb") as file:
+        with (self.env.tree / path).open("rb") as file:
             line = os.fsdecode(file.readline(256))
         return re.findall(r"[^ \t\n]+", line[2:]) if line.startswith("#!") else []
 
     @cached_property
-    def _started(self) -> set[str]:
+    def _programs_to_start(self) -> set[str]:
         """Python's console scripts, and `programs`. Another script might not know `--help`."""
-        own, found = self.venue.place.own, set(programs(self.venue))
+        own, found = self.env.dirs.own_files, set(find_programs(self.env))
         for path in (each for each in own if each.endswith("-info/entry_points.txt")):
             points = configparser.ConfigParser(delimiters="=", interpolation=None, strict=False)
             points.optionxform = str  # type: ignore[assignment,method-assign]
             with suppress(configparser.Error, UnicodeError):
-                points.read(self.venue.tree / path, "utf-8")
+                points.read(self.env.tree / path, "utf-8")
                 found |= {f"bin/{name}" for name in points.options("console_scripts")} & own.keys()
         return found
 
-    def _run(self, path: str, *arguments: str, **variables: str) -> Ending:
-        return self.venue.run(arguments, self.venue.directory(), variables, lambda: path)
+    def _run(self, path: str, *arguments: str, **variables: str) -> CommandResult:
+        return self.env.run(arguments, self.env.directory(), variables, lambda: path)
 
-    def _link_faults(self, path: str, dynamic: Dynamic, missing: list[str]) -> Iterator[str]:
-        venue, place = self.venue, str(self.venue.tree / path)
-        ending = self._run(path, "ldd", "-r", place) if dynamic.needed else Ending(0, "")
-        with venue.commands.log.open("rb") as log:
-            log.seek(venue.commands.offset)
-            said = os.fsdecode(log.read()) if dynamic.needed else ""
-        resolved = dict(_RESOLVED.findall(said))
-        faults = list(self._library_faults(dynamic, resolved, missing))
-        # The Python that imports an extension brings these.
-        undefined = sorted(set(_UNDEFINED.findall(said)))
-        unresolved = [each for each in undefined if not each.startswith(_PYTHONS)]
-        if faults:
-            yield from faults
+    def _link_problems(self, path: str, dynamic: Dynamic, missing: list[str]) -> Iterator[str]:
+        env, file = self.env, str(self.env.tree / path)
+        ended = self._run(path, "ldd", "-r", file) if dynamic.needed else CommandResult(0, "")
+        with env.commands.log.open("rb") as log:
+            log.seek(env.commands.offset)
+            printed = os.fsdecode(log.read()) if dynamic.needed else ""
+        resolved = dict(_RESOLVED.findall(printed))
+        problems = list(self._library_problems(dynamic, resolved, missing))
+        # The interpreter defines these for an extension module.
+        undefined = sorted(set(_UNDEFINED.findall(printed)))
+        unresolved = [each for each in undefined if not each.startswith(_PYTHON_API)]
+        if problems:
+            yield from problems
         elif unresolved:
-            more = f" and {len(unresolved) - 3} more" if unresolved[3:] else ""
-            yield f"nothing defines its symbols {', '.join(unresolved[:3])}{more}"
-        elif ending.status != 0 or "not found (required by" in said:
-            self._output = venue.output()
+            yield f"nothing defines its symbols {few(unresolved)}"
+        elif ended.status != 0 or "not found (required by" in printed:
+            self._output = env.output()
             yield "the loader refuses it"
         elif not undefined and re.search(r"\.so(\.\d+)*$", path):
-            command = (sys.executable, "-IS", "-c", _LOAD, place)
-            ending = self._run(path, *command, ASAN_OPTIONS="verify_asan_link_order=0")
-            if ending.status != 0:
-                self._output = venue.output()
-                yield f"loading it {ending.words}"
+            command = (sys.executable, "-IS", "-c", _LOAD, file)
+            ended = self._run(path, *command, ASAN_OPTIONS="verify_asan_link_order=0")
+            if ended.status != 0:
+                self._output = env.output()
+                yield f"loading it {ended.text}"
 
-    def _library_faults(
+    def _library_problems(
         self, dynamic: Dynamic, resolved: dict[str, str], missing: list[str]
     ) -> Iterator[str]:
-        suite, prefix = self.venue.suite, os.path.realpath(self.venue.tree)
+        suite, prefix = self.env.suite, os.path.realpath(self.env.tree)
         for library, where in resolved.items():
             from_host = not os.path.realpath(where or "/").startswith(f"{prefix}/")
-            if _among(suite.forbidden_libraries, library):
+            if _matches(suite.forbidden_libraries, library):
                 yield f"it loads {library}, which is forbidden"
             elif not where:
                 missing.append(library)
                 yield f"it needs {library}, which is not found"
-            elif from_host and library in dynamic.needed and not self._may_take(library):
+            elif from_host and library in dynamic.needed and not self._allowed_from_host(library):
                 missing.append(library)
                 yield f"it needs {library}, which only the host has ({where})"
 
-    def _may_take(self, library: str) -> bool:
-        allowed = (*_OF_EVERY_HOST, *self.venue.suite.allowed_libraries)
-        return library_name(library) in SYSTEM_LIBRARIES or _among(allowed, library)
+    def _allowed_from_host(self, library: str) -> bool:
+        allowed = (*_HOST_RUNTIME, *self.env.suite.allowed_libraries)
+        return library_name(library) in SYSTEM_LIBRARIES or _matches(allowed, library)
 
-    def _interpreter_faults(self, path: str) -> Iterator[str]:
+    def _interpreter_problems(self, path: str) -> Iterator[str]:
         words = self._interpreter(path)
         if words and words[0].endswith("/env"):
             words = [each for each in words[1:] if each[0] != "-" and "=" not in each]
-        if words and not shutil.which(words[0], path=self.venue.environment["PATH"]):
+        if words and not shutil.which(words[0], path=self.env.environment["PATH"]):
             yield f"its interpreter {words[0]!r} is not found"
 
-    def _start_faults(self, path: str) -> Iterator[str]:
-        """A program that answers with its usage and an error has started."""
-        ending = self._run(path, str(self.venue.tree / path), "--help")
-        output = self.venue.output()
-        if ending.status not in range(126) or (ending.status and "Traceback (" in output):
+    def _start_problems(self, path: str) -> Iterator[str]:
+        """A program that prints its usage and exits with an error counts as started."""
+        ended = self._run(path, str(self.env.tree / path), "--help")
+        output = self.env.output()
+        if ended.status not in range(126) or (ended.status and "Traceback (" in output):
             self._output = output
-            yield f"asked for --help, it {ending.words}"
+            yield f"asked for --help, it {ended.text}"
 
 
-def _among(patterns: tuple[str, ...], library: str) -> bool:
-    """`libz` stands for `libz.so.1`."""
+def _matches(patterns: tuple[str, ...], library: str) -> bool:
+    """The pattern `libz` matches `libz.so.1`."""
     spellings = (library, library.partition(".so")[0], library_name(library))
     return any(fnmatchcase(each, pattern) for pattern in patterns for each in spellings)
 
 
-def _run_path_faults(path: str, dynamic: Dynamic) -> Iterator[str]:
+def _run_path_problems(path: str, dynamic: Dynamic) -> Iterator[str]:
     for entry in dynamic.run_path:
         origin, _, rest = entry.replace("${ORIGIN}", "$ORIGIN").partition("/")
         inside = posixpath.normpath(posixpath.join(posixpath.dirname(path), rest.lstrip("/")))
         if origin != "$ORIGIN" or is_outside(inside):
             yield f"its RPATH holds {entry}, which is outside the tree"
+
+
+RUNNER = InstallRunner

@@ -1,4 +1,4 @@
-"""Reading the JUnit XML that gtest, ctest and commands write."""
+"""Reads the JUnit XML that gtest, ctest and commands write."""
 
 import math
 from collections.abc import Iterator
@@ -8,11 +8,11 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
 from tasks.test.cases import CaseResult
-from tasks.test.test_env import ending_of
+from tasks.test.test_env import output_tail
 
 
 def read_cases(file: Path) -> Iterator[Element]:
-    """None from a file that is absent or cut short, as after a crash."""
+    """Yields nothing if the file is missing or truncated, as after a crash."""
     with suppress(OSError, ElementTree.ParseError):
         # These tools copy whatever bytes a test prints.
         yield from ElementTree.fromstring(file.read_text("utf-8", "replace")).iter("testcase")
@@ -27,14 +27,14 @@ def result_of(case: Element, name: str) -> CaseResult:
     with suppress(ValueError):
         time = float(case.get("time", ""))
     time = round(time, 3) if math.isfinite(time) and time > 0 else 0.0
-    if troubles := case.findall("failure") + case.findall("error"):
-        said = [each.text or "" for each in troubles] + [case.findtext("system-out", "")]
-        output = ending_of("\n".join(filter(None, said)).encode())
-        return CaseResult(name, "failed", time, _message(troubles[0]) or "it failed", output)
+    if failures := case.findall("failure") + case.findall("error"):
+        texts = [each.text or "" for each in failures] + [case.findtext("system-out", "")]
+        output = output_tail("\n".join(filter(None, texts)).encode())
+        return CaseResult(name, "failed", time, _message(failures[0]) or "it failed", output)
     if (skipped := case.find("skipped")) is not None:
         return CaseResult(name, "skipped", time, _message(skipped) or "it skipped itself")
     return CaseResult(name, "passed", time)
 
 
 def _message(element: Element) -> str:
-    return " ".join(ending_of(element.get("message", "")[:300].encode()).split())
+    return " ".join(output_tail(element.get("message", "")[:300].encode()).split())

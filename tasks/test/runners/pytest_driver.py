@@ -10,14 +10,14 @@ import sys
 from typing import Any
 
 
-class Plugin:
+class EventWriter:
     def __init__(self, events: str, chosen: str) -> None:
         self._events = events
         with open(chosen, encoding="utf-8") as file:
             names = json.load(file)
         self._chosen = None if names is None else set(names)
 
-    def _tell(self, name: str, event: str, seconds: float = 0, text: str = "") -> None:
+    def _write(self, name: str, event: str, seconds: float = 0, text: str = "") -> None:
         with open(self._events, "a", encoding="utf-8") as file:
             file.write(json.dumps([name, event, seconds, text[-8000:]]) + "\n")
 
@@ -27,18 +27,18 @@ class Plugin:
 
     def pytest_collectreport(self, report: Any) -> None:
         if report.skipped:
-            self._tell(report.nodeid, "found")
-            self._tell(report.nodeid, "skipped", 0, report.longrepr[2])
-            self._tell(report.nodeid, "end")
+            self._write(report.nodeid, "found")
+            self._write(report.nodeid, "skipped", 0, report.longrepr[2])
+            self._write(report.nodeid, "end")
 
     def pytest_collection_finish(self, session: Any) -> None:
         if self._chosen is not None:
             session.items[:] = [each for each in session.items if each.nodeid in self._chosen]
         for item in session.items if self._chosen is None else ():
-            self._tell(item.nodeid, "found")
+            self._write(item.nodeid, "found")
 
     def pytest_runtest_logstart(self, nodeid: str) -> None:
-        self._tell(nodeid, "start")
+        self._write(nodeid, "start")
 
     def pytest_runtest_logreport(self, report: Any) -> None:
         event, text = report.outcome, report.longreprtext
@@ -47,14 +47,14 @@ class Plugin:
             text = report.wasxfail
         elif report.skipped and isinstance(report.longrepr, tuple):
             text = report.longrepr[2]
-        self._tell(report.nodeid, event, report.duration, text)
+        self._write(report.nodeid, event, report.duration, text)
 
     def pytest_runtest_logfinish(self, nodeid: str) -> None:
-        self._tell(nodeid, "end")
+        self._write(nodeid, "end")
 
 
 if __name__ == "__main__":
     del sys.path[0]
     import pytest
 
-    sys.exit(pytest.main(sys.argv[3:], plugins=[Plugin(*sys.argv[1:3])]))
+    sys.exit(pytest.main(sys.argv[3:], plugins=[EventWriter(*sys.argv[1:3])]))

@@ -1,0 +1,91 @@
+"""Runs pytest through `pytest_driver.py`. pytest also runs unittest's cases."""
+
+import json
+import re
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from tasks.steps.step import StepFailed
+from tasks.test.cases import Case, CaseResult, CaseStatus, any_failed
+from tasks.test.runners.base import LineReader, Runner
+from tasks.test.test_env import CommandResult, output_tail
+
+_DRIVER = Path(__file__).with_name("pytest_driver.py")
+_NOTHING_COLLECTED = 5
+# A case's status is the most severe of its set-up, body and tear-down.
+_SEVERITY: list[CaseStatus] = ["passed", "skipped", "unexpected-pass", "expected-failure", "failed"]
+
+
+class PytestRunner(Runner):
+    def _run(self, names: list[str] | None, *flags: str) -> tuple[CommandResult, "_EventReader"]:
+        env = self.env
+        folder = env.directory(Path(env.variables["ROCK_SOURCE"]))
+        if not folder.is_dir():
+            raise StepFailed("it has no source to find tests in", 'name a folder in "directory"')
+        # pytest looks upwards for settings, and must not reach those of the workspace.
+        for top in (env.dirs.folder, *([env.tree.parent] if env.dirs.build_env else [])):
+            (top / "pytest.ini").touch()
+        file, chosen = env.scratch_file("events"), env.scratch_file("chosen")
+        chosen.write_text(json.dumps(names))
+        python = env.expand(env.suite.python or sys.executable)
+        command = [python, str(_DRIVER), str(file), str(chosen), f"--rootdir={folder}"]
+        command += ["-p", "no:cacheprovider", *env.arguments, *flags]
+        # Plugins that are installed next to rock are in no key.
+        variables = {} if env.suite.python else {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+        events = _EventReader(file)
+        ended = env.run(command, folder, variables, events.poll)
+        events.poll(finished=True)
+        return ended, events
+
+    def list_cases(self) -> list[Case]:
+        ended, events = self._run(None, "--collect-only", "-qq")
+        if ended.status not in (0, _NOTHING_COLLECTED):
+            message = f"pytest {ended.text} while listing its cases"
+            raise StepFailed(message, "", self.env.output())
+        return list(map(Case, events.found))
+
+    def run(self, names: list[str]) -> list[CaseResult]:
+        ended, events = self._run(names)
+        results = [events.results[name] for name in names if name in events.results]
+        if events.running:
+            message = f"pytest {ended.text} during this case"
+            results.append(self.env.failure(events.running, message))
+        elif ended.status not in (0, _NOTHING_COLLECTED, int(any_failed(results))):
+            message = f"pytest {ended.text}, outside any case"
+            results.append(self.env.failure(self.env.shard.name, message))
+        return results
+
+
+class _EventReader(LineReader):
+    def __init__(self, file: Path) -> None:
+        super().__init__(file)
+        self.found: list[str] = []
+        self.results: dict[str, CaseResult] = {}
+        self._phases: dict[str, list[tuple[int, str, float]]] = {}
+
+    def parse(self, line: bytes) -> None:
+        with suppress(ValueError):  # The last line of a killed pytest may be truncated.
+            name, event, seconds, text = json.loads(line)
+            if event == "found":
+                self.found.append(name)
+            elif event == "start":
+                self.running = name
+            elif event == "end":
+                self.results[name] = _result(name, self._phases.pop(name, []))
+                self.running = None
+            else:
+                self._phases.setdefault(name, []).append((_SEVERITY.index(event), text, seconds))
+
+
+def _result(name: str, phases: list[tuple[int, str, float]]) -> CaseResult:
+    severity, text, _ = max(phases, default=(1, "pytest did not run it", 0))
+    status, text = _SEVERITY[severity], output_tail(text.encode(errors="replace"))
+    seconds = round(sum(each[2] for each in phases), 3)
+    if status != "failed":
+        return CaseResult(name, status, seconds, text)
+    cause = re.search(r"(?m)^E +(.*)", text)
+    return CaseResult(name, status, seconds, cause[1][:300] if cause else "it failed", text)
+
+
+RUNNER = PytestRunner
