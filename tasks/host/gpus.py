@@ -49,7 +49,7 @@ def find(environment: Mapping[str, str], root: Path = Path("/")) -> list[Gpu]:
             cards = nvidia if target.startswith("sm_") else amd
             cards.append(Gpu(target.partition(":")[0], len(cards)))
     rocr, cuda = environment.get("ROCR_VISIBLE_DEVICES"), environment.get("CUDA_VISIBLE_DEVICES")
-    hip = environment.get("HIP_VISIBLE_DEVICES") or cuda or None
+    hip = environment.get("HIP_VISIBLE_DEVICES", cuda)
     # HIP's indices refer to the cards that ROCr exposes. But schedulers put the same list in both
     # variables, and then it applies only once.
     return _visible(_visible(amd, rocr), None if hip == rocr else hip) + _visible(nvidia, cuda)

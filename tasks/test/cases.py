@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Literal, get_args
 
 import msgspec
+from msgspec.structs import replace
 
 from tasks.steps.step import StepFailed
 
@@ -26,6 +27,8 @@ class Case(msgspec.Struct, frozen=True, omit_defaults=True):
     """No two cases that name a lock run at once."""
     serial: bool = False
     """No other case of the artifact may run at the same time."""
+    definition: str = ""
+    """What else the runner needs to identify the case."""
 
 
 class CaseResult(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -36,9 +39,27 @@ class CaseResult(msgspec.Struct, frozen=True, omit_defaults=True):
     seconds: float = 0.0
     message: str = ""
     output: str = ""
-    """The end of what a failing case printed."""
+    """The part of a failing case's output that explains the failure."""
     missing: tuple[str, ...] = ()
     """Libraries that the case needs and the prefix lacks."""
+
+
+def unique_names(names: Iterable[str]) -> list[str]:
+    """Number repeated names, as in "a (2)". Tests in two folders may have the same name."""
+    unique: dict[str, None] = {}
+    counts: Counter[str] = Counter()
+    for name in names:
+        numbered = name
+        while numbered in unique:
+            counts[name] += 1
+            numbered = f"{name} ({counts[name] + 1})"
+        unique[numbered] = None
+    return list(unique)
+
+
+def with_unique_names(results: list[CaseResult]) -> list[CaseResult]:
+    names = unique_names(each.name for each in results)
+    return [replace(each, name=name) for each, name in zip(results, names, strict=True)]
 
 
 def tally(results: Iterable[CaseResult]) -> dict[str, int]:

@@ -15,14 +15,13 @@ from tasks.recipes.aliases import alias_for
 from tasks.recipes.build_env import FIXED_ENVIRONMENT, SYSTEM_PATH, expand_variables
 from tasks.recipes.prefix import search_paths
 from tasks.sources.scan import WORKSPACE
-from tasks.steps import logs
 from tasks.steps.step import Context, StepFailed
 from tasks.test.cases import Case, CaseResult, SuitePathMissing
+from tasks.test.failures import first_failure_in
 from topology.model.fields import seconds
 from topology.model.suites import CaseRule, Suite
 
 LOG = "test.log"
-_OUTPUT_BYTES = 4000
 
 
 @dataclass(frozen=True)
@@ -110,6 +109,20 @@ class TestEnv:
             **self.shard.passed_env,
         }
 
+    @property
+    def folder_variables(self) -> list[tuple[str, str]]:
+        """The folders that differ between shards and checkouts, each with a stable name.
+
+        A folder comes before those that contain it.
+        """
+        names = ("ROCK_SOURCE", "ROCK_WORKSPACE", "ROCK_PREFIX", "ROCK_BUILD")
+        folders = [(self.variables[n], f"${{{n}}}") for n in names if n in self.variables]
+        folders += ((self.environment[name], f"${{{name}}}") for name in ("HOME", "TMPDIR"))
+        folders.append((str(self.dirs.folder), "<shard>"))
+        if self.dirs.build_env:
+            folders.append((str(self.tree.parent), "<unit>"))
+        return sorted(folders, key=lambda each: -len(each[0]))
+
     def expand(self, text: str) -> str:
         return expand_variables(text, self.variables, self.suite.pass_env)
 
@@ -190,15 +203,9 @@ class TestEnv:
             raise StepFailed(f"{what} {ended.text} while listing its cases", "", self.output())
         return listing.read_bytes()
 
-    def output(self) -> str:
-        """The end of what the last command printed."""
-        with self.commands.log.open("rb") as file:
-            file.seek(max(self.commands.offset, file.seek(0, os.SEEK_END) - _OUTPUT_BYTES))
-            return output_tail(file.read())
+    def output(self, crashed: bool = False) -> str:
+        """The part of the last command's output that explains its failure."""
+        return first_failure_in(self.commands.log, self.commands.offset, crashed)
 
     def failure(self, name: str, message: str, seconds: float = 0.0) -> CaseResult:
         return CaseResult(name, "failed", seconds, message, self.output())
-
-
-def output_tail(output: bytes) -> str:
-    return logs.printable(output[-_OUTPUT_BYTES:]).strip("\n")

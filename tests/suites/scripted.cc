@@ -29,6 +29,10 @@ struct Scripted : Fixture {
         if (action == "exit") exit(0);
         if (action == "crash") abort();
         if (action == "hang") pause();
+        if (action == "die") {
+            GTEST_FLAG_SET(death_test_style, "threadsafe");
+            EXPECT_DEATH(abort(), "");
+        }
     }
 };
 
@@ -53,6 +57,8 @@ int main(int count, char** words) {
                               [=]() -> Fixture* { return new Scripted(name, action); });
     }
     if (quirks.count("crash")) abort();
+    auto& listeners = testing::UnitTest::GetInstance()->listeners();
+    if (quirks.count("silent")) delete listeners.Release(listeners.default_result_printer());
     int status = RUN_ALL_TESTS();
     return quirks.count("exit-3") && !GTEST_FLAG_GET(list_tests) ? 3 : status;
 }

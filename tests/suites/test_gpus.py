@@ -41,6 +41,9 @@ def test_amd_cards_are_read_from_kfds_topology(tmp_path):
     assert found() == [("gfx90a", 0), ("gfx942", 1), ("gfx1151", 2)]
     assert found(ROCR_VISIBLE_DEVICES="GPU-000000000000abc9") == [("gfx942", 1)]
     assert found(ROCR_VISIBLE_DEVICES="") == found(HIP_VISIBLE_DEVICES="-1") == []
+    assert found(HIP_VISIBLE_DEVICES="") == found(CUDA_VISIBLE_DEVICES="") == []
+    assert found(HIP_VISIBLE_DEVICES="", CUDA_VISIBLE_DEVICES="0") == []
+    assert found(HIP_VISIBLE_DEVICES="0", CUDA_VISIBLE_DEVICES="") == [("gfx90a", 0)]
 
 
 def test_nvidia_cards_are_read_from_nvidia_smi(workspace, tmp_path):

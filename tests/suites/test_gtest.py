@@ -46,6 +46,23 @@ def test_t1_a_case_that_ends_its_program_fails_and_the_rest_run(
     assert diary.lines() == ["S.before", "S.culprit", "S.after"]
 
 
+@pytest.mark.parametrize(
+    ("quirks", "args"), [(["main silent"], []), ([], ["--gtest_brief=1"])], ids=["silent", "brief"]
+)
+def test_the_running_case_is_known_whatever_the_program_prints(workspace, gtest, quirks, args):
+    script = ["S.a die", "S.b skip", "S.c fail", "S.d crash", "S.e hang", "S.f", *quirks]
+    gtest(script, case_timeout="2s", timeout="60s", args=args)
+
+    run = rock_test(workspace, "--suite", "unit", code=1)
+
+    assert cases(run) == {
+        **{f"{A}S.{name}": "passed" for name in "af"},
+        **{f"{A}S.{name}": "failed" for name in "cde"},
+        f"{A}S.b": "skipped",
+    }
+    assert "the case's timeout" in cases(run, field="message")[f"{A}S.e"]
+
+
 def test_a_crash_in_a_suites_set_up_fails_its_cases_and_later_suites_run(workspace, gtest):
     gtest(["First.a", "CrashesInSetUp.a", "CrashesInSetUp.b", "Last.a"])
 

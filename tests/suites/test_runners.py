@@ -1,12 +1,14 @@
 """ctest, pytest and commands."""
 
 import os
+import shutil
 import signal
 import time
 
 import psutil
 import pytest
 
+from support import unavailable
 from support.testing import cases, rock_test, steps
 
 
@@ -113,6 +115,60 @@ def test_cases_that_depend_on_each_other_stay_in_one_shard(workspace, ctest):
     assert set(cases(rock_test(workspace, "--filter", "read", "--rerun"))) == {"read", "write"}
 
 
+def test_a_fixtures_set_up_keeps_its_depends_when_sharded(workspace, ctest):
+    ctest(
+        {"up": "cp made ready", "make": "touch made", "a": "test -e ready", "b": "test -e ready"},
+        """
+        set_tests_properties(up PROPERTIES FIXTURES_SETUP db DEPENDS make)
+        set_tests_properties(a b PROPERTIES FIXTURES_REQUIRED db)
+        """,
+        shards=3,
+    )
+
+    assert cases(rock_test(workspace)) == dict.fromkeys(["make", "a", "b"], "passed")
+
+
+def test_two_ctest_cases_of_one_name_are_two_cases(workspace, ctest):
+    ctest({"same": "true", "other": "true"}, "subdirs(more)", shards=3)
+    workspace.write("app/tests/more/CTestTestfile.cmake", "add_test(same /bin/false)")
+
+    run = rock_test(workspace, code=1)
+
+    assert cases(run) == {"same": "passed", "same (2)": "failed", "other": "passed"}
+
+
+def test_ctest_reads_its_custom_file(workspace, ctest):
+    ctest({"good": "test -e prepared", "ignored": "false"})
+    custom = 'set(CTEST_CUSTOM_TESTS_IGNORE ignored)\nset(CTEST_CUSTOM_PRE_TEST "touch prepared")'
+    workspace.write("app/tests/CTestCustom.cmake", custom)
+
+    assert cases(rock_test(workspace)) == {"good": "passed"}
+
+
+def test_a_build_tree_of_cmake_4_is_tested_by_its_own_ctest(workspace, scripted, diary):
+    cmake = shutil.which("cmake4") or unavailable("CMake 4 is not on PATH as cmake4")
+    workspace.write("app/scripted", scripted, executable=True)
+    workspace.write("app/scripted.cases", "S.a pass")
+    workspace.write(
+        "app/CMakeLists.txt",
+        """\
+        cmake_minimum_required(VERSION 4.0)
+        project(app NONE)
+        enable_testing()
+        include(GoogleTest)
+        add_executable(scripted IMPORTED)
+        set_target_properties(scripted PROPERTIES IMPORTED_LOCATION ${CMAKE_SOURCE_DIR}/scripted)
+        gtest_discover_tests(scripted DISCOVERY_MODE PRE_TEST)
+        install(FILES scripted.cases DESTINATION share)
+        """,
+    )
+    suite = {"runner": "ctest", "tree": "build", "env": diary.env}
+    build = {"toolchain": {"cmake": cmake}}
+    workspace.artifact("app", source={"path": "app"}, build=build, tests={"unit": suite})
+
+    assert cases(rock_test(workspace)) == {"S.a": "passed"}
+
+
 @pytest.mark.parametrize("runner", ["ctest", "pytest"])
 def test_a_suite_that_finds_no_test_fails(workspace, runner):
     workspace.write("app/CTestTestfile.cmake", "")
@@ -156,6 +212,59 @@ def test_pytest_cases_are_sharded_and_survive_a_crash(workspace, diary):
     }
     assert list(diary.counts().values()) == [1] * 6
     assert "assert 42 == 41" in run.stderr
+
+
+def test_pytest_has_its_cache_its_subtests_and_the_suites_own_folders(workspace):
+    for folder in ("tasks", "topology", "build"):
+        workspace.write(f"app/{folder}/mine.py", "")
+    workspace.write("app/yaml/data.yaml", "")
+    workspace.write(
+        "app/test_it.py",
+        """\
+        import unittest
+
+        def test_cache(cache): cache.set("a/b", 1)
+        def test_folders():
+            import tasks.mine, topology.mine, build.mine, yaml
+            assert yaml.safe_load("1") == 1
+
+        class TestSub(unittest.TestCase):
+            def test_skips_one(self):
+                for n in range(2):
+                    with self.subTest(n):
+                        if n: self.skipTest("not this one")
+            def test_fails_one(self):
+                for n in range(2):
+                    with self.subTest(n):
+                        assert n
+        """,
+    )
+    workspace.script("app", tests={"unit": {"runner": "pytest"}})
+
+    results = cases(rock_test(workspace, code=1))
+
+    assert results.pop("test_it.py::TestSub::test_fails_one") == "failed"
+    assert list(results.values()) == ["passed"] * 3
+
+
+def test_pytest_ids_with_a_path_or_a_random_value_are_the_same_in_every_shard(workspace, diary):
+    workspace.write(
+        "app/test_it.py",
+        """\
+        import os, pytest, uuid
+
+        @pytest.mark.parametrize("n, value", enumerate([__file__, uuid.uuid4().hex, "x"]))
+        def test_it(n, value):
+            open(os.environ["DIARY"], "a").write(f"{n}\\n")
+        """,
+    )
+    workspace.script("app", tests={"unit": {"runner": "pytest", "shards": 2, "env": diary.env}})
+
+    names = {name.removeprefix("test_it.py::test_it") for name in cases(rock_test(workspace))}
+
+    assert {"[#1]", "[2-x]"} < names
+    assert str(workspace.root) not in "".join(names)
+    assert sorted(diary.lines()) == ["0", "1", "2"]
 
 
 def test_a_projects_own_xdist_does_not_run_other_shards_cases(workspace, diary):

@@ -2,13 +2,10 @@
 
 import re
 import time
-from collections import Counter
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from tasks.steps import logs
-from tasks.test.cases import Case, CaseResult, CaseStatus, any_failed
+from tasks.test.cases import Case, CaseResult, CaseStatus, any_failed, with_unique_names
 from tasks.test.runners import junit
 from tasks.test.runners.base import LineReader, Runner
 
@@ -50,23 +47,12 @@ class CommandRunner(Runner):
             ]
         else:
             output.poll(finished=True)
-        results = _numbered(output.results)
+        results = with_unique_names(output.results)
         if ended.status is None or ended.status < 0 or (ended.status and not any_failed(results)):
             results.append(failure)
         elif problem := output.problem() or ("" if results else "it reported no case"):
             results.append(env.failure(name, problem))
         return results
-
-
-def _numbered(results: list[CaseResult]) -> list[CaseResult]:
-    """Add a number to repeated names. Tests in two folders may have the same name."""
-    seen: Counter[str] = Counter()
-    named = []
-    for each in results:
-        seen[each.name] += 1
-        count = seen[each.name]
-        named.append(each if count == 1 else replace(each, name=f"{each.name} ({count})"))
-    return named
 
 
 class _AutomakeReader(LineReader):

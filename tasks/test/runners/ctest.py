@@ -3,6 +3,9 @@
 import json
 import posixpath
 import re
+from contextlib import suppress
+from functools import cache, cached_property
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import Element
@@ -13,7 +16,15 @@ from msgspec.structs import replace
 from tasks.fs.manifests import parents
 from tasks.host.toolchain import bundled
 from tasks.steps.step import StepFailed
-from tasks.test.cases import Case, CaseResult, CaseStatus, SuitePathMissing, any_failed
+from tasks.test.cases import (
+    Case,
+    CaseResult,
+    CaseStatus,
+    SuitePathMissing,
+    any_failed,
+    unique_names,
+    with_unique_names,
+)
 from tasks.test.runners import junit
 from tasks.test.runners.base import LineReader, Runner
 from topology.model.fields import seconds
@@ -27,6 +38,22 @@ _STATUS: dict[str, CaseStatus] = {
     "Not Run (Disabled)": "skipped",
 }
 _SKIP_REASONS = ("SKIP_RETURN_CODE", "SKIP_REGULAR_EXPRESSION", "Disabled")
+_OLDEST_CTEST = [3, 29]  # The first with --tests-from-file.
+# ctest reads CTestCustom.cmake, and runs the commands that it names, in the folder where it starts.
+_INCLUDE_CUSTOM = """\
+set(folder [====[@]====])
+include("${folder}/CTestCustom.cmake" OPTIONAL)
+foreach(hook PRE POST)
+  list(TRANSFORM CTEST_CUSTOM_${hook}_TEST PREPEND "env -C \\"${folder}\\" ")
+  list(APPEND rock_${hook} ${CTEST_CUSTOM_${hook}_TEST})
+  unset(CTEST_CUSTOM_${hook}_TEST)
+endforeach()
+"""
+_SET_HOOKS = """\
+set(CTEST_CUSTOM_PRE_TEST ${rock_PRE})
+set(CTEST_CUSTOM_POST_TEST ${rock_POST})
+file(WRITE [====[@]====] "${rock_PRE}\\n${rock_POST}")
+"""
 
 
 class CTestRunner(Runner):
@@ -46,38 +73,55 @@ class CTestRunner(Runner):
             )
         return folders
 
-    def _command(self) -> tuple[list[str], Path]:
-        folder = self.env.dirs.scratch / "ctest"
-        folder.mkdir(exist_ok=True)
-        lines = (f"subdirs([====[{each}]====])\n" for each in self._folders())
-        (folder / _TEST_FILE).write_text("".join(lines), errors="surrogateescape")
-        return [bundled("ctest"), *self.env.arguments], folder
+    def _executable(self) -> str:
+        """The test files of a build tree may need the CMake that wrote them, if that is newer."""
+        with suppress(OSError):
+            text = (self.env.tree / "CMakeCache.txt").read_text(errors="surrogateescape")
+            values = dict(re.findall(r"(?m)^(CMAKE_\w+):INTERNAL=(.*)$", text))
+            version = [int(values.get(f"CMAKE_CACHE_{n}_VERSION", 0)) for n in ("MAJOR", "MINOR")]
+            if self.env.dirs.build_env and version >= _OLDEST_CTEST:
+                return str(values["CMAKE_CTEST_COMMAND"])
+        return bundled("ctest")
+
+    @cached_property
+    def _command(self) -> list[str]:
+        """Writes the scratch folder's files, which refer to those of the tested folders."""
+        self._folder.mkdir(exist_ok=True)
+        folders = self._folders()
+        files = {
+            _TEST_FILE: "".join(f"subdirs([====[{each}]====])\n" for each in folders),
+            "CTestCustom.cmake": "".join(_INCLUDE_CUSTOM.replace("@", str(f)) for f in folders)
+            + _SET_HOOKS.replace("@", str(self._folder / "hooks")),
+        }
+        for name, text in files.items():
+            (self._folder / name).write_text(text, errors="surrogateescape")
+        return [self._executable(), *self.env.arguments]
+
+    @property
+    def _folder(self) -> Path:
+        return self.env.dirs.scratch / "ctest"
 
     def list_cases(self) -> list[Case]:
-        command, folder = self._command()
-        listing = self.env.query([*command, "--show-only=json-v1"], folder, "ctest")
+        listing = self.env.query([*self._command, "--show-only=json-v1"], self._folder, "ctest")
         try:
             tests = json.loads(listing[listing.find(b"{\n") :].decode(errors="replace"))["tests"]
         except ValueError:
             raise StepFailed("ctest did not list its cases", "see the suite's args") from None
-        properties: dict[str, dict[str, Any]] = {}
-        for test in tests:
-            own = {each["name"]: each["value"] for each in test.get("properties", ())}
-            properties.setdefault(test["name"], {}).update(own)
-        return _cases(properties)
+        names = unique_names(test["name"] for test in tests)
+        graph = _TestGraph(dict(zip(names, tests, strict=True)))
+        return [graph.case(name) for name in names if name not in graph.fixture_tests]
 
     def run(self, names: list[str]) -> list[CaseResult]:
         env = self.env
-        command, folder = self._command()
         chosen, report = env.scratch_file("chosen"), env.scratch_file("ctest.xml")
         chosen.write_text("".join(f"{name}\n" for name in names))
-        command += ["--tests-from-file", str(chosen), "--output-junit", str(report)]
-        command += ["--output-on-failure", "--test-output-truncation", "head"]
+        command = [*self._command, "--tests-from-file", str(chosen), "--output-junit", str(report)]
+        command += ["--output-on-failure", "--test-output-truncation", "middle"]
         if env.suite.case_timeout:
             command += ["--timeout", str(seconds(env.suite.case_timeout))]
         output = _CTestOutput(env.commands.log)
         # ctest enforces `case_timeout` itself.
-        ended = env.run(command, folder)
+        ended = env.run(command, self._folder)
         output.poll(finished=True)
         reported = [_result(case) for case in junit.read_cases(report)]
         if not reported:
@@ -85,36 +129,59 @@ class CTestRunner(Runner):
             reported = output.ended + [env.failure(n, f"ctest {ended.text}") for n in blamed]
         # Fixtures run in every shard that needs them, and are reported only when they fail.
         wanted = set(names)
-        results = [each for each in reported if each.name in wanted or each.status == "failed"]
+        results = [
+            e for e in with_unique_names(reported) if e.name in wanted or e.status == "failed"
+        ]
         if ended.status != 0 and not any_failed(results):
             results.append(env.failure(env.shard.name, f"ctest {ended.text}"))
         return results
 
 
-def _cases(properties: dict[str, dict[str, Any]]) -> list[Case]:
-    required = {name for own in properties.values() for name in own.get("FIXTURES_REQUIRED", ())}
-    fixture_tests: dict[str, list[str]] = {}
-    for name, own in properties.items():
-        for fixture in {
-            *own.get("FIXTURES_SETUP", ()),
-            *own.get("FIXTURES_CLEANUP", ()),
-        } & required:
-            fixture_tests.setdefault(fixture, []).append(name)
-    helpers = {name for names in fixture_tests.values() for name in names}
-    order: nx.Graph[str] = nx.Graph()
-    pulls_in: nx.DiGraph[str] = nx.DiGraph()
-    pulls_in.add_nodes_from(properties)
-    for name, own in properties.items():
-        for fixture in own.get("FIXTURES_REQUIRED", ()):
-            pulls_in.add_edges_from((name, helper) for helper in fixture_tests.get(fixture, ()))
-        earlier = (each for each in own.get("DEPENDS", ()) if each in properties)
-        order.add_edges_from((name, each) for each in earlier if not {name, each} & helpers)
-    groups = {
-        name: first for g in nx.connected_components(order) for first in [min(g)] for name in g
-    }
+class _TestGraph:
+    """How the tests of ctest's listing depend on each other."""
 
-    def case(name: str) -> Case:
-        run = [properties[each] for each in (name, *nx.descendants(pulls_in, name))]
+    def __init__(self, tests: dict[str, dict[str, Any]]) -> None:
+        self._properties = properties = {
+            name: {each["name"]: each["value"] for each in test.get("properties", ())}
+            for name, test in tests.items()
+        }
+        by_fixture: dict[str, list[str]] = {}
+        for name, own in properties.items():
+            for fixture in {*own.get("FIXTURES_SETUP", ()), *own.get("FIXTURES_CLEANUP", ())}:
+                by_fixture.setdefault(fixture, []).append(name)
+        self._pulls_in: nx.DiGraph[str] = nx.DiGraph()
+        self._pulls_in.add_nodes_from(tests)
+        for name, own in properties.items():
+            for fixture in own.get("FIXTURES_REQUIRED", ()):
+                self._pulls_in.add_edges_from((name, each) for each in by_fixture.get(fixture, ()))
+        self.fixture_tests = {name for _, name in self._pulls_in.edges}
+        """The set-ups and clean-ups that ctest adds to a run by itself."""
+        together: nx.Graph[str] = nx.Graph(self._same_shard())
+        # ctest can only select tests by name, which gives all the tests of that name.
+        together.add_edges_from((n, test["name"]) for n, test in tests.items() if n != test["name"])
+        components = nx.connected_components(together)
+        self._groups = {
+            name: first for each in components for first in [min(each)] for name in each
+        }
+
+    def _same_shard(self) -> list[tuple[str, str]]:
+        """The pairs of cases that a `DEPENDS` of theirs, or of their fixtures, ties together."""
+
+        @cache
+        def users(name: str) -> set[str]:
+            return {name, *nx.ancestors(self._pulls_in, name)} - self.fixture_tests
+
+        pairs: list[tuple[str, str]] = []
+        for name, own in self._properties.items():
+            for earlier in self._properties.keys() & own.get("DEPENDS", ()):
+                # Either `earlier` runs wherever `name` does, or `name` cleans up after it.
+                is_cleanup = "FIXTURES_CLEANUP" in own and users(earlier) <= users(name)
+                if not (users(name) <= users(earlier) or is_cleanup):
+                    pairs += pairwise(users(name) | users(earlier))
+        return pairs
+
+    def case(self, name: str) -> Case:
+        run = [self._properties[each] for each in (name, *nx.descendants(self._pulls_in, name))]
         # Two shards that set up one fixture at once could tear it down under each other.
         locks = {
             f"{key} {lock}"
@@ -123,9 +190,7 @@ def _cases(properties: dict[str, dict[str, Any]]) -> list[Case]:
             for lock in own.get(key, ())
         }
         serial = any(own.get("RUN_SERIAL") for own in run)
-        return Case(name, groups.get(name, ""), tuple(sorted(locks)), serial)
-
-    return [case(name) for name in properties if name not in helpers]
+        return Case(name, self._groups.get(name, ""), tuple(sorted(locks)), serial)
 
 
 def _result(case: Element) -> CaseResult:

@@ -1,35 +1,28 @@
 """Runs GoogleTest programs, many cases in one process.
 
-A program that crashes writes no report, so the results before the crash come from its output.
+A program that crashes writes no report, so the results before the crash come from its events.
 """
 
 import os
 import re
 import time
-from collections import deque
 from collections.abc import Iterator
 from itertools import groupby
 from pathlib import Path
 
 from tasks.fs.files import entries
 from tasks.steps.step import StepFailed
-from tasks.test.cases import Case, CaseResult, CaseStatus, SuitePathMissing, any_failed
+from tasks.test.cases import Case, CaseResult, SuitePathMissing, any_failed
 from tasks.test.runners import junit
-from tasks.test.runners.base import LineReader, Runner
-from tasks.test.test_env import TestEnv, output_tail
+from tasks.test.runners.base import Runner
+from tasks.test.runners.gtest_events import EventServer, GTestEvents
+from tasks.test.test_env import TestEnv
 from topology import globs
 from topology.testing.filters import SEPARATOR
 
 # Linux limits one argument to 128 KiB. Not every gtest can read its flags from a file.
 _FILTER_BYTES = 120_000
 _LISTED = re.compile(r"(  )?(\S.*?)(?:  # (?:TypeParam|GetParam\(\)) = .*)?")
-_MARK = re.compile(rb"\[ (RUN     |      OK| FAILED | SKIPPED) \] (.*?)(?: \((\d{1,12}) ms\))?\r?$")
-_SUITE = re.compile(rb"^\[-{10}\] \d+ tests? from ([^\s,]+)")
-_STATUS: dict[bytes, tuple[CaseStatus, str]] = {
-    b"OK": ("passed", ""),
-    b"FAILED": ("failed", "it failed"),
-    b"SKIPPED": ("skipped", "it skipped itself"),
-}
 
 
 def find_programs(env: TestEnv) -> list[str]:
@@ -50,6 +43,10 @@ def find_programs(env: TestEnv) -> list[str]:
 
 
 class GTestRunner(Runner):
+    def __init__(self, env: TestEnv) -> None:
+        super().__init__(env)
+        self._not_passed: dict[str, CaseResult] = {}
+
     def list_cases(self) -> list[Case]:
         return [case for program in find_programs(self.env) for case in self._cases_of(program)]
 
@@ -85,26 +82,49 @@ class GTestRunner(Runner):
         start = program + SEPARATOR
         # These characters have a meaning in a filter, and no escape.
         chosen = ":".join(re.sub(r"[-:*]", "?", name.removeprefix(start)) for name in names)
-        report, output = env.scratch_file("gtest.xml"), _GTestOutput(env.commands.log, start)
+        report, events = env.scratch_file("gtest.xml"), GTestEvents(start)
         flags = ["--gtest_color=no", f"--gtest_output=xml:{report}", f"--gtest_filter={chosen}"]
-        arguments = [str(env.tree / program), *env.arguments, *flags]
-        ended = env.run(arguments, env.directory(), running=output.poll)
-        output.poll(finished=True)
-        reported = {each.name: each for each in _reported(report, start)}
+        with EventServer(events) as server:
+            flags.append(f"--gtest_stream_result_to={server.address}")
+            arguments = [str(env.tree / program), *env.arguments, *flags]
+            ended = env.run(arguments, env.directory(), running=server.poll)
+            reported = {each.name: each for each in _reported(report, start)}
+            server.poll(finished=not reported)
         wanted = set(names)
-        results = [each for each in (output.results | reported).values() if each.name in wanted]
-        if output.running and not reported:
-            seconds = round(time.monotonic() - output.since, 3)
-            message = f"the program {ended.text} during this case"
-            results.append(CaseResult(output.running, "failed", seconds, message, output.recent))
-        elif not reported and (unreached := output.unreached(names)):
-            message = f"the program {ended.text} before this case, while setting up its suite"
-            results += (CaseResult(name, "failed", 0, message, output.recent) for name in unreached)
-        elif ended.status != int(any_failed(results)) and ended.status != 0:
-            results.append(env.failure(program, f"it {ended.text}, outside any case"))
-        elif not reported:
-            results.append(env.failure(program, f"it {ended.text}, and wrote no report"))
+        if not reported:
+            return self._results_before_crash(program, wanted, events, ended.text)
+        results = [
+            self._not_passed.pop(name, each) if each.status == "passed" else each
+            for name, each in reported.items()
+            if name in wanted
+        ]
+        if ended.status not in (0, int(any_failed(results))):
+            message = f"it {ended.text}, outside any case"
+            results.append(CaseResult(program, "failed", 0, message, env.output(crashed=True)))
         return results
+
+    def _results_before_crash(
+        self, program: str, wanted: set[str], events: GTestEvents, how: str
+    ) -> list[CaseResult]:
+        output = self.env.output(crashed=True)
+        results = [each for each in events.results.values() if each.name in wanted]
+        in_last_suite = sorted(name for name in wanted if name.startswith(events.suite or "\0"))
+        if events.running:
+            seconds = round(time.monotonic() - events.running_since, 3)
+            message = f"the program {how} during this case"
+            output = "\n".join(filter(None, [events.messages, output]))
+            blamed = [CaseResult(events.running, "failed", seconds, message, output)]
+        elif in_last_suite and events.results.keys().isdisjoint(in_last_suite):
+            message = f"the program {how} before this case, while setting up its suite"
+            blamed = [CaseResult(name, "failed", 0, message, output) for name in in_last_suite]
+        else:
+            failure = CaseResult(program, "failed", 0, f"it {how}, and wrote no report", output)
+            return [*results, failure]
+        if self.env.expired or blamed[0].name not in wanted:
+            return results + blamed
+        # Only a report tells whether these failed or skipped themselves, so they run again.
+        self._not_passed |= {each.name: each for each in results if each.status == "failed"}
+        return [each for each in results if each.status == "passed"] + blamed
 
 
 def _reported(report: Path, start: str) -> Iterator[CaseResult]:
@@ -119,42 +139,6 @@ def _reported(report: Path, start: str) -> Iterator[CaseResult]:
             yield CaseResult(result.name, "skipped", message="the program never started it")
         else:
             yield result
-
-
-class _GTestOutput(LineReader):
-    def __init__(self, log: Path, start: str) -> None:
-        super().__init__(log)
-        self._start = start
-        self._recent: deque[bytes] = deque(maxlen=40)
-        self.results: dict[str, CaseResult] = {}
-        self.since = 0.0
-        self._suite = ""
-
-    @property
-    def recent(self) -> str:
-        return output_tail(b"".join(self._recent))
-
-    def unreached(self, names: list[str]) -> list[str]:
-        """The cases of the last suite that began, if none of them did."""
-        own = [name for name in names if name.startswith(f"{self._start}{self._suite}.")]
-        return own if self.results.keys().isdisjoint(own) else []
-
-    def parse(self, line: bytes) -> None:
-        mark = _MARK.search(line)
-        name = mark and self._start + mark[2].decode(errors="replace").partition(", where ")[0]
-        if mark and mark[1].startswith(b"RUN") and not self.running:
-            self.running, self.since = name, time.monotonic()
-            self._recent.clear()
-        elif mark and name and name == self.running and mark[1].strip() in _STATUS:
-            status, message = _STATUS[mark[1].strip()]
-            output = self.recent if status == "failed" else ""
-            self.results[name] = CaseResult(name, status, int(mark[3] or 0) / 1000, message, output)
-            self.running = None
-        elif not self.running and (suite := _SUITE.match(line)):
-            self._suite = suite[1].decode(errors="replace")
-            self._recent.clear()
-        else:
-            self._recent.append(line)
 
 
 RUNNER = GTestRunner

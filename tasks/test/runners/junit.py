@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
 from tasks.test.cases import CaseResult
-from tasks.test.test_env import output_tail
+from tasks.test.failures import clipped, first_failure, output_tail
 
 
 def read_cases(file: Path) -> Iterator[Element]:
@@ -28,8 +28,8 @@ def result_of(case: Element, name: str) -> CaseResult:
         time = float(case.get("time", ""))
     time = round(time, 3) if math.isfinite(time) and time > 0 else 0.0
     if failures := case.findall("failure") + case.findall("error"):
-        texts = [each.text or "" for each in failures] + [case.findtext("system-out", "")]
-        output = output_tail("\n".join(filter(None, texts)).encode())
+        printed = first_failure(case.findtext("system-out", "").encode())
+        output = clipped("\n".join(filter(None, [*(each.text for each in failures), printed])))
         return CaseResult(name, "failed", time, _message(failures[0]) or "it failed", output)
     if (skipped := case.find("skipped")) is not None:
         return CaseResult(name, "skipped", time, _message(skipped) or "it skipped itself")

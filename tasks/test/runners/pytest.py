@@ -8,8 +8,9 @@ from pathlib import Path
 
 from tasks.steps.step import StepFailed
 from tasks.test.cases import Case, CaseResult, CaseStatus, any_failed
+from tasks.test.failures import clipped
 from tasks.test.runners.base import LineReader, Runner
-from tasks.test.test_env import CommandResult, output_tail
+from tasks.test.test_env import CommandResult
 
 _DRIVER = Path(__file__).with_name("pytest_driver.py")
 _NOTHING_COLLECTED = 5
@@ -26,11 +27,18 @@ class PytestRunner(Runner):
         # pytest looks upwards for settings, and must not reach those of the workspace.
         for top in (env.dirs.folder, *([env.tree.parent] if env.dirs.build_env else [])):
             (top / "pytest.ini").touch()
-        file, chosen = env.scratch_file("events"), env.scratch_file("chosen")
-        chosen.write_text(json.dumps(names))
+        file, settings = env.scratch_file("events"), env.scratch_file("settings")
+        positions = {case.name: case.definition for case in env.shard.cases}
+        values = {
+            "chosen": None if names is None else {name: positions[name] for name in names},
+            # pytest escapes the non-ASCII characters of an id.
+            "folders": [(f.encode("unicode_escape").decode(), n) for f, n in env.folder_variables],
+            "rock_python": not env.suite.python,
+        }
+        settings.write_text(json.dumps(values))
         python = env.expand(env.suite.python or sys.executable)
-        command = [python, str(_DRIVER), str(file), str(chosen), f"--rootdir={folder}"]
-        command += ["-p", "no:cacheprovider", *env.arguments, *flags]
+        command = [python, str(_DRIVER), str(file), str(settings), f"--rootdir={folder}"]
+        command += ["-o", f"cache_dir={env.dirs.scratch}/pytest-cache", *env.arguments, *flags]
         # Plugins that are installed next to rock are in no key.
         variables = {} if env.suite.python else {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
         events = _EventReader(file)
@@ -39,11 +47,23 @@ class PytestRunner(Runner):
         return ended, events
 
     def list_cases(self) -> list[Case]:
+        """A parameter's id that differs between two collections is replaced by its index.
+
+        Shards on different machines must get the same names, to agree on the split.
+        """
+        found = self._collect()
+        again = self._collect() if any(found.values()) else found
+        return [
+            Case(name if name in again else position or name, definition=position)
+            for name, position in found.items()
+        ]
+
+    def _collect(self) -> dict[str, str]:
         ended, events = self._run(None, "--collect-only", "-qq")
         if ended.status not in (0, _NOTHING_COLLECTED):
             message = f"pytest {ended.text} while listing its cases"
             raise StepFailed(message, "", self.env.output())
-        return list(map(Case, events.found))
+        return events.found
 
     def run(self, names: list[str]) -> list[CaseResult]:
         ended, events = self._run(names)
@@ -60,7 +80,8 @@ class PytestRunner(Runner):
 class _EventReader(LineReader):
     def __init__(self, file: Path) -> None:
         super().__init__(file)
-        self.found: list[str] = []
+        self.found: dict[str, str] = {}
+        """Each case, with its position among the parameters of its function."""
         self.results: dict[str, CaseResult] = {}
         self._phases: dict[str, list[tuple[int, str, float]]] = {}
 
@@ -68,7 +89,7 @@ class _EventReader(LineReader):
         with suppress(ValueError):  # The last line of a killed pytest may be truncated.
             name, event, seconds, text = json.loads(line)
             if event == "found":
-                self.found.append(name)
+                self.found[name] = text
             elif event == "start":
                 self.running = name
             elif event == "end":
@@ -80,7 +101,7 @@ class _EventReader(LineReader):
 
 def _result(name: str, phases: list[tuple[int, str, float]]) -> CaseResult:
     severity, text, _ = max(phases, default=(1, "pytest did not run it", 0))
-    status, text = _SEVERITY[severity], output_tail(text.encode(errors="replace"))
+    status, text = _SEVERITY[severity], clipped(text)
     seconds = round(sum(each[2] for each in phases), 3)
     if status != "failed":
         return CaseResult(name, status, seconds, text)

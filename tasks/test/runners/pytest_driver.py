@@ -1,25 +1,37 @@
 """Runs pytest, in any Python, and writes a line of JSON as each case is found, starts and ends.
 
-Usage: pytest_driver.py EVENTS CHOSEN ARGUMENT...
+Usage: pytest_driver.py EVENTS SETTINGS ARGUMENT...
+
+SETTINGS is a JSON file with these keys:
+
+    chosen       the name and position of each case to run, or null to list the cases
+    folders      pairs of a folder and the text that replaces it in the names of cases
+    rock_python  whether this is the Python that rock is installed in
 """
 
 from __future__ import annotations
 
 import json
+import os
 import sys
+from collections.abc import Iterator
+from importlib.machinery import ModuleSpec, PathFinder
+from itertools import count
 from typing import Any
 
 
 class EventWriter:
-    def __init__(self, events: str, chosen: str) -> None:
+    def __init__(self, events: str, settings: dict[str, Any]) -> None:
         self._events = events
-        with open(chosen, encoding="utf-8") as file:
-            names = json.load(file)
-        self._chosen = None if names is None else set(names)
+        self._chosen = settings["chosen"]
+        self._folders = settings["folders"]
+        self._names: dict[str, str] = {}
+        self._positions: dict[str, str] = {}
 
-    def _write(self, name: str, event: str, seconds: float = 0, text: str = "") -> None:
+    def _write(self, nodeid: str, event: str, seconds: float = 0, text: str = "") -> None:
+        text = text if len(text) < 40_000 else text[:20_000] + text[-20_000:]
         with open(self._events, "a", encoding="utf-8") as file:
-            file.write(json.dumps([name, event, seconds, text[-8000:]]) + "\n")
+            file.write(json.dumps([self._names.get(nodeid, nodeid), event, seconds, text]) + "\n")
 
     def pytest_configure(self, config: Any) -> None:
         # The workers of pytest-xdist would collect for themselves, and run every shard's cases.
@@ -31,17 +43,40 @@ class EventWriter:
             self._write(report.nodeid, "skipped", 0, report.longrepr[2])
             self._write(report.nodeid, "end")
 
+    def pytest_collection_modifyitems(self, items: list[Any]) -> None:
+        """Note each item's index among the parameters of its function."""
+        counters: dict[str, Iterator[int]] = {}
+        for item in items:
+            if hasattr(item, "callspec"):
+                function = f"{item.parent.nodeid}::{item.originalname}"
+                index = next(counters.setdefault(function, count()))
+                self._positions[item.nodeid] = f"{function}[#{index}]"
+
     def pytest_collection_finish(self, session: Any) -> None:
-        if self._chosen is not None:
-            session.items[:] = [each for each in session.items if each.nodeid in self._chosen]
-        for item in session.items if self._chosen is None else ():
-            self._write(item.nodeid, "found")
+        for item in session.items:
+            name = item.nodeid
+            for folder, text in self._folders:
+                name = name.replace(folder, text)
+            self._names[item.nodeid] = name
+            if self._chosen is None:
+                self._write(item.nodeid, "found", 0, self._positions.get(item.nodeid, ""))
+        if self._chosen is None:
+            return
+        # A case whose id is not the listed one, as with a random value, is found by position.
+        collected = set(self._names.values())
+        missing = {at: name for name, at in self._chosen.items() if at and name not in collected}
+        for item in session.items:
+            if name := missing.get(self._positions.get(item.nodeid, "")):
+                self._names[item.nodeid] = name
+        session.items[:] = [e for e in session.items if self._names[e.nodeid] in self._chosen]
 
     def pytest_runtest_logstart(self, nodeid: str) -> None:
         self._write(nodeid, "start")
 
     def pytest_runtest_logreport(self, report: Any) -> None:
         event, text = report.outcome, report.longreprtext
+        if hasattr(report, "context") and not report.failed:
+            return  # A subtest can only fail its case. Its time is in the case's own report.
         if hasattr(report, "wasxfail") and not report.failed:
             event = "expected-failure" if report.skipped else "unexpected-pass"
             text = report.wasxfail
@@ -53,8 +88,36 @@ class EventWriter:
         self._write(nodeid, "end")
 
 
-if __name__ == "__main__":
-    del sys.path[0]
+class SuiteFoldersFirst:
+    """An import hook that keeps rock's packages and its dependencies from hiding a suite's own.
+
+    Python prefers a package with `__init__.py` anywhere on the path to a folder without one.
+    """
+
+    def __init__(self) -> None:
+        self._installed = set(sys.path) - set(os.environ.get("PYTHONPATH", "").split(os.pathsep))
+
+    def find_spec(self, name: str, path: object = None, _: object = None) -> ModuleSpec | None:
+        if path is not None or name in sys.stdlib_module_names:
+            return None
+        spec = PathFinder.find_spec(name, [e for e in sys.path if e not in self._installed])
+        if spec is None or spec.loader is not None:
+            return None
+        folders = spec.submodule_search_locations = list(spec.submodule_search_locations or ())
+        files = (file for each in folders for _, _, names in os.walk(each) for file in names)
+        return spec if any(file.endswith((".py", ".so")) for file in files) else None
+
+
+def main(events: str, settings_file: str, *arguments: str) -> int:
     import pytest
 
-    sys.exit(pytest.main(sys.argv[3:], plugins=[EventWriter(*sys.argv[1:3])]))
+    with open(settings_file, encoding="utf-8") as file:
+        settings = json.load(file)
+    if settings["rock_python"]:
+        sys.meta_path.insert(0, SuiteFoldersFirst())
+    return pytest.main(list(arguments), plugins=[EventWriter(events, settings)])
+
+
+if __name__ == "__main__":
+    sys.path[:] = [each for each in sys.path if each != os.path.dirname(os.path.realpath(__file__))]
+    sys.exit(main(*sys.argv[1:]))
