@@ -122,7 +122,7 @@ def following(follower):
         file.write_bytes(b"")
         tail = follower(file)
         file.write_bytes(content)
-        tail.finish()
+        tail.poll(finished=True)
         return getattr(tail, "results", None) or getattr(tail, "ended", None)
 
     return read
@@ -237,17 +237,17 @@ READERS = [
     Reader(
         "gtest.log",
         b"[----------] 1 test from A\n[ RUN      ] A.b\n[       OK ] A.b (3 ms)\n",
-        following(lambda file: gtest._Output(file, "p::")),
+        following(lambda file: gtest._GTestOutput(file, "p::")),
     ),
     Reader(
         "ctest.log",
         b"    Start 1: a\n1/1 Test #1: a ......   Passed    0.01 sec\n",
-        following(ctest._Output),
+        following(ctest._CTestOutput),
     ),
     Reader(
         "tap.log",
         b"1..2\nok 1 - a # SKIP why\nnot ok 2 # TODO\nBail out!\n",
-        following(lambda file: command._Tap(file, 0)),
+        following(lambda file: command._TapReader(file, 0)),
     ),
     Reader(
         "a/CMakeLists.txt",

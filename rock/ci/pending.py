@@ -9,7 +9,7 @@ from rock.ci.requested import RequestedWork, WorkReason
 from rock.ci.runner_match import NodeTarget, RunnerMatch, RunnerMatcher
 from rock.ci.runners import Machine
 from topology.graph.units import Node, Unit, walk
-from topology.testing.plan import SuitePlan, expected_to_fail, helpers_of
+from topology.testing.plan import SuitePlan, artifacts_for_tests, expected_to_fail
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,7 +81,9 @@ class WorkList:
         self, run: NodeTarget, matched: RunnerMatch, machine: Machine, reason: str
     ) -> PendingTest:
         plan, (node, target) = matched.plan, run
-        helpers = (self._node(e.name) for e in helpers_of(self._topology, self.selection, node))
+        helpers = (
+            self._node(e.name) for e in artifacts_for_tests(self._topology, self.selection, node)
+        )
         runs = (run, *((each, target) for each in helpers if self._matcher.fits(each, target)))
         compiles = plan.suite.tree == "build" or self._is_expected_to_fail(plan.unit)
         unsharded = compiles or not plan.divisible

@@ -25,7 +25,7 @@ class RunnerMatch(NamedTuple):
 
     @property
     def why_not(self) -> str:
-        return self.missing or self.plan.excluded or self.plan.gated
+        return self.missing or self.plan.excluded or self.plan.missing_gpus
 
 
 class RunnerMatcher:
@@ -108,9 +108,9 @@ class RunnerMatcher:
             return RunnerMatch(plan, target, None, self.runners.why_none(_card(target)))
         plans = self._plans(plan.unit, plan.tier, machine.gpus)
         there = next(each for each in plans if (each.name, each.target) == (plan.name, plan.target))
-        if there.gated:
+        if there.missing_gpus:
             return RunnerMatch(
-                there, target, None, there.gated.replace("the machine", "its runner")
+                there, target, None, there.missing_gpus.replace("the machine", "its runner")
             )
         return RunnerMatch(there, target, None if there.excluded else machine)
 

@@ -19,14 +19,20 @@ from tasks.fs.state_file import write_atomically
 from tasks.host import gpus
 from tasks.steps.events import Note
 from tasks.steps.step import Step
-from tasks.test.plan import Stage, tolerant
-from tasks.test.shards import Wishes
+from tasks.test.plan import TestSteps, expecting_failure
+from tasks.test.shards import TestOptions
 from tasks.test.timings import read_timings, timings_json
 from topology.errors import RockError
 from topology.graph.units import Unit
 from topology.model.suites import Tier
 from topology.names import Names
-from topology.testing.plan import TIERS, SuitePlan, expected_to_fail, helpers_of, plan_suites
+from topology.testing.plan import (
+    TIERS,
+    SuitePlan,
+    artifacts_for_tests,
+    expected_to_fail,
+    plan_suites,
+)
 from topology.testing.shards import MOST_SHARDS
 
 _OUTPUT = click.Path(dir_okay=False, path_type=Path)
@@ -54,7 +60,7 @@ def _shard(_context: Any, _option: Any, value: str | None) -> tuple[int, int] | 
     "filters",
     metavar="TEXT",
     multiple=True,
-    help="Only the cases whose names hold TEXT, or with !TEXT, do not.",
+    help="Only the cases whose names contain TEXT, or with !TEXT, do not.",
 )
 @click.option("--failed", is_flag=True, help="Only the cases that failed when they last ran.")
 @click.option("--rerun", is_flag=True, help="Also run what has a recorded pass.")
@@ -68,7 +74,7 @@ def _shard(_context: Any, _option: Any, value: str | None) -> tuple[int, int] | 
 )
 @click.option("--write-timings", "timings_out", metavar="FILE", type=_OUTPUT, help="Save times.")
 @click.option("--junit", metavar="FILE", type=_OUTPUT, help="Write every result as JUnit XML.")
-@click.option("--require-hardware", is_flag=True, help="Fail, not skip, where a GPU is lacking.")
+@click.option("--require-hardware", is_flag=True, help="Fail, not skip, where a GPU is missing.")
 @cluster_option
 @with_run_options
 @with_request(planning=False)
@@ -81,41 +87,41 @@ def command(
     timings: tuple[Path, ...],
     timings_out: Path | None,
     junit: Path | None,
-    **wishes: Any,
+    **choices: Any,
 ) -> int:
     if junit and _is_plain(junit):
-        junit.unlink()  # If this run ends early, an older report must not be taken for its own.
-    wished = Wishes(**wishes, timings=read_timings(timings))
+        junit.unlink()  # If this run ends early, no older report may stay in its place.
+    test_options = TestOptions(**choices, timings=read_timings(timings))
     with _running(request, options, scope.names(request, testing=True)) as (run, units):
         session = run.session
         plans = _plans(session, units, tier, suites, scope.affected)
-        stage = Stage(
+        test_steps = TestSteps(
             session.workspace,
             session.store,
             session.installed,
             session.manifests.given,
             session.test_executor,
             plans,
-            wished,
+            test_options,
         )
         run.terminal.introduce(session.selection)
         session.check()
-        tests = stage.steps()
+        tests = test_steps.steps()
         finished = False
         try:
             run.perform([*_build_steps(session), *tests])
             finished = True
         finally:
-            stage.close()
-            findings = Findings(stage, session.outcomes)
+            test_steps.close()
+            findings = Findings(test_steps, session.outcomes)
             if junit:
                 _write(junit, junit_xml(findings.for_junit(finished)))
         if timings_out:
-            _write(timings_out, timings_json(stage.timings()))
-        if wished.failed and not tests:
+            _write(timings_out, timings_json(test_steps.timings()))
+        if test_options.failed and not tests:
             run.terminal(Note("no case failed when it last ran"))
-        if wished.filters and stage.matched_nothing and not session.failed:
-            raise RockError(f"no case matches --filter {' '.join(wished.filters)}")
+        if test_options.filters and test_steps.matched_nothing and not session.failed:
+            raise RockError(f"no case matches --filter {' '.join(test_options.filters)}")
         code = run.report(**findings.as_json())
         run.terminal.write(findings.lines() if tests else [])
         return code
@@ -141,13 +147,15 @@ def _running(
     with running(request, options, names) as run:
         topology, selection = run.session.topology, run.session.selection
         units = selection.roots
-        helpers = {node for unit in units for node in helpers_of(topology, selection, unit.node)}
-        if helpers <= {unit.node for unit in selection.wanted}:
+        extras = {
+            node for unit in units for node in artifacts_for_tests(topology, selection, unit.node)
+        }
+        if extras <= {unit.node for unit in selection.wanted}:
             yield run, units
             return
-    names = sorted({unit.name for unit in units} | {node.name for node in helpers})
+    names = sorted({unit.name for unit in units} | {node.name for node in extras})
     with running(request, options, names) as run:
-        for node in sorted(helpers - run.session.selection.tables.keys()):
+        for node in sorted(extras - run.session.selection.tables.keys()):
             hint = f'choose it with --variant "{node.name}={node.variant}"'
             raise RockError(f"the tests need {node}, and another variant is chosen", hint)
         yield run, units
@@ -181,4 +189,4 @@ def _plans(
 def _build_steps(session: Session) -> Iterator[Step]:
     for step in session.build_steps():
         reason = expected_to_fail(session.topology, session.selection, step.id.unit)
-        yield tolerant(step, reason) if reason and step.id.kind == "build" else step
+        yield expecting_failure(step, reason) if reason and step.id.kind == "build" else step

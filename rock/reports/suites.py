@@ -11,7 +11,7 @@ from rock.ui.terminal import Line
 from tasks.steps.events import Outcome, StepId
 from tasks.steps.logs import printable
 from tasks.test.cases import CaseResult, any_failed, any_ran, in_words, tally
-from tasks.test.plan import Stage
+from tasks.test.plan import TestSteps
 from topology.testing.plan import SuitePlan
 
 _SLOWEST = 5
@@ -36,13 +36,13 @@ class SuiteReport:
 
 
 class Findings:
-    def __init__(self, stage: Stage, outcomes: Mapping[StepId, Outcome]) -> None:
+    def __init__(self, test_steps: TestSteps, outcomes: Mapping[StepId, Outcome]) -> None:
         self._outcomes = outcomes
         self.suites: dict[str, SuiteReport] = {}
-        for step, plan in stage.plans.items():
+        for step, plan in test_steps.plans.items():
             if step in outcomes:
                 suite = self.suites.setdefault(str(plan), SuiteReport(plan))
-                results = stage.results.get(step, [])
+                results = test_steps.results.get(step, [])
                 suite.results += results
                 suite.outcomes.append(outcomes[step])
                 if outcomes[step].status in ("cached", "up-to-date"):

@@ -27,9 +27,9 @@ from tasks.process.jobserver import Jobserver
 from tasks.statcache.cache import StatCache
 from tasks.steps.events import Note
 from tasks.steps.step import Context
-from tasks.test.build_trees import Loan
-from tasks.test.execute import list_cases, occupying, run_shard, set_up
-from tasks.test.test_env import Place
+from tasks.test.build_trees import BuildTreeSnapshot
+from tasks.test.execute import list_cases, reserve, run_shard, set_up
+from tasks.test.test_env import ShardDirs
 from tasks.workspace.paths import LOG
 from topology.errors import RockError
 from topology.model.artifacts import Artifact
@@ -120,19 +120,17 @@ class Workshop:
                 stack.enter_context(self._locks.holding([folder], context))
                 with follow(folder / LOG):
                     env = executor.build_tree(task.build, context)
-                stack.callback(Loan.of(env, task.build.key.digest).take_back)
+                stack.callback(BuildTreeSnapshot.of(env, task.build.key.digest).restore)
                 building = env.environment
             files, supply = task.files.open(executor.store)
             shard = replace(task.shard, files=files)
             own = executor.trees.restore_all(task.prefix)[shard.artifact].manifest
-            place = Place(
+            place = ShardDirs(
                 self.folder / task.folder, own, executor.store.root / "locks", (), building
             )
             with executor.trees.holding(task.prefix) as trees:
                 set_up(shard, place, trees, supply)
-            place, lease = stack.enter_context(
-                occupying(shard, place, task.gpu, self.jobs, context)
-            )
+            place, lease = stack.enter_context(reserve(shard, place, task.gpu, self.jobs, context))
             stack.enter_context(follow(place.log))
             context.begin(reason)
             return (list_cases if task.listing else run_shard)(shard, place, context, lease)

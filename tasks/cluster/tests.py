@@ -15,13 +15,13 @@ from tasks.host import gpus
 from tasks.sources.snapshot import SourceChanged
 from tasks.steps.step import Context, Replan, StepFailed
 from tasks.test.cases import Case, CaseResult
-from tasks.test.local import LocalHost
+from tasks.test.local import LocalTestExecutor
 from tasks.test.results_cache import SuiteKeys, reads_source
 from tasks.test.test_env import LOG
-from topology.testing.plan import SuitePlan, tested_with
+from topology.testing.plan import SuitePlan, prefix_units
 
 
-class ClusterHost(LocalHost):
+class ClusterTestExecutor(LocalTestExecutor):
     """What can work only in this workspace is left to it."""
 
     def __init__(
@@ -88,7 +88,7 @@ class ClusterHost(LocalHost):
             raise Replan(
                 f"the stored source of {plan.unit} is unusable ({missing.args[1]})"
             ) from None
-        units = tested_with(self._keys.topology, self._keys.selection, plan)
+        units = prefix_units(self._keys.topology, self._keys.selection, plan)
         prefix = tuple(map(requests.installed.reference, units))
         workers.upload_trees(prefix, context)
         task = Examine(

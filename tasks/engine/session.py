@@ -36,7 +36,7 @@ if TYPE_CHECKING:
     from tasks.build.execute import LocalExecutor
     from tasks.cluster.builds import ClusterExecutor
     from tasks.cluster.client import Cluster
-    from tasks.test.local import LocalHost
+    from tasks.test.local import LocalTestExecutor
     from tasks.test.results_cache import SuiteKeys
 
 # A step holds a thread while it waits for a worker, and more workers may come.
@@ -113,15 +113,15 @@ class Session:
 
         return ClusterExecutor(self.settings.cluster, self.local, self.installed)
 
-    def test_executor(self, keys: "SuiteKeys") -> "LocalHost":
-        from tasks.test.local import LocalHost
+    def test_executor(self, keys: "SuiteKeys") -> "LocalTestExecutor":
+        from tasks.test.local import LocalTestExecutor
 
         can_build = not self.manifests.given
         if self._workers:
-            from tasks.cluster.tests import ClusterHost
+            from tasks.cluster.tests import ClusterTestExecutor
 
-            return ClusterHost(keys, self.requests, self.local, can_build, self._workers)
-        return LocalHost(keys, self.requests, self.local, can_build)
+            return ClusterTestExecutor(keys, self.requests, self.local, can_build, self._workers)
+        return LocalTestExecutor(keys, self.requests, self.local, can_build)
 
     def check(self, warn_of_host: bool = False) -> None:
         """Raise for whatever would stop a build half way."""

@@ -1,6 +1,6 @@
-"""Lends build trees to suites, and takes them back as they were.
+"""Brings build trees up to date for suites, and removes what the suites add to them.
 
-What a test leaves in a build tree is in no key, so it must reach no later build or test.
+A file that a test leaves in a build tree is in no key, so no later build or test may see it.
 """
 
 import stat
@@ -23,30 +23,30 @@ from topology.graph.units import Unit
 
 _WRITABLE = ("build", WORKSPACE, SOURCE)
 # Ninja rewrites its own records whenever it is asked what is to be done.
-_NOTES = (".ninja_log", ".ninja_deps")
+_NINJA_LOGS = (".ninja_log", ".ninja_deps")
 
 
 @dataclass(frozen=True)
-class Loan:
-    site: BuildEnv
+class BuildTreeSnapshot:
+    env: BuildEnv
     key: str
-    memory: bytes
+    state: bytes
     marks: dict[str, Mark]
 
     @classmethod
-    def of(cls, site: BuildEnv, key: str) -> "Loan":
-        memory = (site.root / "memory").read_bytes()
-        distrust(site.root)  # In case this run is killed.
-        return cls(site, key, memory, _marks(site.root))
+    def of(cls, env: BuildEnv, key: str) -> "BuildTreeSnapshot":
+        state = (env.root / "memory").read_bytes()
+        distrust(env.root)  # In case this run is killed.
+        return cls(env, key, state, _marks(env.root))
 
-    def take_back(self) -> None:
-        """A tree in which a test has changed a file stays distrusted, and is configured anew."""
-        root = self.site.root
+    def restore(self) -> None:
+        """If a test has changed a file, the tree stays distrusted and is reconfigured."""
+        root = self.env.root
         now = _marks(root)
         for path in sorted(now.keys() - self.marks.keys()):
             remove(root / path)
         if all(now.get(path) == known for path, known in self.marks.items()):
-            state_file.write_atomically(root / "memory", self.memory)
+            state_file.write_atomically(root / "memory", self.state)
 
 
 class BuildTrees:
@@ -55,10 +55,10 @@ class BuildTrees:
         self._executor = executor
         self._can_build = can_build
         self._locks = {unit: threading.Lock() for unit in requests.workspace.selection.units}
-        self._loans: dict[Unit, Loan] = {}
+        self._snapshots: dict[Unit, BuildTreeSnapshot] = {}
 
-    def borrow(self, unit: Unit, context: Context) -> Mapping[str, str]:
-        """The environment of a unit's build, which is compiled first if need be."""
+    def acquire(self, unit: Unit, context: Context) -> Mapping[str, str]:
+        """The environment of a unit's build, which is compiled first if it is out of date."""
         if not self._can_build:
             raise StepFailed(
                 "it needs the build tree, and --from builds nothing",
@@ -67,15 +67,17 @@ class BuildTrees:
         installed = self._requests.installed
         key = installed.results[unit].key
         with self._locks[unit]:
-            if unit not in self._loans or self._loans[unit].key != key:
+            if unit not in self._snapshots or self._snapshots[unit].key != key:
                 request = self._requests.repeat(unit, "it needs the build tree", context)
                 with replanning_on_loss(request, installed):
-                    self._loans[unit] = Loan.of(self._executor.build_tree(request, context), key)
-            return self._loans[unit].site.environment
+                    self._snapshots[unit] = BuildTreeSnapshot.of(
+                        self._executor.build_tree(request, context), key
+                    )
+            return self._snapshots[unit].env.environment
 
-    def take_back(self) -> None:
-        while self._loans:
-            self._loans.popitem()[1].take_back()
+    def restore(self) -> None:
+        while self._snapshots:
+            self._snapshots.popitem()[1].restore()
 
 
 def _marks(root: Path) -> dict[str, Mark]:
@@ -83,5 +85,5 @@ def _marks(root: Path) -> dict[str, Mark]:
         f"{top}/{path}": mark(status)
         for top in _WRITABLE
         for path, status in entries(root / top)
-        if not (path in _NOTES and stat.S_ISREG(status.st_mode))
+        if not (path in _NINJA_LOGS and stat.S_ISREG(status.st_mode))
     }

@@ -1,4 +1,4 @@
-"""Has shards listed and run on this machine."""
+"""Lists and runs shards on this machine."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -16,13 +16,13 @@ from tasks.sources.snapshot import SourceChanged
 from tasks.steps.step import Context, Replan, StepFailed
 from tasks.test.build_trees import BuildTrees
 from tasks.test.cases import Case, CaseResult
-from tasks.test.execute import list_cases, occupying, run_shard, set_up
+from tasks.test.execute import list_cases, reserve, run_shard, set_up
 from tasks.test.results_cache import SOURCE_PARTS, SuiteKeys, reads_source
-from tasks.test.test_env import Place, Shard
-from topology.testing.plan import SuitePlan, tested_with
+from tasks.test.test_env import Shard, ShardDirs
+from topology.testing.plan import SuitePlan, prefix_units
 
 
-class LocalHost:
+class LocalTestExecutor:
     def __init__(
         self, keys: SuiteKeys, requests: RequestFactory, local: LocalExecutor, can_build: bool
     ) -> None:
@@ -35,23 +35,23 @@ class LocalHost:
     def list_cases(
         self, plan: SuitePlan, folder: Path, reason: str, context: Context
     ) -> list[Case]:
-        with self._ready(plan, folder, reason, context) as (shard, place, lease):
-            return list_cases(shard, place, context, lease)
+        with self._prepared(plan, folder, reason, context) as (shard, dirs, slot):
+            return list_cases(shard, dirs, context, slot)
 
     def run(
         self, plan: SuitePlan, cases: list[Case], folder: Path, reason: str, context: Context
     ) -> list[CaseResult]:
-        with self._ready(plan, folder, reason, context) as (shard, place, lease):
-            return run_shard(replace(shard, cases=tuple(cases)), place, context, lease)
+        with self._prepared(plan, folder, reason, context) as (shard, dirs, slot):
+            return run_shard(replace(shard, cases=tuple(cases)), dirs, context, slot)
 
     def describe(self, plan: SuitePlan, context: Context) -> tuple[Shard, Supply]:
-        """A shard with no cases yet, and what supplies its files."""
+        """A shard with no cases yet, and the function that copies its files."""
         workspace, suite = self._requests.workspace, plan.suite
-        units = tested_with(workspace.topology, workspace.selection, plan)
+        units = prefix_units(workspace.topology, workspace.selection, plan)
         files, supply = self._files(plan, context)
         trees = {unit.name: self._requests.installed.results[unit].tree for unit in units}
         source = source_place(workspace.selection.table(plan.unit).source)
-        passed = self._keys.passed(suite)
+        passed = self._keys.passed_env(suite)
         shard = Shard(
             plan.unit.name,
             plan.name,
@@ -76,33 +76,33 @@ class LocalHost:
                 "it reads the source, which differs here from what was built",
                 "check out the same commit, or install the tests",
             )
-        source, of_source = requests.source_files(plan.unit, context).open(self._local.store)
+        source, supply_source = requests.source_files(plan.unit, context).open(self._local.store)
 
-        def supply(places: Mapping[str, str]) -> None:
-            of_source({path: at for path, at in places.items() if path in source})
-            inputs.supply({path: at for path, at in places.items() if path not in source})
+        def supply(destinations: Mapping[str, str]) -> None:
+            supply_source({path: at for path, at in destinations.items() if path in source})
+            inputs.supply({path: at for path, at in destinations.items() if path not in source})
 
         return inputs.manifest | source, supply
 
     @contextmanager
-    def _ready(
+    def _prepared(
         self, plan: SuitePlan, folder: Path, reason: str, context: Context
-    ) -> Iterator[tuple[Shard, Place, JobSlot]]:
+    ) -> Iterator[tuple[Shard, ShardDirs, JobSlot]]:
         workspace, locks = self._requests.workspace, self._local.store.root / "locks"
         try:
-            building = (
-                self.build_trees.borrow(plan.unit, context) if plan.suite.tree == "build" else None
+            build_env = (
+                self.build_trees.acquire(plan.unit, context) if plan.suite.tree == "build" else None
             )
             shard, supply = self.describe(plan, context)
-            units = tested_with(workspace.topology, workspace.selection, plan)
+            units = prefix_units(workspace.topology, workspace.selection, plan)
             trees = {unit.name: self._requests.installed.tree(unit) for unit in units}
-            place = Place(folder, trees[plan.unit.name].manifest, locks, (), building)
-            set_up(shard, place, trees, supply)
-        except SourceChanged as moved:
-            raise StepFailed(f"{moved} changed during the run", "test again") from None
+            dirs = ShardDirs(folder, trees[plan.unit.name].manifest, locks, (), build_env)
+            set_up(shard, dirs, trees, supply)
+        except SourceChanged as changed:
+            raise StepFailed(f"{changed} changed during the run", "test again") from None
         except MissingTree as missing:
             message = f"the stored source of {plan.unit} is unusable ({missing.args[1]})"
             raise Replan(message) from None
-        with occupying(shard, place, plan.gpu, self._local.jobs, context) as (place, lease):
+        with reserve(shard, dirs, plan.gpu, self._local.jobs, context) as (dirs, slot):
             context.begin(reason)
-            yield shard, place, lease
+            yield shard, dirs, slot

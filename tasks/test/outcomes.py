@@ -28,7 +28,7 @@ def listing_failed(plan: SuitePlan, error: StepFailed) -> tuple[list[CaseResult]
     if rule := next((each for each in plan.expected if not each.cases), None):
         message = f"{rule.reason} ({error.message})"
         results = [CaseResult(plan.name, "expected-failure", 0, message, error.excerpt)]
-        return results, skipped(results, f"it failed as expected: {message}")
+        return results, skipped(results, f"it failed, as was expected: {message}")
     results = [CaseResult(plan.name, "failed", 0, error.message, error.excerpt)]
     excerpt = "\n".join(error.excerpt.split("\n")[-_LINES:])
     return results, _outcome(

@@ -13,7 +13,7 @@ from topology import load
 from topology.graph.options import choose
 from topology.graph.selection import select
 from topology.graph.units import Unit
-from topology.testing.plan import helpers_of, plan_suites
+from topology.testing.plan import artifacts_for_tests, plan_suites
 
 TARGETS = ["gfx90a", "gfx942"]
 
@@ -52,7 +52,11 @@ def selected(topology, command):
     choices = choose(topology, None, values(command, "--target"))
     selection = select(topology, choices, names := values(command, "--only"))
     if command[0] == "test":
-        names += (n.name for u in selection.roots for n in helpers_of(topology, selection, u.node))
+        names += (
+            n.name
+            for u in selection.roots
+            for n in artifacts_for_tests(topology, selection, u.node)
+        )
     return select(topology, choices, names)
 
 

@@ -53,7 +53,7 @@ def test_nvidia_cards_are_read_from_nvidia_smi(workspace, tmp_path):
 
     assert [each.target for each in gpus.find(path, tmp_path)] == ["sm_90", "sm_120"]
     second = gpus.find(path | {"CUDA_VISIBLE_DEVICES": "1"}, tmp_path)
-    assert gpus.showing(second)["CUDA_VISIBLE_DEVICES"] == "GPU-bbbb-2"
+    assert gpus.visibility_variables(second)["CUDA_VISIBLE_DEVICES"] == "GPU-bbbb-2"
 
 
 def test_an_unmet_gate_lists_and_skips_or_fails_when_hardware_is_required(workspace, gtest, diary):
