@@ -36,7 +36,7 @@ from tasks.keys.abi import interface_digest
 from tasks.sources import unpack as unpacking
 from tasks.steps import logs
 from tasks.test import timings
-from tasks.test.runners import command, ctest, gtest, junit
+from tasks.test.runners import command, ctest, gtest_events, junit
 from tasks.workspace import history as runs
 from topology.loading.descriptors import read_descriptor
 from topology.loading.submodules import submodules_in
@@ -126,6 +126,13 @@ def following(follower):
         return getattr(tail, "results", None) or getattr(tail, "ended", None)
 
     return read
+
+
+def read_gtest_events(file):
+    events = gtest_events.GTestEvents("p::")
+    for line in file.read_bytes().split(b"\n"):
+        events.parse(line)
+    return events.results
 
 
 def read_event(file):
@@ -235,9 +242,11 @@ READERS = [
         ],
     ),
     Reader(
-        "gtest.log",
-        b"[----------] 1 test from A\n[ RUN      ] A.b\n[       OK ] A.b (3 ms)\n",
-        following(lambda file: gtest._GTestOutput(file, "p::")),
+        "gtest.events",
+        b"event=TestCaseStart&name=A\nevent=TestStart&name=b\n"
+        b"event=TestPartResult&file=a.cc&line=1&message=x%0Ay\n"
+        b"event=TestEnd&passed=0&elapsed_time=3ms\n",
+        read_gtest_events,
     ),
     Reader(
         "ctest.log",
