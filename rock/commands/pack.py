@@ -1,4 +1,4 @@
-"""Split built artifacts into archives, or merge them into one relocatable folder."""
+"""Components built artifacts into archives, or merge them into one relocatable folder."""
 
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ from rock.options.scope import Scope, with_scope
 from rock.session.running import RunOptions, running, with_run_options
 from rock.ui.output import counted
 from tasks.fs.sizes import size_text
-from tasks.pack.packer import Shipment, Shipper
+from tasks.pack.packer import Packer, PackResult
 from tasks.steps.events import Note
 from tasks.workspace.paths import STATE
 from topology.graph.units import Unit
@@ -28,7 +28,7 @@ _FOLDER: dict[str, Any] = {
     "--compression", type=click.Choice(["zst", "xz"], case_sensitive=False), help="Default: zst."
 )
 @click.option("--force", is_flag=True, help="Replace archives in DIR whose contents differ.")
-@click.option("--flatten", **_FOLDER, help="Make this one folder in place of archives.")
+@click.option("--flatten", **_FOLDER, help="Create this one folder instead of archives.")
 @with_run_options
 @with_request(planning=False)
 def command(
@@ -41,49 +41,49 @@ def command(
     flatten: Path | None,
 ) -> int:
     if flatten and (output or compression or force):
-        raise click.UsageError("--flatten goes with none of -o, --compression and --force")
+        raise click.UsageError("--flatten cannot be used with -o, --compression or --force")
     with running(request, options, scope.names(request)) as run:
         session = run.session
         run.terminal.introduce(session.selection)
-        shipper = Shipper(session.workspace, session.installed, session.jobs.count, flatten)
+        packer = Packer(session.workspace, session.installed, session.jobs.count, flatten)
         session.check()
         run.perform(session.build_steps())
         if session.failed:
             return run.report()
         folder = flatten or output or session.topology.root / STATE / "archives"
         if flatten:
-            shipment = shipper.flatten(folder)
+            result = packer.flatten(folder)
         else:
-            shipment = shipper.pack(folder, compression or "zst", replace=force or not output)
-        for warning in shipment.warnings:
+            result = packer.pack(folder, compression or "zst", replace=force or not output)
+        for warning in result.warnings:
             run.terminal(Note(warning, warning=True))
-        document = _as_json(shipment, folder)
+        document = _as_json(result, folder)
         code = run.report(**document)
     if not request.json:
         for each in document["archives"]:
             print(f"{size_text(each['bytes']):>10}  {each['file']}")
-        made = "one tree" if flatten else counted(len(shipment.archives), "archive")
+        made = "one tree" if flatten else counted(len(result.archives), "archive")
         print(f"{made} in {folder}")
     return code
 
 
-def _as_json(shipment: Shipment, folder: Path) -> dict[str, Any]:
+def _as_json(result: PackResult, folder: Path) -> dict[str, Any]:
     def named(unit: Unit) -> dict[str, Any]:
         return {"artifact": unit.name, "variant": unit.variant, "target": unit.target}
 
     archives = [
         {
-            **named(each.parcel.unit),
+            **named(each.package.unit),
             "component": each.component,
             "file": each.name,
             "bytes": (folder / each.name).stat().st_size,
             "sha256": checksum,
         }
-        for each, checksum in shipment.archives
+        for each, checksum in result.archives
     ]
     return {
         "folder": str(folder),
         "archives": archives,
-        "unclaimed": [named(unit) | {"paths": paths} for unit, paths in shipment.unclaimed.items()],
-        "warnings": shipment.warnings,
+        "unclaimed": [named(unit) | {"paths": paths} for unit, paths in result.unclaimed.items()],
+        "warnings": result.warnings,
     }

@@ -1,4 +1,4 @@
-"""What is shipped of each unit, file by file, and which component has each file."""
+"""The files that are packed of each unit, and the component that each file belongs to."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -18,15 +18,15 @@ from topology.wording import few
 
 
 @dataclass
-class Parcel:
+class PackageContents:
     unit: Unit
     root: Path
     manifest: Manifest
-    moved: dict[str, str] = field(default_factory=dict)
-    """Where the content is, for files that are not shipped as they lie under `root`."""
+    replaced: dict[str, str] = field(default_factory=dict)
+    """Files that are packed in place of those under `root`, such as stripped programs."""
 
     @classmethod
-    def of(cls, unit: Unit, table: Artifact, tree: SyncedDir) -> "Parcel":
+    def of(cls, unit: Unit, table: Artifact, tree: SyncedDir) -> "PackageContents":
         omitted = table.pack.omit
         kept = {
             path: entry
@@ -37,17 +37,17 @@ class Parcel:
 
     @property
     def name(self) -> str:
-        """As the first field of an archive's name."""
+        """The first field of an archive's name."""
         name, variant, _ = self.unit
         return name_field(name if variant == DEFAULT else f"{name}-{variant}")
 
-    def place(self, path: str) -> str:
-        return self.moved.get(path) or f"{self.root}/{path}"
+    def file(self, path: str) -> str:
+        return self.replaced.get(path) or f"{self.root}/{path}"
 
     def leaves(self) -> list[str]:
         """Files, links and empty folders. The other folders follow from these."""
-        filled = {path.rpartition("/")[0] for path in self.manifest}
-        return sorted(self.manifest.keys() - filled)
+        non_empty = {path.rpartition("/")[0] for path in self.manifest}
+        return sorted(self.manifest.keys() - non_empty)
 
     def with_folders(self, paths: Sequence[str]) -> list[str]:
         found = set(paths)
@@ -62,7 +62,7 @@ def name_field(text: str) -> str:
 
 
 @dataclass(frozen=True)
-class Split:
+class Components:
     base: str
     components: dict[str, list[str]]
     unclaimed: list[str]
@@ -81,49 +81,50 @@ def descriptor_of(root: Path, name: str, table: Artifact) -> Descriptor | None:
     return read_descriptor(file, content, table.pack.base)
 
 
-def split(parcel: Parcel, table: Artifact, descriptor: Descriptor | None) -> Split:
-    paths = parcel.leaves()
+def split(package: PackageContents, table: Artifact, descriptor: Descriptor | None) -> Components:
+    paths = package.leaves()
     if descriptor:
-        claims = descriptor.split(parcel.name, paths)
+        claims = descriptor.split(package.name, paths)
         claimed = {path for some in claims.values() for path in some}
-        left = [path for path in paths if path not in claimed and descriptor.minds(path)]
-        return Split(descriptor.base, claims, left)
+        unclaimed = [path for path in paths if path not in claimed and descriptor.minds(path)]
+        return Components(descriptor.base, claims, unclaimed)
     suites = [each for each in table.tests.values() if each.kind == "gtest"]
     rules = table.pack.rules(tuple(pattern for each in suites for pattern in each.programs))
     found: dict[str | None, list[str]] = {}
     for path in paths:
-        asked = f"{path}/" if parcel.manifest[path].kind == FOLDER else path
-        found.setdefault(component_of(asked, rules), []).append(path)
+        matched = f"{path}/" if package.manifest[path].kind == FOLDER else path
+        found.setdefault(component_of(matched, rules), []).append(path)
     claims = {name: found[name] for name in COMPONENTS if name in found}
-    return Split(table.pack.base or f"{parcel.name}/stage", claims, found.get(None, []))
+    return Components(table.pack.base or f"{package.name}/stage", claims, found.get(None, []))
 
 
-def overlaps(parcels: Sequence[Parcel]) -> Iterator[str]:
-    """Names equal files that two artifacts ship. Raises for unequal ones: no order may decide."""
-    owners: dict[str, list[Parcel]] = {}
-    for parcel in parcels:
-        for path in parcel.manifest:
-            owners.setdefault(path, []).append(parcel)
+def overlaps(packages: Sequence[PackageContents]) -> Iterator[str]:
+    """Warnings for identical files that two artifacts ship. Differing files are an error."""
+    owners: dict[str, list[PackageContents]] = {}
+    for package in packages:
+        for path in package.manifest:
+            owners.setdefault(path, []).append(package)
     equal: dict[tuple[Unit, Unit], list[str]] = {}
     unequal: dict[tuple[Unit, Unit], list[str]] = {}
     for path, some in sorted(each for each in owners.items() if each[1][1:]):
         for one, other in combinations(some, 2):
             entries = {each.manifest[path]._replace(twin="") for each in (one, other)}
-            if _meet(one.unit, other.unit) and {each.kind for each in entries} != {FOLDER}:
+            kinds = {each.kind for each in entries}
+            if _can_share_prefix(one.unit, other.unit) and kinds != {FOLDER}:
                 pairs = equal if len(entries) == 1 else unequal
                 pairs.setdefault((one.unit, other.unit), []).append(path)
     if unequal:
         raise StepFailed(
-            "\n  ".join(_told(unequal, "ship different files at")),
+            "\n  ".join(_describe(unequal, "ship different files at")),
             "list it in pack.omit of one of them, or rename it in post_install",
         )
-    return _told(equal, "both ship")
+    return _describe(equal, "both ship")
 
 
-def _meet(one: Unit, other: Unit) -> bool:
-    """Whether two units could be unpacked into one folder."""
+def _can_share_prefix(one: Unit, other: Unit) -> bool:
+    """True if two units could be unpacked into one folder."""
     return one.name != other.name and len({one.target, other.target} - {None}) < 2
 
 
-def _told(pairs: Mapping[tuple[Unit, Unit], list[str]], verb: str) -> Iterator[str]:
+def _describe(pairs: Mapping[tuple[Unit, Unit], list[str]], verb: str) -> Iterator[str]:
     return (f"{one} and {other} {verb} {few(paths)}" for (one, other), paths in pairs.items())

@@ -1,4 +1,4 @@
-"""Several trees as one folder of its own, which can be moved anywhere."""
+"""Merges installed trees into one new folder, which can be moved anywhere."""
 
 import os
 import shutil
@@ -12,31 +12,31 @@ from tasks.fs.elf import read_dynamic
 from tasks.fs.files import remove
 from tasks.fs.manifests import FILE, FOLDER, Entry, Manifest
 from tasks.fs.synced_dir import SyncedDir
-from tasks.pack.components import Parcel
+from tasks.pack.components import PackageContents
 from topology.errors import RockError
 from topology.graph.units import Unit
 
 
-def refuse_occupied(folder: Path) -> None:
+def require_empty(folder: Path) -> None:
     if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
         raise RockError(f"{folder} is not an empty folder", "remove it, or name another")
 
 
-def flatten(parcels: Sequence[Parcel], folder: Path) -> None:
-    """The files are copies, and the folder appears whole or not at all."""
+def flatten(packages: Sequence[PackageContents], folder: Path) -> None:
+    """Copy the files. The folder is created atomically."""
     manifest: Manifest = {}
-    owners: dict[str, Parcel] = {}
-    for parcel in parcels:
-        for path, entry in parcel.manifest.items():
-            if owners.setdefault(path, parcel) is parcel:
-                linked = owners.get(entry.twin) is parcel
+    owners: dict[str, PackageContents] = {}
+    for package in packages:
+        for path, entry in package.manifest.items():
+            if owners.setdefault(path, package) is package:
+                linked = owners.get(entry.twin) is package
                 manifest[path] = entry if linked else entry._replace(twin="")
             elif entry.kind == FOLDER:
                 manifest[path] = Entry(FOLDER, 0o755)
 
-    def copy(places: Mapping[str, str]) -> None:
-        for path, place in places.items():
-            shutil.copyfile(owners[path].place(path), place)
+    def copy(targets: Mapping[str, str]) -> None:
+        for path, target in targets.items():
+            shutil.copyfile(owners[path].file(path), target)
 
     folder.parent.mkdir(parents=True, exist_ok=True)
     scratch = Path(tempfile.mkdtemp(dir=folder.parent, prefix=f".{folder.name}."))
@@ -47,20 +47,22 @@ def flatten(parcels: Sequence[Parcel], folder: Path) -> None:
         remove(scratch)
 
 
-def hindrances(parcels: Sequence[Parcel], results: Mapping[Unit, Result]) -> Iterator[str]:
-    """What will keep the files from working on another machine."""
-    shipped = {path.rpartition("/")[2] for parcel in parcels for path in parcel.manifest}
-    for parcel in parcels:
-        result, lacking = results[parcel.unit], dict[str, str]()
+def portability_warnings(
+    packages: Sequence[PackageContents], results: Mapping[Unit, Result]
+) -> Iterator[str]:
+    """Why the files may not work on another machine."""
+    shipped = {path.rpartition("/")[2] for package in packages for path in package.manifest}
+    for package in packages:
+        result, missing = results[package.unit], dict[str, str]()
         if result.bound_to:
-            yield f"{parcel.unit} holds the path {result.bound_to}, which its build warned of"
-        for path, entry in sorted(parcel.manifest.items()):
-            dynamic = entry.kind == FILE and read_dynamic(parcel.place(path))
+            yield f"{package.unit} holds the path {result.bound_to}, which its build warned of"
+        for path, entry in sorted(package.manifest.items()):
+            dynamic = entry.kind == FILE and read_dynamic(package.file(path))
             for name in dynamic.needed if dynamic else ():
                 if name not in shipped and library_name(name) not in result.host_uses:
-                    lacking.setdefault(name, path)
-        for name, path in lacking.items():
+                    missing.setdefault(name, path)
+        for name, path in missing.items():
             yield (
-                f"{path} of {parcel.unit} loads {name}, which is not shipped; "
+                f"{path} of {package.unit} loads {name}, which is not shipped; "
                 "add the artifact that installs it to runtime_deps"
             )

@@ -1,4 +1,4 @@
-"""Ships what a run has built."""
+"""Packs the units that a run has built."""
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -8,7 +8,7 @@ from pathlib import Path
 from tasks.build.installed import InstalledTrees
 from tasks.fs.files import empty_folder, remove
 from tasks.pack import flatten
-from tasks.pack.components import Parcel, descriptor_of, overlaps, split
+from tasks.pack.components import PackageContents, descriptor_of, overlaps, split
 from tasks.pack.debug_info import split_debug
 from tasks.pack.tarballs import Tarball
 from tasks.workspace.workspace import Workspace
@@ -16,20 +16,20 @@ from topology.errors import RockError
 from topology.graph.units import Unit
 from topology.wording import few
 
-# Each may take every core, or some 100 MiB for xz.
-_MOST_AT_ONCE = 4
+# Each archive may use every core, or about 100 MiB of memory with xz.
+_MAX_AT_ONCE = 4
 
 
 @dataclass
-class Shipment:
+class PackResult:
     archives: list[tuple[Tarball, str]] = field(default_factory=list)
-    """Each with its SHA-256."""
+    """Each archive with its SHA-256."""
     unclaimed: dict[Unit, list[str]] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
 
 
-class Shipper:
-    """Made before the build, so that what it refuses costs no compile."""
+class Packer:
+    """Created before the build, so that a bad request fails before anything is compiled."""
 
     def __init__(
         self, workspace: Workspace, installed: InstalledTrees, jobs: int, flat_folder: Path | None
@@ -45,10 +45,10 @@ class Shipper:
             if not flat_folder
         }
         if flat_folder:
-            flatten.refuse_occupied(flat_folder)
-            self._refuse_rivals()
+            flatten.require_empty(flat_folder)
+            self._require_one_unit_per_artifact()
 
-    def _refuse_rivals(self) -> None:
+    def _require_one_unit_per_artifact(self) -> None:
         first: dict[str, Unit] = {}
         for unit in self._tables:
             if (other := first.setdefault(unit.name, unit)) != unit:
@@ -57,62 +57,66 @@ class Shipper:
                     "choose with --target, --variant or --only",
                 )
 
-    def flatten(self, folder: Path) -> Shipment:
-        parcels, shipment = self._parcels()
-        shipment.warnings += flatten.hindrances(parcels, self._installed.results)
-        flatten.flatten(parcels, folder)
-        return shipment
+    def flatten(self, folder: Path) -> PackResult:
+        packages, result = self._packages()
+        result.warnings += flatten.portability_warnings(packages, self._installed.results)
+        flatten.flatten(packages, folder)
+        return result
 
-    def pack(self, folder: Path, compression: str, replace: bool) -> Shipment:
-        parcels, shipment = self._parcels()
-        memory = self._workspace.paths.root / "packed"
-        scratch, stop = memory / "scratch", threading.Event()
+    def pack(self, folder: Path, compression: str, replace: bool) -> PackResult:
+        packages, result = self._packages()
+        records = self._workspace.paths.root / "packed"
+        scratch, stop = records / "scratch", threading.Event()
         empty_folder(scratch)
         folder.mkdir(parents=True, exist_ok=True)
-        pool = ThreadPoolExecutor(min(_MOST_AT_ONCE, self._jobs))
+        pool = ThreadPoolExecutor(min(_MAX_AT_ONCE, self._jobs))
         try:
             tarballs = [
                 tarball
-                for number, parcel in enumerate(parcels)
-                for tarball in self._tarballs(parcel, scratch / str(number), compression, shipment)
+                for number, package in enumerate(packages)
+                for tarball in self._tarballs(package, scratch / str(number), compression, result)
             ]
-            _refuse_namesakes(tarballs)
-            checksums = pool.map(lambda each: each.publish(folder, memory, replace, stop), tarballs)
-            shipment.archives += zip(tarballs, checksums, strict=True)
+            _require_unique_names(tarballs)
+            checksums = pool.map(
+                lambda each: each.publish(folder, records, replace, stop), tarballs
+            )
+            result.archives += zip(tarballs, checksums, strict=True)
         finally:
             stop.set()
             pool.shutdown(cancel_futures=True)
             remove(scratch)
-        return shipment
+        return result
 
-    def _parcels(self) -> tuple[list[Parcel], Shipment]:
+    def _packages(self) -> tuple[list[PackageContents], PackResult]:
         tree = self._installed.tree
-        parcels = [Parcel.of(unit, table, tree(unit)) for unit, table in self._tables.items()]
-        return parcels, Shipment(warnings=list(overlaps(parcels)))
+        packages = [
+            PackageContents.of(unit, table, tree(unit)) for unit, table in self._tables.items()
+        ]
+        return packages, PackResult(warnings=list(overlaps(packages)))
 
     def _tarballs(
-        self, parcel: Parcel, scratch: Path, compression: str, shipment: Shipment
+        self, package: PackageContents, scratch: Path, compression: str, result: PackResult
     ) -> list[Tarball]:
-        table, descriptor = self._tables[parcel.unit], self._descriptors[parcel.unit]
+        table, descriptor = self._tables[package.unit], self._descriptors[package.unit]
         if table.pack.split_debug and (not descriptor or "dbg" in descriptor.rules):
-            split_debug(parcel, scratch)
-        parts = split(parcel, table, descriptor)
+            split_debug(package, scratch)
+        parts = split(package, table, descriptor)
         if parts.unclaimed:
-            shipment.unclaimed[parcel.unit] = parts.unclaimed
-            place = table.pack.descriptor or f"[artifacts.{parcel.unit.name}.pack]"
-            shipment.warnings.append(
-                f"no component of {parcel.unit} claims {few(parts.unclaimed)}, "
-                f"so no archive has that; say where it belongs in {place}"
+            result.unclaimed[package.unit] = parts.unclaimed
+            where = table.pack.descriptor or f"[artifacts.{package.unit.name}.pack]"
+            result.warnings.append(
+                f"no component of {package.unit} claims {few(parts.unclaimed)}, "
+                f"so no archive has that; say where it belongs in {where}"
             )
         return [
-            Tarball(parcel, component, parts.base, paths, compression)
+            Tarball(package, component, parts.base, paths, compression)
             for component, paths in parts.components.items()
         ]
 
 
-def _refuse_namesakes(tarballs: list[Tarball]) -> None:
+def _require_unique_names(tarballs: list[Tarball]) -> None:
     first: dict[str, Unit] = {}
     for each in tarballs:
-        if (other := first.setdefault(each.name, each.parcel.unit)) != each.parcel.unit:
-            message = f"{other} and {each.parcel.unit} would both be packed as {each.name}"
+        if (other := first.setdefault(each.name, each.package.unit)) != each.package.unit:
+            message = f"{other} and {each.package.unit} would both be packed as {each.name}"
             raise RockError(message, "pack them into two folders, with --only")
