@@ -1,4 +1,4 @@
-"""Components built artifacts into archives, or merge them into one relocatable folder."""
+"""Split built artifacts into archives, or merge them into one relocatable folder."""
 
 from pathlib import Path
 from typing import Any

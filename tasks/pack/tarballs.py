@@ -59,7 +59,7 @@ class Tarball:
         return checksum
 
     def _write(self, stream: IO[bytes], paths: list[str], stop: threading.Event) -> None:
-        """`tarfile` makes the headers. Its own writer keeps each in records, and copies slowly."""
+        """`tarfile` makes the headers. Its own writer keeps each in memory, and copies slowly."""
         manifest, listing = self.package.manifest, f"{self.base}\n".encode()
         first_name: dict[str, str] = {}
         with self._compressor(stream) as packed:
