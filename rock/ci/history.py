@@ -1,16 +1,16 @@
 """The CI history: the last commit that passed on each branch, and how long each step took."""
 
 from pathlib import Path
-from typing import Annotated, Literal, TypeVar
+from typing import Literal, TypeVar
 
 import msgspec
 
 from rock.ci.plan import CiPlan
 from tasks.fs.state_file import write_atomically
 from topology.model.fields import Strings
+from topology.testing.timings import Timings, longest
 
 REPORT = "report.json"
-Seconds = dict[str, Annotated[float, msgspec.Meta(ge=0, le=1e9)]]
 
 
 class GreenCommit(msgspec.Struct, frozen=True):
@@ -20,9 +20,9 @@ class GreenCommit(msgspec.Struct, frozen=True):
 
 
 class Times(msgspec.Struct, kw_only=True):
-    steps: Seconds = {}
+    steps: Timings = {}
     """By `UNIT` for a build, and by `UNIT/SUITE` for all shards of a suite together."""
-    cases: dict[str, Seconds] = {}
+    cases: dict[str, Timings] = {}
     """As `rock test --timings` takes them."""
 
 
@@ -48,7 +48,7 @@ class History(msgspec.Struct, kw_only=True):
             own = [reports[job.id] for job in plan.jobs if job.profile == each.profile]
             fresh = Times()
             for times in (report.times for report in own):
-                fresh.steps |= {k: max(v, fresh.steps.get(k, 0)) for k, v in times.steps.items()}
+                fresh.steps = longest(fresh.steps, times.steps)
                 for suite, cases in times.cases.items():
                     fresh.cases.setdefault(suite, {}).update(cases)
             known = self.times.setdefault(each.profile, Times())

@@ -12,7 +12,7 @@ import click
 from rock.options.request import Request, names_option, with_request
 from rock.options.scope import Scope, with_scope
 from rock.reports.junit import junit_xml
-from rock.reports.suites import Findings
+from rock.reports.suites import TestSummary
 from rock.session.running import Run, RunOptions, cluster_option, running, with_run_options
 from tasks.engine.session import Session
 from tasks.fs.state_file import write_atomically
@@ -113,17 +113,17 @@ def command(
             finished = True
         finally:
             test_steps.close()
-            findings = Findings(test_steps, session.outcomes)
+            summary = TestSummary(test_steps, session.outcomes)
             if junit:
-                _write(junit, junit_xml(findings.for_junit(finished)))
+                _write(junit, junit_xml(summary.for_junit(finished)))
         if timings_out:
             _write(timings_out, timings_json(test_steps.timings()))
         if test_options.failed and not tests:
             run.terminal(Note("no case failed when it last ran"))
         if test_options.filters and test_steps.matched_nothing and not session.failed:
             raise RockError(f"no case matches --filter {' '.join(test_options.filters)}")
-        code = run.report(**findings.as_json())
-        run.terminal.write(findings.lines() if tests else [])
+        code = run.report(**summary.as_json())
+        run.terminal.write(summary.lines() if tests else [])
         return code
 
 

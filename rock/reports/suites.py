@@ -1,4 +1,4 @@
-"""What became of a run's suites, with their shards put together again."""
+"""The results of a run's suites, with their shards merged: as text, JSON and JUnit cases."""
 
 import heapq
 from collections import Counter
@@ -14,9 +14,9 @@ from tasks.test.cases import CaseResult, any_failed, any_ran, in_words, tally
 from tasks.test.plan import TestSteps
 from topology.testing.plan import SuitePlan
 
-_SLOWEST = 5
-_LISTED = 20
-_WORTH_NAMING_SECONDS = 0.1
+_MAX_SLOWEST = 5
+_MAX_ROWS = 20
+_MIN_SLOW_SECONDS = 0.1
 
 
 @dataclass
@@ -28,14 +28,14 @@ class SuiteReport:
     """The cases whose results are those of an earlier run."""
 
     @property
-    def surprise(self) -> str:
-        """Why the whole suite was expected to fail, if nothing of it did."""
+    def unexpected_pass(self) -> str:
+        """If the suite was expected to fail and no case did, the reason for that expectation."""
         rules = [rule for rule in self.plan.expected if not rule.cases]
         failed = any(each.status in ("failed", "expected-failure") for each in self.results)
         return rules[0].reason if rules and any_ran(self.results) and not failed else ""
 
 
-class Findings:
+class TestSummary:
     def __init__(self, test_steps: TestSteps, outcomes: Mapping[StepId, Outcome]) -> None:
         self._outcomes = outcomes
         self.suites: dict[str, SuiteReport] = {}
@@ -68,10 +68,10 @@ class Findings:
             for suite in self.suites.values()
             for each in suite.results
         ]
-        return {"totals": self.totals, "cases": cases, "warnings": list(self._surprises())}
+        return {"totals": self.totals, "cases": cases, "warnings": list(self._unexpected_passes())}
 
     def for_junit(self, finished: bool) -> dict[str, list[CaseResult]]:
-        """A step with no case to show for its failure or its skip stands as a case itself."""
+        """A failed or skipped step that has no such case is listed as a case itself."""
         found = {}
         for name, suite in self.suites.items():
             found[name] = results = list(suite.results)
@@ -88,20 +88,20 @@ class Findings:
             found["rock"] = [CaseResult("run", "failed", message="the run did not finish")]
         return found
 
-    def _surprises(self) -> Iterator[str]:
-        """Of a downstream check, it is enough that one suite fails."""
+    def _unexpected_passes(self) -> Iterator[str]:
+        """An expected failure of a whole artifact is met if any one of its suites fails."""
         units: dict[object, list[SuiteReport]] = {}
         for suite in self.suites.values():
             units.setdefault((suite.plan.unit, suite.plan.target), []).append(suite)
         for suites in units.values():
-            excused = any(r.status == "expected-failure" for each in suites for r in each.results)
-            for suite in (each for each in suites if each.surprise):
+            met = any(r.status == "expected-failure" for each in suites for r in each.results)
+            for suite in (each for each in suites if each.unexpected_pass):
                 own = any(not rule.cases for rule in suite.plan.suite.expected_failures)
-                if own or not excused:
-                    yield f"{suite.plan} passed, but is expected to fail: {suite.surprise}"
+                if own or not met:
+                    yield f"{suite.plan} passed, but is expected to fail: {suite.unexpected_pass}"
 
     def lines(self) -> list[Line]:
-        shown = {name: each for name, each in self.suites.items() if _has_news(each)}
+        shown = {name: each for name, each in self.suites.items() if _is_worth_listing(each)}
         width = max(map(len, shown), default=0)
         lines: list[Line] = [[("", "")]]
         for name, suite in shown.items():
@@ -110,14 +110,14 @@ class Findings:
             style = "bold red" if failed else "green" if any_ran(suite.results) else "yellow"
             lines.append([(f"{name:{width}}  ", "bold"), (counts, style), (_times(suite), "dim")])
         cases = [(name, each) for name, suite in shown.items() for each in suite.results]
-        lines += _section("not run", list(_reasons(shown)))
-        slowest = heapq.nlargest(_SLOWEST, cases, key=lambda each: each[1].seconds)
-        slow = [each for each in slowest if each[1].seconds >= _WORTH_NAMING_SECONDS]
+        lines += _section("not run", list(_skip_reasons(shown)))
+        slowest = heapq.nlargest(_MAX_SLOWEST, cases, key=lambda each: each[1].seconds)
+        slow = [each for each in slowest if each[1].seconds >= _MIN_SLOW_SECONDS]
         lines += _section("slowest", [f"{duration(r.seconds):>7}  {s}  {r.name}" for s, r in slow])
         for status in ("flaky", "unexpected-pass", "failed"):
             named = [f"{suite}  {each.name}" for suite, each in cases if each.status == status]
             if status == "unexpected-pass":
-                named += self._surprises()
+                named += self._unexpected_passes()
             lines += _section(status.replace("-", " "), named)
         totals = self.totals
         reused = totals.pop("cached")
@@ -129,8 +129,8 @@ class Findings:
         return [*lines, [(text, "bold red" if failures else "bold")]]
 
 
-def _has_news(suite: SuiteReport) -> bool:
-    """Checks of an installed tree that found nothing to check are not worth a row."""
+def _is_worth_listing(suite: SuiteReport) -> bool:
+    """False for a check of an installed tree that found nothing to check."""
     return bool(suite.results) or any(e.status in ("failed", "skipped") for e in suite.outcomes)
 
 
@@ -141,15 +141,15 @@ def _times(suite: SuiteReport) -> str:
     return f"  {duration(times[0])}" if times else "  from an earlier run" if suite.reused else ""
 
 
-def _reasons(suites: Mapping[str, SuiteReport]) -> Iterator[str]:
+def _skip_reasons(suites: Mapping[str, SuiteReport]) -> Iterator[str]:
     for name, suite in suites.items():
-        unrun = (each for each in suite.results if each.status in ("skipped", "excluded"))
-        for reason, count in Counter(each.message for each in unrun).most_common(3):
+        not_run = (each for each in suite.results if each.status in ("skipped", "excluded"))
+        for reason, count in Counter(each.message for each in not_run).most_common(3):
             yield f"{name}  {counted(count, 'case')}: {reason}"
 
 
 def _section(title: str, rows: list[str]) -> list[Line]:
-    if rows[_LISTED:]:
-        rows = [*rows[:_LISTED], f"and {len(rows) - _LISTED:,} more"]
+    if rows[_MAX_ROWS:]:
+        rows = [*rows[:_MAX_ROWS], f"and {len(rows) - _MAX_ROWS:,} more"]
     texts = (printable(row.encode(errors="replace")) for row in rows)
     return [[(f"{title}:", "cyan")], *([(f"  {text}", "")] for text in texts)] if rows else []

@@ -8,6 +8,7 @@ from tasks.fs import state_file
 from tasks.keys.key import Key
 from tasks.test.cases import NOT_RUN, CaseResult
 from topology.testing.filters import SEPARATOR
+from topology.testing.timings import Timings
 
 ALL = ""
 """Stands in `LastRun.failed` for a suite whose cases could not be listed."""
@@ -23,7 +24,7 @@ class LastRun:
         self.parts: dict[str, str] = stored["parts"]
         self.failed: dict[str, str] = stored["failed"]
         """Cases, with the key under which each failed."""
-        self.seconds: dict[str, float] = stored["seconds"]
+        self.seconds: Timings = stored["seconds"]
         self._failed, self._seconds = dict(self.failed), dict(self.seconds)
 
     def update(
@@ -44,6 +45,6 @@ class LastRun:
             state_file.save(self._file, stored)
 
 
-def measured(results: Iterable[CaseResult]) -> dict[str, float]:
+def measured(results: Iterable[CaseResult]) -> Timings:
     """A failure does not show how long a case takes."""
     return {each.name: each.seconds for each in results if each.status not in ("failed", *NOT_RUN)}

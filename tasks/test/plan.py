@@ -25,7 +25,7 @@ from tasks.test.shards import ShardAssignment, TestOptions
 from tasks.workspace.paths import file_name
 from tasks.workspace.workspace import Workspace
 from topology.testing.plan import SuitePlan
-from topology.testing.shards import Timings
+from topology.testing.timings import Timings
 
 if TYPE_CHECKING:
     from tasks.test.local import LocalTestExecutor

@@ -11,7 +11,8 @@ from tasks.test.last_run import ALL, LastRun
 from tasks.test.results_cache import Pass, TestCache
 from topology.testing.filters import matches_filters
 from topology.testing.plan import SuitePlan
-from topology.testing.shards import Timings, split
+from topology.testing.shards import split
+from topology.testing.timings import Timings
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class TestOptions:
     failed: bool = False
     rerun: bool = False
     require_hardware: bool = False
-    timings: dict[str, dict[str, float]] = field(default_factory=dict)
+    timings: dict[str, Timings] = field(default_factory=dict)
 
 
 class ShardAssignment:

@@ -3,25 +3,25 @@
 import json
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Literal
 
 import msgspec
 
 from tasks.fs.state_file import write_atomically
 from topology.errors import RockError
-from topology.testing.shards import Timings
+from topology.testing.timings import Timings, longest
 
 _MAX_BYTES = 256 << 20
 
 
 class _TimingsFile(msgspec.Struct):
     version: Literal[1]
-    suites: dict[str, dict[str, Annotated[float, msgspec.Meta(ge=0, le=1e9)]]]
+    suites: dict[str, Timings]
 
 
-def read_timings(files: Iterable[Path]) -> dict[str, dict[str, float]]:
-    """Seconds by suite and case. The longest time wins, so the order of files does not matter."""
-    merged: dict[str, dict[str, float]] = {}
+def read_timings(files: Iterable[Path]) -> dict[str, Timings]:
+    """Seconds by suite and case."""
+    merged: dict[str, Timings] = {}
     for file in files:
         try:
             if file.stat().st_size > _MAX_BYTES:
@@ -31,8 +31,7 @@ def read_timings(files: Iterable[Path]) -> dict[str, dict[str, float]]:
             message = f"{file} is not a file of timings: {error}"
             raise RockError(message, "rock test --write-timings FILE writes one") from None
         for suite, cases in suites.items():
-            known = merged.setdefault(suite, {})
-            known |= {case: max(time, known.get(case, 0)) for case, time in cases.items()}
+            merged[suite] = longest(merged.get(suite, {}), cases)
     return merged
 
 

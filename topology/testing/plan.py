@@ -26,7 +26,8 @@ from topology.model.suites import (
     Tier,
 )
 from topology.testing.filters import covers
-from topology.testing.shards import Timings, fewest_within
+from topology.testing.shards import fewest_within
+from topology.testing.timings import Timings
 
 TIERS: tuple[Tier, ...] = get_args(Tier)
 DEFAULT_TIER: Tier = "standard"

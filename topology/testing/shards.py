@@ -5,10 +5,9 @@ machines with the same inputs compute the same split.
 """
 
 import heapq
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
-Timings = Mapping[str, float]
-"""The seconds that each case of a suite took."""
+from topology.testing.timings import Timings
 
 MOST_SHARDS = 256
 # Runners round to milliseconds, but thousands of cases of 0 ms still add up.
