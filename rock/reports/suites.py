@@ -113,7 +113,8 @@ class TestSummary:
         lines += _section("not run", list(_skip_reasons(shown)))
         slowest = heapq.nlargest(_MAX_SLOWEST, cases, key=lambda each: each[1].seconds)
         slow = [each for each in slowest if each[1].seconds >= _MIN_SLOW_SECONDS]
-        lines += _section("slowest", [f"{duration(r.seconds):>7}  {s}  {r.name}" for s, r in slow])
+        rows = [f"{duration(r.seconds):>7}  {suite}  {r.name}  ({r.status})" for suite, r in slow]
+        lines += _section("slowest", rows)
         for status in ("flaky", "unexpected-pass", "failed"):
             named = [f"{suite}  {each.name}" for suite, each in cases if each.status == status]
             if status == "unexpected-pass":

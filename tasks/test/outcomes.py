@@ -5,12 +5,15 @@ from pathlib import Path
 from typing import Any
 
 from tasks.steps.events import Outcome, Status
+from tasks.steps.logs import printable
 from tasks.steps.step import StepFailed
 from tasks.test.cases import CaseResult, SuitePathMissing, any_failed, any_ran, in_words, tally
 from topology.testing.plan import SuitePlan
 
 _SHOWN = 5
 _LINES = 12
+_REPORTED_FAILURES = 100
+_REPORTED_CHARACTERS = 400
 
 
 def log_in(folder: Path) -> str:
@@ -52,19 +55,33 @@ def ran(plan: SuitePlan, results: list[CaseResult], why: str, folder: Path) -> O
     if any(each.status == "skipped" for each in results) and not any_ran(results):
         return skipped(results, "every case skipped itself")
     slowest = heapq.nlargest(10, results, key=lambda each: each.seconds)
+    failures = [each for each in results if each.status == "failed"]
+    cases = _for_reports(failures[:_REPORTED_FAILURES] + slowest)
+    timed = _for_reports([each for each in slowest if each.seconds])
     return _outcome(
         "failed" if any_failed(results) else "passed",
         f"{_summary(plan, results)}; {why}" if any_ran(results) else _summary(plan, results),
         results,
         warnings=_warnings(plan, results),
-        excerpt=_excerpt([each for each in results if each.status == "failed"]),
+        excerpt=_excerpt(failures),
         log=log_in(folder) if any_ran(results) else "",
-        slowest=tuple((each.name, each.seconds) for each in slowest if each.seconds),
+        slowest=tuple((name, seconds) for name, _, seconds, _ in timed),
+        cases=cases,
     )
 
 
 def _outcome(status: Status, reason: str, results: list[CaseResult], **more: Any) -> Outcome:
     return Outcome(status=status, reason=reason, details={"totals": tally(results)}, **more)
+
+
+def _for_reports(results: list[CaseResult]) -> tuple[tuple[str, str, float, str], ...]:
+    """Each case once, with text that is bounded and cannot steer a terminal."""
+
+    def plain(text: str) -> str:
+        return printable(text[:_REPORTED_CHARACTERS].encode(errors="replace"))
+
+    rows = ((plain(r.name), r.status, r.seconds, plain(r.message)) for r in results)
+    return tuple(dict.fromkeys(rows))
 
 
 def _summary(plan: SuitePlan, results: list[CaseResult]) -> str:
