@@ -99,7 +99,9 @@ def test_the_summary_names_the_slowest_cases(workspace, command):
 
     summary = workspace.plain("test").stdout
 
-    assert "slowest:\n    1m30s  app/unit  b\n     2.0s  app/unit  a\n" in summary
+    assert (
+        "slowest:\n    1m30s  app/unit  b  (passed)\n     2.0s  app/unit  a  (passed)\n" in summary
+    )
     assert summary.endswith("2 cases: 2 passed\n")
 
 
