@@ -24,8 +24,11 @@ from topology.names import Names, fold
     default="table",
     help="cmake prints the flags that make TheRock build these.",
 )
+@click.option("--sources", is_flag=True, help="Show each pin, patch and local override.")
 @with_request(planning=True)
-def command(request: Request, only: tuple[str, ...], stage: str | None, form: str) -> None:
+def command(
+    request: Request, only: tuple[str, ...], stage: str | None, form: str, sources: bool
+) -> None:
     topology = request.topology
     graph = artifact_graph(topology, request.choices)
     if only and form == "cmake":
@@ -43,8 +46,12 @@ def command(request: Request, only: tuple[str, ...], stage: str | None, form: st
         more["flags"] = _flags(topology, _enabled(request, only) if only else names + taken_in)
 
     rows = [_row(topology, graph, name) for name in names]
+    if sources:
+        rows = [row | _source_keys(topology, row["name"]) for row in rows]
     if request.json:
         print_json({"artifacts": rows, **more})
+    elif sources:
+        _print_sources(topology, names)
     elif form == "cmake":
         print(*more["flags"])
     else:
@@ -66,6 +73,27 @@ def _row(topology: Topology, graph: Graph, name: str) -> dict[str, Any]:
         "artifact_deps": [e for e in table.artifact_deps if split_edge(e)[0] in graph],
         "runtime_deps": [e for e in table.needed_to_run if split_edge(e)[0] in graph],
     }
+
+
+def _source_keys(topology: Topology, name: str) -> dict[str, Any]:
+    from tasks.sources.summary import as_json
+
+    shared, used = topology.shared_source(name), topology.artifacts[name].source
+    override = as_json(used) if used and name in topology.overrides else None
+    return {"source": as_json(shared) if shared else None, "override": override}
+
+
+def _print_sources(topology: Topology, names: list[str]) -> None:
+    from tasks.sources.summary import as_text
+
+    width = max(map(len, names), default=0)
+    for name in names:
+        shared, used = topology.shared_source(name), topology.artifacts[name].source
+        print(f"{name:{width}}  {as_text(shared) if shared else 'no source'}")
+        for patch in shared.patches if shared else ():
+            print(f"{'':{width}}    patch {patch}")
+        if used and (override := topology.overrides.get(name)):
+            print(f"{'':{width}}    overridden by {override.by}: {as_text(used)}")
 
 
 def _enabled(request: Request, only: Iterable[str]) -> list[str]:

@@ -44,7 +44,7 @@ def download(
     A source without a checksum, which `rock pin` is about to give one, takes the first that works.
     """
     failures = []
-    for candidate in _candidates(source, mirrors, root):
+    for candidate in candidates(source, mirrors, root):
         try:
             with store.scratch() as scratch:
                 with_retries(partial(_save, candidate, scratch / "file", context), context)
@@ -69,7 +69,7 @@ def download(
     )
 
 
-class _Candidate(NamedTuple):
+class Candidate(NamedTuple):
     address: str
     """One of the source's `addresses`."""
     url: str
@@ -77,18 +77,18 @@ class _Candidate(NamedTuple):
     """If the URL is a page of a Python index, the name of the file to look for on it."""
 
 
-def _candidates(source: Source, mirrors: Mirrors, root: Path) -> Iterator[_Candidate]:
+def candidates(source: Source, mirrors: Mirrors, root: Path) -> Iterator[Candidate]:
     first = addresses(source, mirrors)[0]
     if source.mirror and source.file:
         bases = os.environ.get(_mirror_variable(source), "").split()
         bases += mirrors.get(source.mirror, ())
         bases += _debian_mirrors() if source.mirror == "debian" else []
         path = urllib.parse.quote(source.file, safe="/+~")
-        yield from (_Candidate(first, f"{base.rstrip('/')}/{path}") for base in bases)
+        yield from (Candidate(first, f"{base.rstrip('/')}/{path}") for base in bases)
     if source.pypi and source.file:
-        yield _Candidate(first, index_page(source.pypi), source.file)
+        yield Candidate(first, _index_page(source.pypi), source.file)
     for url in source.urls:
-        yield _Candidate(
+        yield Candidate(
             url, url if "://" in url or url.startswith("file:") else (root / url).as_uri()
         )
 
@@ -106,7 +106,7 @@ def _debian_mirrors() -> list[str]:
     return [base for base in bases if base.rstrip("/").endswith("/debian")]
 
 
-def index_page(project: str) -> str:
+def _index_page(project: str) -> str:
     from packaging.utils import canonicalize_name
     from pypi_simple import PYPI_SIMPLE_ENDPOINT
 
@@ -135,7 +135,7 @@ def read_page(url: str) -> bytes:
     return b"".join(chunk for chunk, _ in _read(url))
 
 
-def _save(candidate: _Candidate, path: Path, context: Context) -> None:
+def _save(candidate: Candidate, path: Path, context: Context) -> None:
     url = candidate.url
     if candidate.link:
         if not (package := links_on(url).get(candidate.link)):

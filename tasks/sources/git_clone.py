@@ -4,7 +4,8 @@ import os
 import posixpath
 import re
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 from tasks.cache.store import Store
@@ -26,6 +27,7 @@ _TRANSIENT = re.compile(
 )
 _FETCH = ("fetch", "--quiet", "--no-tags", "--no-recurse-submodules")
 _LFS_FILES_PER_CALL = 200
+_CHECK_URL = "check the URL and that the commit is pushed, or use a local copy: --source NAME=DIR"
 
 
 class Remote:
@@ -46,16 +48,33 @@ class Remote:
             self._transfer(clone, arguments, f"commit {commit}")
         return self._store.path("git", commit)
 
+    def refs(self) -> dict[str, str]:
+        """The object id of each ref, by its full name."""
+        listed = self._transfer(
+            Path(os.devnull), ("ls-remote", "--", self._url), "the list of tags"
+        )
+        words = os.fsdecode(listed).split()
+        return dict(zip(words[1::2], words[::2], strict=True))
+
     def describe(self, commit: str) -> str:
-        """`git describe`, which needs the tags and the history but no file."""
-        self._context.progress(f"fetching the history of {commit[:12]}")
+        with self._history(commit, f"{commit}:refs/pinned") as clone:
+            return _git_in(clone, *DESCRIBE, commit).decode(errors="replace").strip()
+
+    def expand(self, short: str, like: str) -> str:
+        """The full id of a commit. `like` is any id of the repository, to tell its hash by."""
+        with self._history(like, "refs/heads/*:refs/heads/*") as clone:
+            return _git_in(clone, "rev-parse", "--verify", f"{short}^{{commit}}").decode().strip()
+
+    @contextmanager
+    def _history(self, commit: str, refspec: str) -> Iterator[Path]:
+        """A temporary repository with commits and tags, and no files if the server can filter."""
+        self._context.progress("fetching the history")
         with self._store.scratch() as clone:
             _init(clone, commit)
             _git_in(clone, "config", "remote.origin.url", self._url)
-            refs = (f"{commit}:refs/pinned", "refs/tags/*:refs/tags/*")
-            arguments = (*_FETCH, "--filter=tree:0", "origin", *refs)
-            self._transfer(clone, arguments, f"the history of commit {commit}")
-            return _git_in(clone, *DESCRIBE, commit).decode(errors="replace").strip()
+            arguments = (*_FETCH, "--filter=tree:0", "origin", refspec, "refs/tags/*:refs/tags/*")
+            self._transfer(clone, arguments, "the history")
+            yield clone
 
     def fetch_lfs_files(self, commit: str, folder: Path, pointers: Mapping[str, str]) -> None:
         """Replace pointers in a checkout of a stored commit, given each one's object id by path."""
@@ -81,22 +100,22 @@ class Remote:
                     raise StepFailed(f"git-lfs did not fetch {path}", remedy)
                 shutil.copyfile(file, folder / path)
 
-    def _transfer(self, clone: Path, arguments: tuple[str, ...], what: str, hint: str = "") -> None:
-        def attempt() -> None:
+    def _transfer(
+        self, clone: Path, arguments: tuple[str, ...], what: str, hint: str = _CHECK_URL
+    ) -> bytes:
+        def attempt() -> bytes:
             try:
-                git(self._root, f"--git-dir={clone}", *arguments, transfer=True)
+                return git(self._root, f"--git-dir={clone}", *arguments, transfer=True)
             except GitError as error:
                 kind = Transient if _TRANSIENT.search(error.stderr) else Permanent
                 raise kind(error.stderr) from None
 
         try:
-            with_retries(attempt, self._context)
+            return with_retries(attempt, self._context)
         except (Permanent, Transient) as error:
             raise StepFailed(
                 f"cannot fetch {what} from {without_password(self._url)}",
-                hint
-                or "check that the commit is pushed there, or build a local copy with"
-                " --source NAME=DIR",
+                hint,
                 excerpt=without_password(str(error)),
             ) from None
 

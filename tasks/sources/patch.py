@@ -7,11 +7,14 @@ from tasks.statcache.git import GitError, git
 from tasks.steps.step import StepFailed
 
 
-def apply(name: str, content: bytes, folder: Path) -> None:
+def normalised(content: bytes) -> bytes:
     text = content.removeprefix(b"\xef\xbb\xbf")
     # A patch whose own lines end in CRLF was converted by an editor or a checkout.
-    if text.count(b"\r\n") == text.count(b"\n"):
-        text = text.replace(b"\r\n", b"\n")
+    return text.replace(b"\r\n", b"\n") if text.count(b"\r\n") == text.count(b"\n") else text
+
+
+def apply(name: str, content: bytes, folder: Path) -> None:
+    text = normalised(content)
     try:
         # In a repository, git would use its settings, and skip files outside the current folder.
         git(folder, f"--git-dir={os.devnull}", "apply", "--whitespace=nowarn", "-p1", stdin=text)

@@ -73,7 +73,7 @@ def git(
             stderr = fetched.stderr.decode(errors="replace").strip()
             raise GitError(f"cannot fetch what the partial clone {folder} lacks", stderr)
     if done.returncode not in accept:
-        name = next(each for each in arguments if not each.startswith("-"))
+        name = next(each for each in arguments if each[0] != "-" and "=" not in each)
         stderr = done.stderr.decode(errors="replace").strip()
         raise GitError(f"git {name} failed in {folder}", stderr)
     return done.stdout

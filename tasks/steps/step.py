@@ -17,6 +17,11 @@ class StepFailed(RockError):
         self.excerpt = excerpt
         self.log = log
 
+    def __str__(self) -> str:
+        """For a failure outside a run, where no outcome shows the excerpt."""
+        message = "\n    ".join([self.message, *self.excerpt.splitlines()])
+        return str(RockError(message, self.hint))
+
 
 class Stopped(Exception):
     """The run is ending, so the step gave up."""

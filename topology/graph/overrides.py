@@ -1,12 +1,13 @@
 """`--source NAME=DIR`: replaces a pinned source with a local checkout."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace as replace_field
 
 from msgspec.structs import replace
 
-from topology.model.artifacts import Artifact, Source, Topology
+from topology.model.artifacts import Artifact, Source, SourceOverride, Topology
+from topology.wording import few
 
 
 def swap_sources(
@@ -23,8 +24,21 @@ def swap_sources(
         variants = {name: swapped(each, folder) for name, each in table.variants.items()}
         return replace(table, source=Source(path=path), variants=variants)
 
-    artifacts = dict(topology.artifacts)
+    artifacts, overrides = dict(topology.artifacts), dict(topology.overrides)
     for spelling, folder in swaps:
         name = topology.resolve(spelling)
         artifacts[name] = swapped(artifacts[name], folder)
-    return replace_field(topology, document=replace(topology.document, artifacts=artifacts))
+        if replaced := topology.shared_source(name):
+            overrides[name] = SourceOverride("--source", replaced)
+    document = replace(topology.document, artifacts=artifacts)
+    return replace_field(topology, document=document, overrides=overrides)
+
+
+def override_notes(topology: Topology, names: Iterable[str]) -> Iterator[str]:
+    for name in sorted(topology.overrides.keys() & names):
+        override, source = topology.overrides[name], topology.artifacts[name].source or Source()
+        replaced = override.replaced.path or "its pin"
+        if unused := [each for each in override.replaced.patches if each not in source.patches]:
+            replaced += f" and {few(unused)}"
+        used = source.path or "another pin"
+        yield f"{name} is built from {used} ({override.by}), in place of {replaced}"

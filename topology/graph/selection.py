@@ -10,6 +10,7 @@ from topology.errors import RockError
 from topology.graph.dependencies import cycles, reached
 from topology.graph.gpu_targets import Targets
 from topology.graph.options import BuildOptions, ProfileResolver, named
+from topology.graph.overrides import override_notes
 from topology.graph.units import Edges, LeftOut, Node, Selection, Unit, walk
 from topology.model.artifacts import Artifact, Topology, split_edge
 from topology.wording import few
@@ -22,6 +23,7 @@ def select(
     names = _defaults(topology, choices) if only is None else named(topology, choices, only)
     requested = [Node(name, choices.variant_of(name)) for name in names]
     tables, edges, notes = _explore(topology, choices, requested)
+    notes += override_notes(topology, (node.name for node in tables))
     roots = [node for node in requested if node in tables]
     edges = replace(edges, cycle_breaks=_cycle_breaks(edges))
 

@@ -13,10 +13,11 @@ from topology.loading.decode import validate
 from topology.loading.overlays import MAX_BYTES, Layer, Raw, locate, parse
 from topology.loading.projects import is_built_elsewhere, projects_of
 from topology.loading.references import overlay, resolve_references
-from topology.model.artifacts import FORMAT_VERSION, Document, Topology
+from topology.model.artifacts import FORMAT_VERSION, Document, Source, SourceOverride, Topology
 
 FILE = "BUILD_TOPOLOGY.toml"
-OVERLAYS = ("rock.toml", "rock.local.toml")
+LOCAL = "rock.local.toml"
+OVERLAYS = ("rock.toml", LOCAL)
 """Merged over the topology in this order. The second is for one developer, and not committed."""
 
 Read = Callable[[Path], bytes | None]
@@ -86,16 +87,19 @@ def load_leniently(file: Path, read: Read) -> LoadResult:
 
     diagnostics: list[Diagnostic] = []
     tables: Raw = {}
+    shared: Raw = {}
     for layer in layers:
         _refuse_newer_format(layer)
         with _collecting([layer], diagnostics) as invalid:
             layer.tables = validate(layer.tables, Document, invalid)
         diagnostics += locate(invalid, [layer])
+        shared = tables if layer.file == LOCAL else {}
         tables = overlay(tables, layer)
 
     with _collecting(layers, diagnostics) as problems:
         resolve_references(tables, problems)
-    topology = Topology(main.parent, document := msgspec.convert(tables, Document))
+    document = msgspec.convert(tables, Document)
+    topology = Topology(main.parent, document, overrides=_overrides(shared, document))
     if is_built_elsewhere(document):
         try:
             topology = replace(topology, projects=projects_of(document, main.parent, read))
@@ -114,6 +118,20 @@ def load_leniently(file: Path, read: Read) -> LoadResult:
     order = {layer.file: index for index, layer in enumerate(layers)}
     diagnostics.sort(key=lambda each: (order.get(each.file, len(order)), each.line))
     return LoadResult(topology, layers, diagnostics)
+
+
+def _overrides(shared: Raw, document: Document) -> dict[str, SourceOverride]:
+    """The sources of the shared files that differ once the local file is merged."""
+    sources = {
+        name: msgspec.convert(table["source"], Source)
+        for name, table in shared.get("artifacts", {}).items()
+        if "source" in table and name in document.artifacts
+    }
+    return {
+        name: SourceOverride(LOCAL, source)
+        for name, source in sources.items()
+        if source != document.artifacts[name].source
+    }
 
 
 @contextmanager

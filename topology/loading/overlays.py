@@ -95,7 +95,7 @@ def _deeper_than(limit: int, tables: Raw) -> bool:
     return bool(level)
 
 
-_ORIGINS = frozenset({"path", "git", "url", "mirror", "pypi"})
+ORIGIN_KEYS = frozenset({"path", "git", "url", "mirror", "pypi"})
 
 
 def merge(base: Raw, over: Raw) -> Raw:
@@ -103,7 +103,7 @@ def merge(base: Raw, over: Raw) -> Raw:
     merged = dict(base)
     for key, value in over.items():
         if isinstance(value, dict) and isinstance(base.get(key), dict):
-            new_origin = key == "source" and not _ORIGINS.isdisjoint(value)
+            new_origin = key == "source" and not ORIGIN_KEYS.isdisjoint(value)
             merged[key] = value if new_origin else merge(base[key], value)
         else:
             merged[key] = value

@@ -45,6 +45,7 @@ class Source(Table, frozen=True):
     path: Annotated[str | None, doc("A folder, relative to the topology.")] = None
     git: Annotated[str | None, doc("A repository's URL. Needs `commit`.")] = None
     commit: Annotated[Commit | None, doc("The commit of `git` to build.")] = None
+    ref: Annotated[str | None, doc("The tag or branch that `rock pin` took `commit` from.")] = None
     url: Annotated[
         str | Strings, doc("An archive's URL or workspace path, or several to try in order.")
     ] = ()
@@ -52,6 +53,10 @@ class Source(Table, frozen=True):
     pypi: Annotated[str | None, doc("A project of the Python index. Needs `file`.")] = None
     file: Annotated[str | None, doc("The archive's path on `mirror`, or name on `pypi`.")] = None
     sha256: Annotated[Sha256 | None, doc("The archive's checksum.")] = None
+    unpinned: Annotated[
+        bool | str,
+        doc("`rock pin` has yet to add `commit` or `sha256`. A string is a checksum: `MD5=...`."),
+    ] = False
     unpack: Annotated[bool, doc("False makes the downloaded file itself the source.")] = True
     subdir: Annotated[str, doc("The folder of the repository or archive to build.")] = ""
     include: Annotated[Strings, doc("Globs of files outside `subdir` that the build reads.")] = ()
@@ -265,6 +270,15 @@ class Projects:
 
 
 @dataclass(frozen=True)
+class SourceOverride:
+    """A source that one developer has put in place of the shared one."""
+
+    by: str
+    """`rock.local.toml` or `--source`."""
+    replaced: Source
+
+
+@dataclass(frozen=True)
 class Topology:
     """A validated topology. `root`, `artifacts`, `warnings` and `resolve` are public."""
 
@@ -273,6 +287,7 @@ class Topology:
     document: Document
     warnings: tuple[Diagnostic, ...] = field(default=(), compare=False)
     projects: Projects = field(default_factory=Projects)
+    overrides: dict[str, SourceOverride] = field(default_factory=dict, compare=False)
 
     @property
     def artifacts(self) -> dict[str, Artifact]:
@@ -290,6 +305,11 @@ class Topology:
     def _stage_of_group(self) -> dict[str | None, str]:
         stages = self.document.build_stages
         return {group: name for name, stage in stages.items() for group in stage.artifact_groups}
+
+    def shared_source(self, name: str) -> Source | None:
+        """An artifact's source without any local override."""
+        override = self.overrides.get(name)
+        return override.replaced if override else self.artifacts[name].source
 
     def stage_of(self, name: str) -> str | None:
         return self._stage_of_group.get(self.artifacts[name].artifact_group)

@@ -1,4 +1,4 @@
-"""Checks that the folders and files which the topology names exist.
+"""Checks that the folders and files which the topology names exist, and that pins are complete.
 
 A missing one fails that artifact's build, but the topology loads, since a checkout may be partial.
 """
@@ -14,6 +14,9 @@ from topology.names import near
 
 def missing(root: Path, name: str, artifact: Artifact, path: KeyPath) -> Iterator[Problem]:
     source = artifact.source
+    if source and source.unpinned:
+        message = f"the source of {name} is not pinned yet"
+        yield Problem((*path, "source", "unpinned"), message, "run `rock pin`")
     for key, what, given, exists in (
         (("source", "path"), "source folder", [source.path] if source else [], Path.is_dir),
         (("build", "project"), "project folder", [artifact.build.project], Path.is_dir),

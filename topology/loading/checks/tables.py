@@ -19,10 +19,10 @@ from topology.model.artifacts import DEFAULT, Artifact, Source, Topology, split_
 from topology.names import fold, suggest
 
 # What each kind of source needs, and what else it may have besides `patches`.
-_ARCHIVE = {"unpack", "subdir", "include", "exclude"}
+_ARCHIVE = {"unpack", "subdir", "include", "exclude", "unpinned"}
 _ORIGINS: dict[str, tuple[set[str], set[str]]] = {
     "path": (set(), set()),
-    "git": ({"commit"}, {"subdir", "include", "exclude"}),
+    "git": ({"commit"}, {"subdir", "include", "exclude", "ref", "unpinned"}),
     "mirror": ({"file", "sha256"}, {"url", *_ARCHIVE}),
     "pypi": ({"file", "sha256"}, {"url", *_ARCHIVE}),
     "url": ({"sha256"}, _ARCHIVE),
@@ -154,9 +154,10 @@ def _source(topology: Topology, name: str, source: Source, path: KeyPath) -> Ite
         yield Problem(path, f"the source of {name} does not say where it is", hint)
         return
     needed, allowed = _ORIGINS[origin]
-    for key in sorted(needed - given):
+    for key in sorted(needed - given - ({"commit", "sha256"} if source.unpinned else set())):
         message = f'the {origin} source of {name} has no "{key}"'
-        yield Problem(path, message, "add it: a source is pinned so that it cannot change silently")
+        hint = "add it" if key == "file" else "add it, or add unpinned = true and run `rock pin`"
+        yield Problem(path, message, hint)
     for key in sorted(given - needed - allowed - {origin, "patches"}):
         yield Problem((*path, key), f'a {origin} source cannot have "{key}"', "remove one of them")
     if is_outside(posixpath.normpath(source.subdir)):

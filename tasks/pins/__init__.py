@@ -1,0 +1,1 @@
+"""Changes pinned sources on request: `rock pin` and `rock develop`."""

@@ -1,0 +1,210 @@
+"""`rock develop`: a pinned source as a git repository in the workspace, and back to patches.
+
+The repository's first commit has the very files that a build gets before patching, so archives,
+submodules and LFS files all work alike. A checkout is never deleted, only moved aside.
+"""
+
+import itertools
+import posixpath
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from tasks.cache.store import Store
+from tasks.fs.digests import digest_bytes, digest_file
+from tasks.fs.files import entries, remove
+from tasks.fs.state_file import write_atomically
+from tasks.fs.synced_dir import SyncedDir
+from tasks.pins import patch_mail
+from tasks.pins.edit import TopologyEditor, pin_of_artifact
+from tasks.pins.resolve import PinResolver
+from tasks.sources.git_clone import NO_CONVERSIONS
+from tasks.sources.scan import SOURCE
+from tasks.statcache.git import GitError, git, paths_in
+from topology.errors import RockError
+from topology.model.artifacts import Topology
+from topology.wording import few
+
+FOLDER = "develop"
+PRISTINE = "pristine"
+"""The tag of the commit without patches."""
+
+_IDENTITY = ("-c", f"user.name={patch_mail.AUTHOR}", "-c", f"user.email={patch_mail.AUTHOR_EMAIL}")
+
+
+class DevelopState(msgspec.Struct):
+    """Kept in the checkout's `.git`."""
+
+    version: int
+    files: dict[str, str]
+    """The digest of each patch file when the checkout was made."""
+    commits: dict[str, str]
+    """The digest of each one's commit as a patch. If that is unchanged, the file is left alone."""
+    added_inputs: bool
+
+
+@dataclass
+class Checkout:
+    file: Path
+    topology: Topology
+    name: str
+    store: Store
+
+    def __post_init__(self) -> None:
+        self._root = self.topology.root
+        self._pin = pin_of_artifact(self.topology, self.name)
+        self._resolver = PinResolver(self._root, self.topology.document.mirrors, self.store)
+        self._top = self._root / FOLDER / re.sub(r"[^\w+-]", "_", self.name)
+        # Patches have paths from `subdir`, so the repository starts there.
+        self.path = self._top / self._pin.subdir
+        self._state_file = self.path / ".git/rock-develop.json"
+
+    def start(self) -> str | None:
+        """Make the checkout and build from it. Returns git's message if a patch does not apply."""
+        if self.name in self.topology.overrides or self._top.exists():
+            where = self.topology.artifacts[self.name].source if not self._top.exists() else None
+            raise RockError(
+                f"{self.name} already has a local source, {where.path if where else self._top}",
+                f"finish with `rock develop {self.name} --done`, or remove that first",
+            )
+        if not self._top.parent.exists():
+            write_atomically(self._top.parent / ".gitignore", b"*\n")
+        try:
+            self._write_pristine()
+            conflict = self._apply_patches()
+            self._build_from_here()
+        except BaseException:
+            remove(self._top)
+            raise
+        return conflict
+
+    def finish(self) -> tuple[tuple[str, ...], list[str], Path]:
+        """Returns the pin's patches, those that were written, and where the checkout now is."""
+        state = self._state()
+        self._refuse_unfinished_work()
+        if (now := self._patch_files()) != state.files:
+            changed = sorted({path for path, _ in now.items() ^ state.files.items()})
+            raise RockError(
+                f"the patches of {self.name} have changed since its checkout: {few(changed)}",
+                f"undo that, or export your commits with `git format-patch {PRISTINE}`",
+            )
+        patches = self._patches()
+        new = {p: text for p, text in patches.items() if digest_bytes(text) != state.commits.get(p)}
+        old = {path: (self._root / path).read_bytes() for path in new if path in state.files}
+        source, editor = replace(self._pin, patches=tuple(patches)), TopologyEditor(self.file)
+        try:
+            for path, content in new.items():
+                write_atomically(self._root / path, content)
+            self._resolver.prepare(source)
+            editor.set_source(self.name, source)
+            editor.set_local(
+                self.name, {"source": None} | ({"inputs": None} if state.added_inputs else {})
+            )
+            editor.save()
+        except BaseException:
+            for path in new:
+                remove(self._root / path)
+                if path in old:
+                    write_atomically(self._root / path, old[path])
+            raise
+        return source.patches, list(new), self._move_aside()
+
+    def _git(self, *arguments: str, stdin: bytes = b"") -> bytes:
+        return git(self.path, *arguments, stdin=stdin)
+
+    def _write_pristine(self) -> None:
+        tree = self._resolver.prepare(replace(self._pin, patches=()))
+        unpacked = SyncedDir(self._top.with_name(f".{self._top.name}.new"))
+        with self.store.open_tree(tree) as reader:
+            unpacked.sync(reader.manifest, reader.extract)
+        (unpacked.path / SOURCE).rename(self._top)
+        unpacked.discard()
+        for path in [path for path, _ in entries(self._top) if posixpath.basename(path) == ".git"]:
+            remove(self._top / path)
+        self._git("init", "--quiet", "--template=", "--initial-branch=develop")
+        write_atomically(self.path / ".git/info/attributes", NO_CONVERSIONS.encode())
+        self._git("add", "--force", "--all")
+        self._git(*_IDENTITY, "commit", "--quiet", "--allow-empty", "-m", f"{self.name}, as pinned")
+        self._git("tag", PRISTINE)
+
+    def _apply_patches(self) -> str | None:
+        """After a conflict, `git am` waits for the user with the remaining patches."""
+        mails = [patch_mail.as_mail(p, (self._root / p).read_bytes()) for p in self._pin.patches]
+        options = ("--quiet", "--whitespace=nowarn", "--reject")
+        try:
+            if mails:
+                quoted_cr = ("-c", "mailinfo.quotedCr=nowarn")
+                self._git(*_IDENTITY, *quoted_cr, "am", *options, stdin=b"\n".join(mails))
+        except GitError as error:
+            return error.stderr
+        return None
+
+    def _build_from_here(self) -> None:
+        editor, folder = TopologyEditor(self.file), self.path.relative_to(self._root).as_posix()
+        keys: dict[str, object] = {"source": {"path": folder}}
+        if added_inputs := bool(self._pin.include) and not editor.has_local(self.name, "inputs"):
+            around = f"/{self._top.relative_to(self._root).as_posix()}/"
+            keys["inputs"] = [*self.topology.artifacts[self.name].inputs, around]
+        commits = {path: digest_bytes(text) for path, text in self._patches().items()}
+        state = DevelopState(1, self._patch_files(), commits, added_inputs)
+        self._state_file.write_bytes(msgspec.json.encode(state))
+        editor.set_local(self.name, keys)
+        editor.save()
+
+    def _state(self) -> DevelopState:
+        try:
+            return msgspec.json.decode(self._state_file.read_bytes(), type=DevelopState)
+        except (FileNotFoundError, msgspec.DecodeError):
+            raise RockError(
+                f"{self.path} is not a checkout that `rock develop` made",
+                f"start with `rock develop {self.name}`",
+            ) from None
+
+    def _refuse_unfinished_work(self) -> None:
+        for marker in ("rebase-apply", "rebase-merge"):
+            if (self.path / ".git" / marker).exists():
+                message = f"a `git am` or `git rebase` is under way in {self.path}"
+                raise RockError(message, "finish it with --continue or --skip")
+        status = self._git("status", "--porcelain", "-z", "--no-renames", "--untracked-files=all")
+        if uncommitted := [line[3:] for line in paths_in(status)]:
+            raise RockError(
+                f"{self.path} has changes that are not committed: {few(uncommitted)}",
+                "commit or discard them; each commit becomes a patch",
+            )
+        if self._git("rev-list", "--merges", f"{PRISTINE}..HEAD"):
+            message = f"{self.path} has a merge commit, which cannot become a patch"
+            raise RockError(message, f"run `git rebase {PRISTINE}` there")
+
+    def _patch_files(self) -> dict[str, str]:
+        return {path: digest_file(self._root / path) for path in self._pin.patches}
+
+    def _patches(self) -> dict[str, bytes]:
+        """Each commit that changes a file as a patch, by the path to keep it at."""
+        patches: dict[str, bytes] = {}
+        listing = ("log", "--reverse", "--format=%H %f", f"{PRISTINE}..HEAD", "--", ".")
+        for line in self._git(*listing).decode().splitlines():
+            commit, _, subject = line.partition(" ")
+            path, content = patch_mail.from_commit(self.path, commit)
+            if path is None or path not in self._pin.patches or path in patches:
+                path = self._new_path(subject, patches)
+            patches[path] = content
+        return patches
+
+    def _new_path(self, subject: str, earlier: dict[str, bytes]) -> str:
+        known = self._pin.patches
+        folder = posixpath.dirname(known[-1]) if known else f"patches/{self._top.name}"
+        paths = (
+            posixpath.join(folder, f"{number:04}-{subject[:52].lower()}.patch")
+            for number in itertools.count(len(earlier) + 1)
+        )
+        return next(p for p in paths if p not in earlier and not (self._root / p).exists())
+
+    def _move_aside(self) -> Path:
+        """Stashes, other branches and ignored files are in no patch, and may be wanted."""
+        folders = (self._top.parent / f".done/{self._top.name}-{n}" for n in itertools.count(1))
+        folder = next(each for each in folders if not each.exists())
+        folder.parent.mkdir(exist_ok=True)
+        return self._top.rename(folder)
