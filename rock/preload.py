@@ -1,4 +1,4 @@
-"""`dask worker --preload rock.preload` makes a worker of rock's, wherever Dask can start one."""
+"""`dask worker --preload rock.preload` starts a rock worker wherever Dask can start a worker."""
 
 from typing import Any
 

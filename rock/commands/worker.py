@@ -1,8 +1,8 @@
-"""Compile and test for those who give --cluster ADDRESS.
+"""Run builds and tests for clients that give --cluster ADDRESS.
 
 Whoever can reach the scheduler at ADDRESS can run any command here, as you. The worker offers the
 GPUs that it finds, or those that ROCK_GPUS lists, and runs until it is interrupted or the
-scheduler goes.
+scheduler ends.
 """
 
 import asyncio
@@ -28,7 +28,7 @@ def _size(_context: Any, _option: Any, value: str | None) -> int | None:
 
 
 def _without_traceback(record: logging.LogRecord) -> bool:
-    """Dask logs several when its scheduler goes. Those of rock's own faults go to the client."""
+    """Dask logs several tracebacks when its scheduler ends. rock's own are sent to the client."""
     record.exc_info = None
     return True
 
@@ -40,16 +40,18 @@ def _without_traceback(record: logging.LogRecord) -> bool:
     "--jobs",
     metavar="N",
     type=click.IntRange(1, 4096),
-    help="Compilers at once, in all steps together. Default: by cores and memory.",
+    help="Parallel jobs, shared by all steps. Default: by cores and memory.",
 )
-@click.option("--memory", metavar="SIZE", callback=_size, help="For all steps. Default: all of it.")
+@click.option(
+    "--memory", metavar="SIZE", callback=_size, help="Memory for all steps. Default: all."
+)
 @click.option(
     "--directory",
     metavar="DIR",
     type=click.Path(file_okay=False, path_type=Path),
-    help="Where it builds. Default: a folder beside its store.",
+    help="The folder to build in. Default: one beside the store.",
 )
-@click.option("--name", metavar="NAME", help="What runs call it. Default: after the host.")
+@click.option("--name", metavar="NAME", help="Its name in logs. Default: from the host name.")
 def command(
     address: str, jobs: int | None, memory: int | None, directory: Path | None, name: str | None
 ) -> None:
@@ -57,10 +59,10 @@ def command(
         raise RockError("rock builds on Linux only")
     address = settings.scheduler_address(address)
     settings.load_dask()
-    from tasks.cluster.worker import Plugin, serve
+    from tasks.cluster.worker import RockPlugin, serve
 
     for handler in logging.getLogger("distributed").handlers:
         handler.addFilter(_without_traceback)
     terminal = Terminal(sys.stdout)
     jobs, memory = jobs or resources.default_jobs(), memory or resources.memory()
-    asyncio.run(serve(address, name, Plugin(directory, jobs, memory, terminal), terminal))
+    asyncio.run(serve(address, name, RockPlugin(directory, jobs, memory, terminal), terminal))

@@ -13,8 +13,8 @@ from tasks.build.trees import TreeRef, needing
 from tasks.cache.results import Result
 from tasks.cluster import machine
 from tasks.cluster.client import Cluster
-from tasks.cluster.protocol import Demand
-from tasks.cluster.scheduler import Claim
+from tasks.cluster.protocol import WorkerRequirements
+from tasks.cluster.scheduler import StepNeeds
 from tasks.fs import state_file
 from tasks.fs.manifests import Manifest
 from tasks.fs.synced_dir import Supply
@@ -47,42 +47,44 @@ class ClusterExecutor:
         context.emit(Note(f"{request.unit} is built on this machine, since {why}"))
         return self.local.execute(request, context)
 
-    def requirements(self, table: Artifact, system: System, sandbox: bool) -> Demand:
+    def requirements(self, table: Artifact, system: System, sandbox: bool) -> WorkerRequirements:
         local = self.local
         tools = find_tools(table, local.tools_root, local.stat_cache, system)
         parts = machine.to_compile(table, tools, local.stat_cache)
-        return Demand(parts | ({machine.SANDBOX: "yes"} if sandbox else {}), table, system)
+        return WorkerRequirements(
+            parts | ({machine.SANDBOX: "yes"} if sandbox else {}), table, system
+        )
 
     def unbuildable(
-        self, needs: Mapping[Unit, Demand], dry_run: Callable[[Unit], CacheLookup]
+        self, by_unit: Mapping[Unit, WorkerRequirements], dry_run: Callable[[Unit], CacheLookup]
     ) -> Iterator[str]:
         """Warn of units that no worker can build. A suitable worker may still join."""
-        self.cluster.survey(needs.values())
+        self.cluster.query_capabilities(by_unit.values())
         by_cause: dict[str, list[Unit]] = {}
-        for unit, demand in needs.items():
-            refusal = self.cluster.pool.refusal(Claim(demand))
-            if refusal and dry_run(unit).status == "pending":
-                why = refusal.excerpt.replace("\n", "; ") or "the cluster has none"
+        for unit, requirements in by_unit.items():
+            error = self.cluster.scheduler.no_worker_error(StepNeeds(requirements))
+            if error and dry_run(unit).status == "pending":
+                why = error.excerpt.replace("\n", "; ") or "the cluster has none"
                 by_cause.setdefault(why, []).append(unit)
         for why, units in by_cause.items():
             yield f"no worker can build {few(units)} ({why})"
 
-    def for_worker(self, request: BuildRequest, context: Context) -> tuple[BuildRequest, Claim]:
-        """Upload all that a request names, and say what it needs of a worker."""
+    def for_worker(self, request: BuildRequest, context: Context) -> tuple[BuildRequest, StepNeeds]:
+        """Upload all that a request names, and return what it needs of a worker."""
         sources, name = request.sources, str(request.unit.node)
         local = SourceFiles(local=sources.local).open(self.local.store)
         uploaded = self.upload_files(name, *local, sources.prepared, context)
         self.upload_trees(request.prefix, context)
-        demand = self.requirements(request.table, request.system, request.sandbox)
-        favourite = state_file.load(self.local.root / request.folder / _LAST_WORKER) or ""
-        claim = Claim(demand, request.memory_per_job, favourite=favourite)
-        return replace(request, sources=uploaded), claim
+        requirements = self.requirements(request.table, request.system, request.sandbox)
+        last_worker = state_file.load(self.local.root / request.folder / _LAST_WORKER) or ""
+        needs = StepNeeds(requirements, request.memory_per_job, last_worker=last_worker)
+        return replace(request, sources=uploaded), needs
 
     def upload_files(
         self, name: str, manifest: Manifest, supply: Supply, prepared: str, context: Context
     ) -> SourceFiles:
         with needing(prepared):
-            files = self.cluster.courier.pack(name, manifest, supply, prepared)
+            files = self.cluster.uploader.pack(name, manifest, supply, prepared)
         for digest in files.trees:
             self.cluster.deliver(digest, context, lambda: None)
         return files
@@ -95,9 +97,9 @@ class ClusterExecutor:
         self, request: BuildRequest, context: Context
     ) -> tuple[Result, BuildStats]:
         folder, store = self.local.root / request.folder, self.local.store
-        task, claim = self.for_worker(request, context)
+        task, needs = self.for_worker(request, context)
         try:
-            result, stats = self.cluster.perform(task, claim, request.reason, folder / LOG, context)
+            result, stats = self.cluster.perform(task, needs, request.reason, folder / LOG, context)
         finally:
             if context.began and (worker := context.details.get("worker")):
                 state_file.save(folder / _LAST_WORKER, worker)

@@ -1,4 +1,4 @@
-"""A run's cluster. It sees a step through, whatever becomes of the worker that has it."""
+"""A run's cluster: sends each step to a worker, and to another if that one is lost."""
 
 import logging
 import os
@@ -19,15 +19,15 @@ from tasks.cluster import settings
 from tasks.cluster.protocol import (
     CORES,
     GPU,
-    Demand,
-    Errand,
-    Examine,
-    Logged,
-    Survey,
-    Unfit,
+    CapabilityQuery,
+    LogChunk,
+    TestRequest,
+    WorkerMismatch,
+    WorkerRequirements,
+    WorkRequest,
 )
-from tasks.cluster.scheduler import EVERYTHING, Claim, Member, Pool
-from tasks.cluster.upload import Courier
+from tasks.cluster.scheduler import ALL_STEPS, Scheduler, StepNeeds, WorkerInfo
+from tasks.cluster.upload import InputUploader
 from tasks.host import resources
 from tasks.steps.events import Note, Progress, Started
 from tasks.steps.step import Context, Replan, StepFailed, Stopped
@@ -37,7 +37,7 @@ from topology.errors import RockError
 if TYPE_CHECKING:
     from tasks.cluster.connection import Connection
 
-_MOST_LOSSES = 3
+_MAX_LOST_WORKERS = 3
 
 
 class Cluster:
@@ -48,10 +48,10 @@ class Cluster:
         address: str,
         cache: str | None,
         store: Store,
-        layout: WorkspacePaths,
+        paths: WorkspacePaths,
         jobs: int | None,
     ) -> None:
-        """`jobs` are those of a local cluster, which can do without a `cache`."""
+        """`jobs` applies to `--cluster local`, which needs no `cache`."""
         self._is_local = address.strip().lower() == settings.LOCAL
         self._address = "" if self._is_local else settings.scheduler_address(address)
         if not (cache or self._is_local):
@@ -62,13 +62,13 @@ class Cluster:
         is_folder = cache and "://" not in cache
         self._cache = str(Path(cache).expanduser().absolute()) if cache and is_folder else cache
         self._store = store
-        self._layout = layout
+        self._paths = paths
         self._jobs = jobs or resources.default_jobs()
         self._stack = ExitStack()
         self._lock = threading.Lock()
         self._connection: Connection | None = None
         self._resent: set[str] = set()
-        self.courier = Courier(store, layout.root / "sent")
+        self.uploader = InputUploader(store, paths.root / "sent")
 
     def close(self) -> None:
         self._stack.close()
@@ -86,58 +86,60 @@ class Cluster:
         from tasks.cluster.connection import Connection
         from tasks.cluster.loopback import on_loopback
 
-        # What goes wrong is told as the failure of a step, and not again as a traceback.
+        # Errors are reported as failed steps, so Dask's own tracebacks would only repeat them.
         logging.disable()
         warnings.filterwarnings("ignore", module="distributed")
         if self._is_local:
-            local = on_loopback(self._layout.worker, self._store.root.parent, self._jobs)
+            local = on_loopback(self._paths.worker, self._store.root.parent, self._jobs)
             return self._stack.enter_context(local)
         return self._stack.enter_context(closing(Connection(self._address)))
 
     @property
-    def pool(self) -> Pool:
-        return self.connection.pool
+    def scheduler(self) -> Scheduler:
+        return self.connection.scheduler
 
     def jobs(self) -> int:
-        return sum(int(each.resources[CORES]) for each in self.pool.members)
+        return sum(int(each.resources[CORES]) for each in self.scheduler.workers)
 
     def cards(self) -> list[str]:
-        """Of each kind of GPU, as many as one worker has."""
+        """For each kind of GPU, the most cards that one worker has."""
         most: Counter[str] = Counter()
-        for member in self.pool.members:
-            most |= Counter({k: int(v) for k, v in member.resources.items() if k.startswith(GPU)})
+        for worker in self.scheduler.workers:
+            most |= Counter({k: int(v) for k, v in worker.resources.items() if k.startswith(GPU)})
         return [each.removeprefix(GPU) for each in most.elements()]
 
-    def survey(self, demands: Iterable[Demand]) -> None:
+    def query_capabilities(self, requirements: Iterable[WorkerRequirements]) -> None:
         """Ask each worker about the toolchains that it does not advertise."""
-        from tasks.cluster.connection import Lost
+        from tasks.cluster.connection import WorkerLost
 
-        distinct, over = {each.resource: each for each in demands}, threading.Event()
+        distinct, finished = {each.resource: each for each in requirements}, threading.Event()
 
-        def ask(member: Member) -> None:
-            if asked := tuple(d for name, d in distinct.items() if name not in member.resources):
-                with suppress(Lost, Stopped):
-                    said = self.connection.ask(member, Survey(asked), {}, _ignore, over.is_set)
-                    for demand, objection in zip(asked, said, strict=True):
-                        self.pool.rule_out(member, demand.resource, objection)
+        def ask(worker: WorkerInfo) -> None:
+            if asked := tuple(d for name, d in distinct.items() if name not in worker.resources):
+                with suppress(WorkerLost, Stopped):
+                    reply = self.connection.ask(
+                        worker, CapabilityQuery(asked), {}, _ignore, finished.is_set
+                    )
+                    for each, mismatch in zip(asked, reply, strict=True):
+                        self.scheduler.record_mismatch(worker, each.resource, mismatch)
 
         with ThreadPoolExecutor(32) as threads:
             try:
-                list(threads.map(ask, self.pool.members))
+                list(threads.map(ask, self.scheduler.workers))
             finally:
-                over.set()
+                finished.set()
 
     def deliver(self, digest: str, context: Context, recover: Callable[[], None]) -> None:
-        """Wait until workers can get a tree. `recover` is to put it into the store."""
-        store, meanwhile = self._store, partial(context.progress, "uploading")
-        if not store.deliver(digest, meanwhile):
-            self._refuse_broken_cache()
+        """Wait until workers can get a tree. `recover` must put it into the local store."""
+        store, poll = self._store, partial(context.progress, "uploading")
+        if not store.deliver(digest, poll):
+            self._check_cache()
             recover()
-            if not store.deliver(digest, meanwhile):
-                self._refuse_broken_cache()
+            if not store.deliver(digest, poll):
+                self._check_cache()
                 raise StepFailed(f"the tree {digest[:12]} that it needs cannot be stored")
 
-    def _refuse_broken_cache(self) -> None:
+    def _check_cache(self) -> None:
         if (remote := self._store.remote) and (cause := remote.failure or remote.push_failure):
             raise StepFailed(
                 f"its inputs cannot be pushed to {remote.url} ({cause})",
@@ -145,36 +147,51 @@ class Cluster:
             )
 
     def perform(
-        self, task: BuildRequest | Examine, claim: Claim, reason: str, log: Path, context: Context
+        self,
+        task: BuildRequest | TestRequest,
+        needs: StepNeeds,
+        reason: str,
+        log: Path,
+        context: Context,
     ) -> Any:
-        """A worker's answer. Its log is written to `log` as it comes."""
-        from tasks.cluster.connection import Lost
+        """Run a task on a worker and return its reply. Its log is streamed to `log`."""
+        from tasks.cluster.connection import WorkerLost
 
         lost: list[str] = []
-        while len(lost) < _MOST_LOSSES:
-            with self.pool.place(claim, context) as member:
-                context.details["worker"] = member.name
+        while len(lost) < _MAX_LOST_WORKERS:
+            with self.scheduler.reserve(needs, context) as worker:
+                context.details["worker"] = worker.name
                 resent, damaged = set(self._resent), frozenset(self._store.arrived_damaged.copy())
-                errand = Errand(
-                    context.step, reason, context.priority, claim.demand, task, self._cache, damaged
+                work = WorkRequest(
+                    context.step,
+                    reason,
+                    context.priority,
+                    needs.requirements,
+                    task,
+                    self._cache,
+                    damaged,
                 )
                 try:
-                    return self._ask(member, errand, claim, log, context)
-                except Lost:
-                    lost.append(member.name)
-                    self.pool.rule_out(member, EVERYTHING, "it is lost")
-                    text = f"lost the worker {member.name}, which had {context.step}"
+                    return self._ask(worker, work, needs, log, context)
+                except WorkerLost:
+                    lost.append(worker.name)
+                    self.scheduler.record_mismatch(worker, ALL_STEPS, "it is lost")
+                    text = f"lost the worker {worker.name}, which had {context.step}"
                     context.emit(Note(f"{text}; trying elsewhere", warning=True))
-                except Unfit as unfit:
-                    self.pool.rule_out(member, claim.demand.resource, str(unfit))
-                except MissingTree as lacking:
-                    digest, why = lacking.args
+                except WorkerMismatch as mismatch:
+                    self.scheduler.record_mismatch(
+                        worker, needs.requirements.resource, str(mismatch)
+                    )
+                except MissingTree as missing:
+                    digest, why = missing.args
                     if digest not in resent:
                         self._resent.add(digest)
                         self._store.distrust(digest)
-                        text = f"{member.name} cannot get what {context.step} needs ({why})"
+                        text = f"{worker.name} cannot get what {context.step} needs ({why})"
                         raise Replan(f"{text}; sending it again") from None
-                    self.pool.rule_out(member, EVERYTHING, f"it cannot get what is sent ({why})")
+                    self.scheduler.record_mismatch(
+                        worker, ALL_STEPS, f"it cannot get what is sent ({why})"
+                    )
                 del context.details["worker"]
         raise StepFailed(
             f"each worker that had it was lost: {', '.join(lost)}",
@@ -182,29 +199,31 @@ class Cluster:
         )
 
     def _ask(
-        self, member: Member, errand: Errand, claim: Claim, log: Path, context: Context
+        self, worker: WorkerInfo, work: WorkRequest, needs: StepNeeds, log: Path, context: Context
     ) -> Any:
-        def hear(said: Logged | Started | Progress | Note) -> None:
-            if isinstance(said, Logged):
+        def on_message(message: LogChunk | Started | Progress | Note) -> None:
+            if isinstance(message, LogChunk):
                 log.parent.mkdir(parents=True, exist_ok=True)
-                with log.open("wb" if said.anew else "ab") as file:
-                    file.write(os.fsencode(f"[rock] on the worker {member.name}\n") * said.anew)
-                    file.write(said.content)
-            elif isinstance(said, Started):
-                context.begin(said.reason)
+                with log.open("wb" if message.restart else "ab") as file:
+                    file.write(
+                        os.fsencode(f"[rock] on the worker {worker.name}\n") * message.restart
+                    )
+                    file.write(message.content)
+            elif isinstance(message, Started):
+                context.begin(message.reason)
             else:
-                context.emit(said)
+                context.emit(message)
 
-        def unwanted() -> bool:
+        def is_cancelled() -> bool:
             control = context.control
             return (control.interrupted if context.began else control.draining).is_set()
 
         try:
-            return self.connection.ask(member, errand, member.share(claim), hear, unwanted)
+            return self.connection.ask(worker, work, worker.share(needs), on_message, is_cancelled)
         except StepFailed as error:
             error.log = error.log and str(log)
             raise
 
 
-def _ignore(_said: object) -> None:
+def _ignore(_message: object) -> None:
     pass

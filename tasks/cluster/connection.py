@@ -1,7 +1,7 @@
-"""The client's end of Dask: it hands a worker one request, and gives back what the worker says.
+"""The client's side of Dask: sends a request to one worker, and returns the worker's reply.
 
-Workers talk through Dask's events, on the topic of the client, which the scheduler forgets after
-the client has left. Answers come the same way, so no one has to reach a worker's own port.
+Workers send logs and replies as Dask events, on a topic named after the client, so nothing has to
+reach a worker's own port. The scheduler drops the topic after the client has left.
 """
 
 import itertools
@@ -15,17 +15,17 @@ from typing import Any
 
 from distributed import Client
 
-from tasks.cluster.protocol import Answer, Errand, Survey
-from tasks.cluster.scheduler import POLL_SECONDS, Member, Pool
+from tasks.cluster.protocol import CapabilityQuery, Reply, WorkRequest
+from tasks.cluster.scheduler import POLL_SECONDS, Scheduler, WorkerInfo
 from tasks.cluster.settings import connecting
 from tasks.steps.step import StepFailed, Stopped
 
-_ROSTER_SECONDS = 0.5
+_REFRESH_SECONDS = 0.5
 _STOPPING_SECONDS = 10
 
 
-class Lost(Exception):
-    """The worker went away before it answered."""
+class WorkerLost(Exception):
+    """The worker disconnected before it replied."""
 
 
 class _Call:
@@ -35,9 +35,9 @@ class _Call:
         self._arguments = arguments
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from tasks.cluster.worker import attend
+        from tasks.cluster.worker import handle_request
 
-        return attend, self._arguments
+        return handle_request, self._arguments
 
 
 class Connection:
@@ -46,9 +46,9 @@ class Connection:
         with connecting(address):
             self._client: Any = Client(address, set_as_default=False, name="rock")
         self._stream = self._client.scheduler_comm
-        self.pool = Pool(address, self._client.id)
+        self.scheduler = Scheduler(address, self._client.id)
         self._inboxes: dict[str, queue.SimpleQueue[bytes]] = {}
-        self._tickets = itertools.count()
+        self._task_numbers = itertools.count()
         self._closed = threading.Event()
         self._client.subscribe_topic(self._client.id, self._receive)
         self.refresh()
@@ -60,79 +60,82 @@ class Connection:
             self._client.close()
 
     def refresh(self) -> None:
-        told = self._client.sync(self._client.scheduler.identity, n_workers=-1)
-        self.pool.update(told["workers"])
+        identity = self._client.sync(self._client.scheduler.identity, n_workers=-1)
+        self.scheduler.update(identity["workers"])
 
     def _watch(self) -> None:
-        while not self._closed.wait(_ROSTER_SECONDS):
-            # Whoever waits for a worker sees for itself that the scheduler is gone.
+        while not self._closed.wait(_REFRESH_SECONDS):
+            # `ask` reports a lost scheduler.
             with suppress(Exception):
                 self.refresh()
 
     def _receive(self, event: tuple[float, Any]) -> None:
         match event[1]:
-            case {"ticket": ticket, "said": said} if inbox := self._inboxes.get(ticket):
-                inbox.put(said)
+            case {"task_id": task_id, "message": message} if inbox := self._inboxes.get(task_id):
+                inbox.put(message)
 
     def ask(
         self,
-        member: Member,
-        request: Errand | Survey,
+        worker: WorkerInfo,
+        request: WorkRequest | CapabilityQuery,
         resources: Mapping[str, int],
-        hear: Callable[[Any], None],
-        unwanted: Callable[[], bool],
+        on_message: Callable[[Any], None],
+        is_cancelled: Callable[[], bool],
     ) -> Any:
-        """The worker's answer. Raises what the worker raised, `Lost` and `Stopped`."""
-        with self._submitted(member, request, resources) as (future, inbox):
+        """The worker's reply. Raises what the worker raised, `WorkerLost` and `Stopped`."""
+        with self._submitted(worker, request, resources) as (future, inbox):
             deadline = None
             while not deadline or time.monotonic() < deadline:
                 try:
-                    said = pickle.loads(inbox.get(timeout=POLL_SECONDS))
+                    message = pickle.loads(inbox.get(timeout=POLL_SECONDS))
                 except queue.Empty:
-                    if member.gone:
+                    if worker.gone:
                         break
                     if not deadline:
-                        self._refuse_if_failed(member, future)
+                        self._check_task(worker, future)
                 else:
-                    if isinstance(said, Answer):
-                        return _value(said, cancelled=bool(deadline))
-                    hear(said)
-                if not deadline and unwanted():
-                    # The worker answers once its commands have ended.
+                    if isinstance(message, Reply):
+                        return _value(message, cancelled=bool(deadline))
+                    on_message(message)
+                if not deadline and is_cancelled():
+                    # The worker replies once its commands have ended.
                     future.release()
                     deadline = time.monotonic() + _STOPPING_SECONDS
-            raise Stopped if deadline else Lost
+            raise Stopped if deadline else WorkerLost
 
     @contextmanager
     def _submitted(
-        self, member: Member, request: Errand | Survey, resources: Mapping[str, int]
+        self,
+        worker: WorkerInfo,
+        request: WorkRequest | CapabilityQuery,
+        resources: Mapping[str, int],
     ) -> Iterator[tuple[Any, "queue.SimpleQueue[bytes]"]]:
-        self._refuse_if_cut_off()
+        self._check_connection()
         client = self._client
-        ticket = f"rock-{client.id[-36:]}-{next(self._tickets)}"
-        self._inboxes[ticket] = queue.SimpleQueue()
+        task_id = f"rock-{client.id[-36:]}-{next(self._task_numbers)}"
+        self._inboxes[task_id] = queue.SimpleQueue()
         future = client.submit(
             pickle.loads,
-            pickle.dumps(_Call(client.id, ticket, request)),
-            key=ticket,
-            workers=[member.address],
+            pickle.dumps(_Call(client.id, task_id, request)),
+            key=task_id,
+            workers=[worker.address],
             resources={name: amount for name, amount in resources.items() if amount} or None,
         )
         try:
-            yield future, self._inboxes[ticket]
+            yield future, self._inboxes[task_id]
         finally:
             future.release()
-            del self._inboxes[ticket]
+            del self._inboxes[task_id]
 
-    def _refuse_if_failed(self, member: Member, future: Any) -> None:
-        self._refuse_if_cut_off()
+    def _check_task(self, worker: WorkerInfo, future: Any) -> None:
+        self._check_connection()
         if future.status == "error":
-            raise StepFailed(f"Dask failed on {member.name}: {future.exception()!r}")
+            raise StepFailed(f"Dask failed on {worker.name}: {future.exception()!r}")
         if future.status == "cancelled":
             raise StepFailed("the scheduler cancelled it", "run this again")
 
-    def _refuse_if_cut_off(self) -> None:
-        """Dask connects anew by itself, but without the tasks and the subscription."""
+    def _check_connection(self) -> None:
+        """Dask reconnects by itself, but without the tasks and the subscription."""
         if self._client.status != "running" or self._client.scheduler_comm is not self._stream:
             raise StepFailed(
                 f"the connection to the scheduler at {self.address} is lost",
@@ -140,10 +143,10 @@ class Connection:
             )
 
 
-def _value(answer: Answer, cancelled: bool) -> object:
-    """A worker that stops a step unasked is shutting down."""
-    if isinstance(answer.value, Stopped) and not cancelled:
-        raise Lost
-    if isinstance(answer.value, Exception):
-        raise answer.value
-    return answer.value
+def _value(reply: Reply, cancelled: bool) -> object:
+    """A worker that stops a step that was not cancelled is shutting down."""
+    if isinstance(reply.value, Stopped) and not cancelled:
+        raise WorkerLost
+    if isinstance(reply.value, Exception):
+        raise reply.value
+    return reply.value

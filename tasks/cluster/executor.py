@@ -1,7 +1,7 @@
-"""A worker's folder, and the work that is done there. It knows nothing of Dask.
+"""Runs builds and tests in a worker's folder. This module does not use Dask.
 
-The folder is laid out like a workspace's, and every client shares it. A build directory is judged
-by what it was last given, so it is as safe as one that sees branches come and go.
+The folder has the layout of a workspace's `.rock`, and all clients share it. To a build directory,
+a change of client looks like a switch of branch.
 """
 
 from collections.abc import Callable
@@ -18,8 +18,8 @@ from tasks.cache import gc
 from tasks.cache.results import Result
 from tasks.cache.store import Store
 from tasks.cluster import machine
-from tasks.cluster.protocol import Demand, Errand, Examine, Unfit
-from tasks.cluster.stores import Stores
+from tasks.cluster.protocol import TestRequest, WorkerMismatch, WorkerRequirements, WorkRequest
+from tasks.cluster.stores import StorePool
 from tasks.host.errors import HostError
 from tasks.host.toolchain import find_tools
 from tasks.process.commands import end_processes
@@ -38,11 +38,11 @@ Follow = Callable[[Path], AbstractContextManager[None]]
 """Sends a log to the client while the block writes it."""
 
 
-class Workshop:
+class WorkerExecutor:
     def __init__(self, folder: Path, store: Path, jobs: Jobserver) -> None:
         self.folder = folder
         self.jobs = jobs
-        self._stores = Stores(store)
+        self._stores = StorePool(store)
         self._locks = PathLocks()
         for marker in folder.glob("units/*/*/running"):
             end_processes(marker.parent)
@@ -51,39 +51,39 @@ class Workshop:
         """A new one for each step, since a compiler may be upgraded under a worker."""
         return StatCache(self.folder / "observed")
 
-    def own_toolchain(self) -> Demand:
-        """That of an artifact which asks for nothing."""
+    def own_toolchain(self) -> WorkerRequirements:
+        """The toolchain of an artifact with default settings."""
         table, stat_cache = Artifact(), self.stat_cache()
         tools = find_tools(table, self.folder, stat_cache, "script")
-        return Demand(machine.to_compile(table, tools, stat_cache))
+        return WorkerRequirements(machine.to_compile(table, tools, stat_cache))
 
-    def objection(self, demand: Demand, stat_cache: StatCache) -> str:
-        found = machine.to_test(machine.PYTHON in demand.parts)
-        if table := demand.table:
-            tools = find_tools(table, self.folder, stat_cache, demand.system or "script")
+    def mismatch(self, requirements: WorkerRequirements, stat_cache: StatCache) -> str:
+        found = machine.to_test(machine.PYTHON in requirements.parts)
+        if table := requirements.table:
+            tools = find_tools(table, self.folder, stat_cache, requirements.system or "script")
             found |= machine.to_compile(table, tools, stat_cache)
-        if machine.SANDBOX in demand.parts:
+        if machine.SANDBOX in requirements.parts:
             try:
-                found[machine.SANDBOX] = find_bubblewrap() and demand.parts[machine.SANDBOX]
+                found[machine.SANDBOX] = find_bubblewrap() and requirements.parts[machine.SANDBOX]
             except HostError as error:
                 return error.message
-        return machine.objection(demand.parts, found)
+        return machine.mismatch(requirements.parts, found)
 
-    def perform(self, client: str, errand: Errand, context: Context, follow: Follow) -> object:
+    def perform(self, client: str, work: WorkRequest, context: Context, follow: Follow) -> object:
         stat_cache = self.stat_cache()
-        if objection := self.objection(errand.demand, stat_cache):
-            raise Unfit(objection)
-        with self._stores.borrowed(client, errand.cache) as store, store.scratch():
+        if mismatch := self.mismatch(work.requirements, stat_cache):
+            raise WorkerMismatch(mismatch)
+        with self._stores.borrowed(client, work.cache) as store, store.scratch():
             if store.remote and not store.remote.is_up():
-                raise Unfit(f"it cannot use {store.remote.url} ({store.remote.failure})")
-            task, trees = errand.task, TreeFolders(self.folder, store, self._locks)
+                raise WorkerMismatch(f"it cannot use {store.remote.url} ({store.remote.failure})")
+            task, trees = work.task, TreeFolders(self.folder, store, self._locks)
             executor = LocalExecutor(self.folder, self.folder, store, trees, self.jobs, stat_cache)
             try:
                 with self._locks.holding([self.folder / task.folder], context):
-                    if isinstance(task, Examine):
-                        return self._test(task, errand.reason, executor, context, follow)
+                    if isinstance(task, TestRequest):
+                        return self._test(task, work.reason, executor, context, follow)
                     with follow(self.folder / task.folder / LOG):
-                        return self._build(task, errand, executor, context)
+                        return self._build(task, work, executor, context)
             finally:
                 self._trim(store, context)
 
@@ -95,23 +95,28 @@ class Workshop:
             context.emit(Note(f"a worker's store is not trimmed: {error}", warning=True))
 
     def _build(
-        self, request: BuildRequest, errand: Errand, executor: LocalExecutor, context: Context
+        self, request: BuildRequest, work: WorkRequest, executor: LocalExecutor, context: Context
     ) -> tuple[Result, BuildStats]:
-        """The result is in the cache before the client hears of it, so it outlives the client."""
+        """The result is in the cache before the reply is sent, so it survives a lost client."""
         store = executor.store
         result, stats = executor.execute(request, context)
-        if result.tree in errand.damaged:
+        if result.tree in work.damaged:
             store.distrust(result.tree)
         stored = store.has_tree(result.tree)
         if not store.flush() and store.remote:
             cause = store.remote.failure or store.remote.push_failure
-            raise Unfit(f"it cannot push to {store.remote.url} ({cause})")
+            raise WorkerMismatch(f"it cannot push to {store.remote.url} ({cause})")
         if not stored:
-            raise Unfit(f"it cannot keep results in {store.root}")
+            raise WorkerMismatch(f"it cannot keep results in {store.root}")
         return result, stats
 
     def _test(
-        self, task: Examine, reason: str, executor: LocalExecutor, context: Context, follow: Follow
+        self,
+        task: TestRequest,
+        reason: str,
+        executor: LocalExecutor,
+        context: Context,
+        follow: Follow,
     ) -> object:
         with ExitStack() as stack:
             building = None
@@ -130,7 +135,7 @@ class Workshop:
             )
             with executor.trees.holding(task.prefix) as trees:
                 set_up(shard, place, trees, supply)
-            place, lease = stack.enter_context(reserve(shard, place, task.gpu, self.jobs, context))
+            place, slot = stack.enter_context(reserve(shard, place, task.gpu, self.jobs, context))
             stack.enter_context(follow(place.log))
             context.begin(reason)
-            return (list_cases if task.listing else run_shard)(shard, place, context, lease)
+            return (list_cases if task.listing else run_shard)(shard, place, context, slot)

@@ -1,4 +1,4 @@
-"""`--cluster local`: a scheduler in this process, and a worker that lives as long."""
+"""`--cluster local`: a scheduler in this process, and one worker process."""
 
 import os
 import subprocess
@@ -48,7 +48,7 @@ def on_loopback(folder: Path, store: Path, jobs: int) -> Iterator[Connection]:
             )
         stack.callback(_end, worker)
         connection = stack.enter_context(closing(Connection(address)))
-        while not connection.pool.members:
+        while not connection.scheduler.workers:
             if worker.poll() is not None:
                 raise ClusterError(f"the worker did not start:\n{logs.first_error(log)}")
             time.sleep(0.05)

@@ -1,4 +1,4 @@
-"""What a machine has, in the terms of a key. The client and the workers answer alike."""
+"""Describes a machine in the terms of a key. The client and the workers run the same code."""
 
 import platform
 import sys
@@ -8,6 +8,7 @@ from tasks.build.inputs import host_parts
 from tasks.host.toolchain import Tools
 from tasks.statcache.cache import StatCache
 from topology.model.artifacts import Artifact
+from topology.wording import few
 
 PROCESSOR, PYTHON, SANDBOX = "processor", "Python", "sandbox"
 
@@ -21,10 +22,10 @@ def to_test(with_own_python: bool) -> dict[str, str]:
     return {PROCESSOR: platform.machine(), **python}
 
 
-def objection(wanted: Mapping[str, str], found: Mapping[str, str]) -> str:
-    """Empty if they are equal."""
+def mismatch(wanted: Mapping[str, str], found: Mapping[str, str]) -> str:
+    """How a worker differs from the client. Empty if it does not."""
 
-    def told(name: str) -> str:
+    def describe(name: str) -> str:
         if not found.get(name):
             return f"it lacks {name}"
         if not wanted.get(name):
@@ -33,6 +34,4 @@ def objection(wanted: Mapping[str, str], found: Mapping[str, str]) -> str:
             return f"its {name} differs"
         return f"its {name} is {found[name]}, not {wanted[name]}"
 
-    names = sorted({name for name, _ in wanted.items() ^ found.items()})
-    more = f", and {len(names) - 3} more" if names[3:] else ""
-    return ", ".join(map(told, names[:3])) + more
+    return few(map(describe, sorted({name for name, _ in wanted.items() ^ found.items()})))

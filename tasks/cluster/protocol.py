@@ -1,6 +1,6 @@
-"""What a client and a worker say to each other. Files are named by digest, and never carried.
+"""The messages between a client and a worker. They refer to files by digest, and contain none.
 
-These are pickled, so both sides must run the same code: see `this_rock`.
+Messages are pickled, so both sides must run the same code: see `code_version`.
 """
 
 from collections.abc import Mapping
@@ -17,22 +17,22 @@ from topology.model.artifacts import Artifact, System
 
 CORES, MEMORY = "cores", "memory"
 GPU, TOOLCHAIN, ROCK = "gpu-", "toolchain-", "rock-"
-"""Dask resources, and how the names of others start."""
+"""Dask resources: two names, and the prefixes of the others' names."""
 LOAD = "rock"
-"""A worker's metric: how many steps it has, by client."""
+"""The name of a worker's metric: its number of running steps, by client."""
 
 
 @cache
-def this_rock() -> str:
-    """The resource of the workers that run this very code."""
+def code_version() -> str:
+    """The Dask resource of workers that run exactly this code."""
     home = Path(__file__).parents[2]
     files = (file for package in ("tasks", "topology") for file in (home / package).rglob("*.py"))
     return ROCK + digest_value(sorted(map(digest_file, files)))[:12]
 
 
 @dataclass(frozen=True)
-class Demand:
-    """What a key assumes of the machine."""
+class WorkerRequirements:
+    """What a step's key assumes about the machine that runs it."""
 
     parts: Mapping[str, str]
     table: Artifact | None = None
@@ -45,11 +45,11 @@ class Demand:
 
 
 @dataclass(frozen=True)
-class Examine:
-    """Answered with the suite's cases if `listing`, and otherwise with the shard's results."""
+class TestRequest:
+    """The reply is the suite's cases if `listing`, and otherwise the shard's results."""
 
     shard: Shard
-    """Less its files."""
+    """Without its files, which are in `files`."""
     folder: str
     files: SourceFiles
     prefix: tuple[TreeRef, ...]
@@ -60,37 +60,38 @@ class Examine:
 
 
 @dataclass(frozen=True)
-class Errand:
+class WorkRequest:
     step: StepId
     reason: str
     priority: float
-    demand: Demand
-    task: BuildRequest | Examine
+    requirements: WorkerRequirements
+    task: BuildRequest | TestRequest
     cache: str | None
     """None if the worker shares the client's store."""
     damaged: frozenset[str]
-    """Trees whose copy in the cache is to be replaced."""
+    """Trees whose copy in the remote cache is damaged, and must be uploaded again."""
 
 
 @dataclass(frozen=True)
-class Survey:
-    """Answered with the worker's objection to each demand, which is empty if it has none."""
+class CapabilityQuery:
+    """The reply says, for each item, why the worker does not meet it; empty if it does."""
 
-    demands: tuple[Demand, ...]
+    requirements: tuple[WorkerRequirements, ...]
 
 
 @dataclass(frozen=True)
-class Logged:
+class LogChunk:
     content: bytes
-    anew: bool
+    restart: bool
+    """True for the first chunk of a log, which replaces any earlier log."""
 
 
 @dataclass(frozen=True)
-class Answer:
-    """A worker's last word. An exception is to be raised."""
+class Reply:
+    """A worker's last message. The client raises a value that is an exception."""
 
     value: object
 
 
-class Unfit(Exception):
+class WorkerMismatch(Exception):
     """Why this worker cannot take the step. Another may."""

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from tasks.cluster.protocol import Logged
+from tasks.cluster.protocol import LogChunk
 from tasks.fs.files import remove
 from tasks.steps.events import Event, Progress
 
@@ -16,7 +16,7 @@ _EVERY_SECONDS = 0.2
 _CHUNK = 32 << 10
 
 
-class Relay:
+class EventRelay:
     def __init__(self, send: Callable[[object], None]) -> None:
         self._send = send
         self._lock = threading.RLock()
@@ -25,7 +25,7 @@ class Relay:
         self._file: BinaryIO | None = None
 
     def emit(self, event: Event) -> None:
-        """Of progress, only the latest counts."""
+        """Only the latest progress event is sent."""
         if isinstance(event, Progress):
             self._progress = event
         else:
@@ -49,7 +49,7 @@ class Relay:
     def running(self, tick: Callable[[], None]) -> Iterator[None]:
         done = threading.Event()
 
-        def keep_up() -> None:
+        def forward() -> None:
             while not done.wait(_EVERY_SECONDS):
                 tick()
                 self._flush()
@@ -57,7 +57,7 @@ class Relay:
                     self._progress = None
                     self._send(progress)
 
-        thread = threading.Thread(target=keep_up, daemon=True)
+        thread = threading.Thread(target=forward, daemon=True)
         thread.start()
         try:
             yield
@@ -66,19 +66,19 @@ class Relay:
             thread.join()
 
     def _flush(self) -> None:
-        """A log that is replaced, as for a second attempt, is sent from its start."""
+        """A log that is replaced, as for a second attempt, is sent again from its start."""
         with self._lock, suppress(FileNotFoundError):
             if not self._log:
                 return
             status, file = self._log.stat(), self._file
-            anew = not file or not os.path.samestat(status, os.fstat(file.fileno()))
-            if anew or not file:
+            restart = not file or not os.path.samestat(status, os.fstat(file.fileno()))
+            if restart or not file:
                 self._file = self._log.open("rb")
                 if file:
                     file.close()
                 file = self._file
-            while anew or file.tell() < status.st_size:
-                self._send(Logged(content := file.read(_CHUNK), anew))
-                anew = False
+            while restart or file.tell() < status.st_size:
+                self._send(LogChunk(content := file.read(_CHUNK), restart))
+                restart = False
                 if not content:
                     return

@@ -1,4 +1,4 @@
-"""Which worker gets which step.
+"""Assigns steps to workers.
 
 Dask would bind a step to a worker when it is submitted, knowing neither how long it takes nor where
 its build directory is. So steps wait here, in rock's own order, until a worker has room.
@@ -11,174 +11,177 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from tasks.cluster.protocol import CORES, GPU, LOAD, MEMORY, ROCK, Demand, this_rock
+from tasks.cluster.protocol import CORES, GPU, LOAD, MEMORY, ROCK, WorkerRequirements, code_version
 from tasks.steps.step import Context, StepFailed, Stopped
 
 POLL_SECONDS = 0.25
-EVERYTHING = ""
-"""Stands for every demand, in a worker's objections."""
-_MOST_SHOWN = 5
+ALL_STEPS = ""
+"""The key in `WorkerInfo.mismatches` for a worker that can take no step at all."""
+_MAX_SHOWN = 5
 
 
 @dataclass(frozen=True)
-class Claim:
-    """What a step asks of a worker. It takes one job, and its inner build shares the others."""
+class StepNeeds:
+    """What a step needs of a worker. It takes one job slot; its inner build shares the rest."""
 
-    demand: Demand
+    requirements: WorkerRequirements
     memory: int = 0
     gpu: str | None = None
     cards: int = 0
-    favourite: str = ""
+    last_worker: str = ""
     """The name of the worker that has its build directory."""
 
 
 @dataclass(eq=False)
-class Member:
+class WorkerInfo:
     address: str
     name: str
     resources: dict[str, float]
-    objections: dict[str, str] = field(default_factory=dict)
-    """By the resource of a demand."""
-    held: Counter[str] = field(default_factory=Counter)
+    mismatches: dict[str, str] = field(default_factory=dict)
+    """Why the worker does not meet some requirements, by `WorkerRequirements.resource`."""
+    in_use: Counter[str] = field(default_factory=Counter)
     others: int = 0
-    """How many steps it has of other clients."""
+    """The number of steps that it runs for other clients."""
     gone: bool = False
 
-    def objection(self, claim: Claim) -> str:
-        if said := self.objections.get(EVERYTHING) or self.objections.get(claim.demand.resource):
-            return said
-        if claim.gpu and (has := self.resources.get(GPU + claim.gpu, 0)) < claim.cards:
-            return f"it has {has:.0f} {claim.gpu}, not {claim.cards}"
+    def mismatch(self, needs: StepNeeds) -> str:
+        for resource in (ALL_STEPS, needs.requirements.resource):
+            if reason := self.mismatches.get(resource):
+                return reason
+        if needs.gpu and (has := self.resources.get(GPU + needs.gpu, 0)) < needs.cards:
+            return f"it has {has:.0f} {needs.gpu}, not {needs.cards}"
         return ""
 
-    def share(self, claim: Claim) -> dict[str, int]:
-        """The resources that a step takes. As in a local run, one alone may use all the memory."""
-        share = {CORES: 1, MEMORY: min(claim.memory, int(self.resources[MEMORY]))}
-        return share | ({GPU + claim.gpu: claim.cards} if claim.gpu else {})
+    def share(self, needs: StepNeeds) -> dict[str, int]:
+        """The resources that a step takes. As in a local run, a lone step may use all memory."""
+        share = {CORES: 1, MEMORY: min(needs.memory, int(self.resources[MEMORY]))}
+        return share | ({GPU + needs.gpu: needs.cards} if needs.gpu else {})
 
-    def has_room(self, claim: Claim) -> bool:
-        return all(self.held[k] + v <= self.resources[k] for k, v in self.share(claim).items())
+    def has_room(self, needs: StepNeeds) -> bool:
+        return all(self.in_use[k] + v <= self.resources[k] for k, v in self.share(needs).items())
 
     @property
     def load(self) -> float:
-        """With one step more."""
-        return (self.held[CORES] + self.others + 1) / self.resources[CORES]
+        """The share of its cores in use if it took one more step."""
+        return (self.in_use[CORES] + self.others + 1) / self.resources[CORES]
 
 
 @dataclass(eq=False)
 class _Waiter:
-    claim: Claim
+    needs: StepNeeds
     priority: float
-    answered: threading.Event = field(default_factory=threading.Event)
-    member: Member | None = None
-    refusal: StepFailed | None = None
+    woken: threading.Event = field(default_factory=threading.Event)
+    worker: WorkerInfo | None = None
+    error: StepFailed | None = None
 
 
-class Pool:
-    def __init__(self, scheduler: str, client: str) -> None:
-        self._scheduler = scheduler
+class Scheduler:
+    def __init__(self, address: str, client: str) -> None:
+        self._address = address
         self._client = client
         self._lock = threading.RLock()
-        self._members: dict[str, Member] = {}
+        self._workers: dict[str, WorkerInfo] = {}
         self._waiting: list[_Waiter] = []
 
     @property
-    def members(self) -> list[Member]:
-        """Those that can take some step."""
-        return [each for each in self._members.values() if EVERYTHING not in each.objections]
+    def workers(self) -> list[WorkerInfo]:
+        """The workers that can take at least some steps."""
+        return [each for each in self._workers.values() if ALL_STEPS not in each.mismatches]
 
-    def update(self, workers: Mapping[str, Mapping[str, Any]]) -> None:
-        """Take what the scheduler says of its workers."""
+    def update(self, listed: Mapping[str, Mapping[str, Any]]) -> None:
+        """Take the current list of workers from Dask's scheduler."""
         with self._lock:
-            before = self._members
-            self._members = {at: before.get(at) or _member(at, it) for at, it in workers.items()}
-            for address, member in before.items():
-                member.gone = address not in workers
-            for address, member in self._members.items():
-                load = workers[address]["metrics"].get(LOAD, {})
-                member.others = sum(load.values()) - load.get(self._client, 0)
-            if before.keys() != workers.keys():
-                self._reconsider()
+            before = self._workers
+            self._workers = {
+                at: before.get(at) or _worker_info(at, it) for at, it in listed.items()
+            }
+            for address, worker in before.items():
+                worker.gone = address not in listed
+            for address, worker in self._workers.items():
+                load = listed[address]["metrics"].get(LOAD, {})
+                worker.others = sum(load.values()) - load.get(self._client, 0)
+            if before.keys() != listed.keys():
+                self._reschedule()
 
-    def rule_out(self, member: Member, resource: str, objection: str) -> None:
+    def record_mismatch(self, worker: WorkerInfo, resource: str, mismatch: str) -> None:
         with self._lock:
-            member.objections[resource] = objection
-            self._reconsider()
+            worker.mismatches[resource] = mismatch
+            self._reschedule()
 
-    def refusal(self, claim: Claim) -> StepFailed | None:
+    def no_worker_error(self, needs: StepNeeds) -> StepFailed | None:
         """Why no worker can take a step, if none can."""
-        members = list(self._members.values())
-        if not members:
+        workers = list(self._workers.values())
+        if not workers:
             return StepFailed(
                 "no worker can take it: the cluster has none",
-                f"start one with `rock worker {self._scheduler}`",
+                f"start one with `rock worker {self._address}`",
             )
-        if not all(each.objection(claim) for each in members):
+        if not all(each.mismatch(needs) for each in workers):
             return None
-        lines = [f"{each.name}: {each.objection(claim)}" for each in members[:_MOST_SHOWN]]
-        lines += [f"and {len(members) - _MOST_SHOWN} more"] if members[_MOST_SHOWN:] else []
+        lines = [f"{each.name}: {each.mismatch(needs)}" for each in workers[:_MAX_SHOWN]]
+        lines += [f"and {len(workers) - _MAX_SHOWN} more"] if workers[_MAX_SHOWN:] else []
         hint = "run the workers and this command in one image, with the same rock and cache"
         return StepFailed("no worker can take it", hint, "\n".join(lines))
 
     @contextmanager
-    def place(self, claim: Claim, context: Context) -> Iterator[Member]:
-        """Wait for room, behind the steps of higher priority. Raises `Stopped` and `StepFailed`."""
-        waiter = _Waiter(claim, context.priority)
+    def reserve(self, needs: StepNeeds, context: Context) -> Iterator[WorkerInfo]:
+        """Wait for a free worker, highest priority first. Raises `Stopped` and `StepFailed`."""
+        waiter = _Waiter(needs, context.priority)
         with self._lock:
-            if refusal := self.refusal(claim):
-                raise refusal
+            if error := self.no_worker_error(needs):
+                raise error
             self._waiting.append(waiter)
             self._assign()
         try:
-            while not (waiter.answered.wait(POLL_SECONDS) or context.control.draining.is_set()):
+            while not (waiter.woken.wait(POLL_SECONDS) or context.control.draining.is_set()):
                 pass
-            if waiter.refusal:
-                raise waiter.refusal
-            if not waiter.member or context.control.draining.is_set():
+            if waiter.error:
+                raise waiter.error
+            if not waiter.worker or context.control.draining.is_set():
                 raise Stopped
-            yield waiter.member
+            yield waiter.worker
         finally:
             with self._lock:
-                if waiter.member:
-                    waiter.member.held.subtract(waiter.member.share(claim))
+                if waiter.worker:
+                    waiter.worker.in_use.subtract(waiter.worker.share(needs))
                 elif waiter in self._waiting:
                     self._waiting.remove(waiter)
                 self._assign()
 
-    def _reconsider(self) -> None:
+    def _reschedule(self) -> None:
         for waiter in list(self._waiting):
-            if refusal := self.refusal(waiter.claim):
-                waiter.refusal = refusal
-                self._answer(waiter)
+            if error := self.no_worker_error(waiter.needs):
+                waiter.error = error
+                self._wake(waiter)
         self._assign()
 
     def _assign(self) -> None:
-        members = self.members
+        workers = self.workers
         for waiter in sorted(self._waiting, key=lambda each: -each.priority):
-            if all(each.held[CORES] >= each.resources[CORES] for each in members):
+            if all(each.in_use[CORES] >= each.resources[CORES] for each in workers):
                 return
-            if member := _best(members, waiter.claim):
-                member.held.update(member.share(waiter.claim))
-                waiter.member = member
-                self._answer(waiter)
+            if worker := _best(workers, waiter.needs):
+                worker.in_use.update(worker.share(waiter.needs))
+                waiter.worker = worker
+                self._wake(waiter)
 
-    def _answer(self, waiter: _Waiter) -> None:
+    def _wake(self, waiter: _Waiter) -> None:
         self._waiting.remove(waiter)
-        waiter.answered.set()
+        waiter.woken.set()
 
 
-def _best(members: list[Member], claim: Claim) -> Member | None:
-    fitting = [each for each in members if not each.objection(claim)]
-    large = [each for each in fitting if each.resources[MEMORY] >= claim.memory]
-    free = (each for each in large or fitting if each.has_room(claim))
-    return min(free, key=lambda each: (each.name != claim.favourite, each.load), default=None)
+def _best(workers: list[WorkerInfo], needs: StepNeeds) -> WorkerInfo | None:
+    fitting = [each for each in workers if not each.mismatch(needs)]
+    large = [each for each in fitting if each.resources[MEMORY] >= needs.memory]
+    free = (each for each in large or fitting if each.has_room(needs))
+    return min(free, key=lambda each: (each.name != needs.last_worker, each.load), default=None)
 
 
-def _member(address: str, told: Mapping[str, Any]) -> Member:
-    member = Member(address, str(told["name"]), dict(told["resources"] or {}))
-    if this_rock() not in member.resources:
-        is_rocks = any(each.startswith(ROCK) for each in member.resources)
-        member.objections[EVERYTHING] = (
+def _worker_info(address: str, listed: Mapping[str, Any]) -> WorkerInfo:
+    worker = WorkerInfo(address, str(listed["name"]), dict(listed["resources"] or {}))
+    if code_version() not in worker.resources:
+        is_rocks = any(each.startswith(ROCK) for each in worker.resources)
+        worker.mismatches[ALL_STEPS] = (
             "it runs another version of rock" if is_rocks else "it is not a rock worker"
         )
-    return member
+    return worker

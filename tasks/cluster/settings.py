@@ -1,4 +1,4 @@
-"""How rock sets Dask up, for a client and a worker alike. Dask's own configuration wins."""
+"""Dask's settings for the client and the workers. The user's Dask configuration overrides them."""
 
 import re
 import ssl
@@ -50,7 +50,7 @@ def load_dask() -> None:
 
 @contextmanager
 def connecting(address: str) -> Iterator[None]:
-    """Puts the ways in which Dask fails to connect into words."""
+    """Turn Dask's connection errors into messages with a remedy."""
     from distributed import Security
 
     tls = "the settings under distributed.comm.tls in Dask's configuration"
@@ -66,8 +66,8 @@ def connecting(address: str) -> Iterator[None]:
         while causes[-1].__cause__:
             causes.append(causes[-1].__cause__)
         of_tls = address.startswith("tls:") or isinstance(causes[-1], ssl.SSLError)
-        said = next(filter(None, map(str, reversed(causes))), "it does not answer")
+        cause = next(filter(None, map(str, reversed(causes))), "it does not answer")
         raise ClusterError(
-            f"cannot connect to the scheduler at {address}: {said.rpartition('>: ')[2]}",
+            f"cannot connect to the scheduler at {address}: {cause.rpartition('>: ')[2]}",
             "check that it runs there" + (f", and {tls}" if of_tls else ", and wants no TLS"),
         ) from None

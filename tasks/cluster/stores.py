@@ -1,7 +1,7 @@
-"""A worker's ways into its store, each with a connection to a client's cache.
+"""A worker's pool of `Store` objects, each connected to a client's remote cache.
 
-A `Store` believes what it has learnt of the cache, and gives up at the first failure. That is right
-for one run, so none serves two clients, and one that has met trouble serves no second step.
+A `Store` remembers which objects the remote cache has, and stops using it after one failure. So
+each is reused only for the same client, and only after a step that succeeded.
 """
 
 import threading
@@ -22,7 +22,7 @@ class _Idle(NamedTuple):
     since: float
 
 
-class Stores:
+class StorePool:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._lock = threading.Lock()

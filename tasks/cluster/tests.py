@@ -1,4 +1,4 @@
-"""Has shards listed and run on workers."""
+"""Lists and runs test shards on workers."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -9,8 +9,8 @@ from tasks.build.request import RequestFactory
 from tasks.build.trees import MissingTree
 from tasks.cluster import machine
 from tasks.cluster.builds import ClusterExecutor
-from tasks.cluster.protocol import Demand, Examine
-from tasks.cluster.scheduler import Claim
+from tasks.cluster.protocol import TestRequest, WorkerRequirements
+from tasks.cluster.scheduler import StepNeeds
 from tasks.host import gpus
 from tasks.sources.snapshot import SourceChanged
 from tasks.steps.step import Context, Replan, StepFailed
@@ -22,7 +22,7 @@ from topology.testing.plan import SuitePlan, prefix_units
 
 
 class ClusterTestExecutor(LocalTestExecutor):
-    """What can work only in this workspace is left to it."""
+    """Falls back to this machine for a suite that can only run in this workspace."""
 
     def __init__(
         self,
@@ -38,22 +38,22 @@ class ClusterTestExecutor(LocalTestExecutor):
     def list_cases(
         self, plan: SuitePlan, folder: Path, reason: str, context: Context
     ) -> list[Case]:
-        if self._stays(plan):
+        if self._must_run_locally(plan):
             return super().list_cases(plan, folder, reason, context)
-        return list(self._examine(plan, None, folder, reason, context))
+        return list(self._run_on_worker(plan, None, folder, reason, context))
 
     def run(
         self, plan: SuitePlan, cases: list[Case], folder: Path, reason: str, context: Context
     ) -> list[CaseResult]:
-        if self._stays(plan):
+        if self._must_run_locally(plan):
             return super().run(plan, cases, folder, reason, context)
-        return list(self._examine(plan, cases, folder, reason, context))
+        return list(self._run_on_worker(plan, cases, folder, reason, context))
 
-    def _stays(self, plan: SuitePlan) -> bool:
+    def _must_run_locally(self, plan: SuitePlan) -> bool:
         installed = self._requests.installed
         trees = map(installed.reference, self._keys.units(plan))
-        if held := next((each.unit for each in trees if each.bound), None):
-            why = f"the tree of {held} holds a path of this workspace"
+        if bound := next((each.unit for each in trees if each.bound), None):
+            why = f"the tree of {bound} holds a path of this workspace"
         elif plan.suite.tree == "build" and not self._can_build:
             why = "it needs the build tree, and --from builds nothing"
         else:
@@ -63,18 +63,20 @@ class ClusterTestExecutor(LocalTestExecutor):
             raise StepFailed(f"no worker can take it, since {why}; and its GPU is on a worker")
         return True
 
-    def _examine(
+    def _run_on_worker(
         self, plan: SuitePlan, cases: list[Case] | None, folder: Path, reason: str, context: Context
     ) -> Any:
         requests, workers, suite = self._requests, self._workers, plan.suite
         facts = machine.to_test(suite.kind == "pytest" and not suite.python)
-        build, claim = None, Claim(Demand(facts))
+        build, needs = None, StepNeeds(WorkerRequirements(facts))
         try:
             if suite.tree == "build":
                 request = requests.repeat(plan.unit, reason, context)
-                build, claim = workers.for_worker(request, context)
-                demand = replace(claim.demand, parts={**claim.demand.parts, **facts})
-                claim = replace(claim, demand=demand)
+                build, needs = workers.for_worker(request, context)
+                requirements = replace(
+                    needs.requirements, parts={**needs.requirements.parts, **facts}
+                )
+                needs = replace(needs, requirements=requirements)
             shard, supply = self.describe(plan, context)
             prepared = ""
             if reads_source(suite):
@@ -91,7 +93,7 @@ class ClusterTestExecutor(LocalTestExecutor):
         units = prefix_units(self._keys.topology, self._keys.selection, plan)
         prefix = tuple(map(requests.installed.reference, units))
         workers.upload_trees(prefix, context)
-        task = Examine(
+        task = TestRequest(
             shard=replace(shard, files={}, cases=tuple(cases or ())),
             folder=str(folder.relative_to(self._local.root)),
             files=files,
@@ -100,5 +102,5 @@ class ClusterTestExecutor(LocalTestExecutor):
             listing=cases is None,
             build=build,
         )
-        claim = replace(claim, gpu=plan.gpu, cards=suite.requires.count)
-        return workers.cluster.perform(task, claim, reason, folder / LOG, context)
+        needs = replace(needs, gpu=plan.gpu, cards=suite.requires.count)
+        return workers.cluster.perform(task, needs, reason, folder / LOG, context)

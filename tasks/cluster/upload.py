@@ -1,6 +1,6 @@
-"""Gets a step's files to the cache.
+"""Uploads a step's source files through the cache.
 
-A folder goes whole once. After that an edit sends the files that differ from that copy.
+All files are uploaded once, as a base. Later uploads hold only the files that differ from it.
 """
 
 import threading
@@ -16,47 +16,47 @@ from tasks.fs.manifests import Manifest, tree_digest
 from tasks.fs.synced_dir import Supply
 from tasks.workspace.paths import file_name
 
-_MOST_ABSENT = 1000
-_MOST_CHANGED = 0.25
-"""Of the packed bytes. Beyond either of these, the folder goes whole again."""
+_MAX_REMOVED = 1000
+_MAX_CHANGED = 0.25
+"""A share of the base's compressed size. Past either limit, a new base is uploaded."""
 
 
-class Courier:
-    def __init__(self, store: Store, notes: Path) -> None:
+class InputUploader:
+    def __init__(self, store: Store, bases: Path) -> None:
         self._store = store
-        self._notes = notes
+        self._bases = bases
         self._locks: dict[str, threading.Lock] = {}
         self._packed: dict[str, SourceFiles] = {}
 
     def pack(self, name: str, files: Manifest, supply: Supply, prepared: str) -> SourceFiles:
-        """`name` is what the files go by from one edit to the next. Raises `Damaged`."""
+        """`name` identifies this set of files across edits. Raises `Damaged`."""
         below = self._manifest(prepared) if prepared else {}
-        own = {path: entry for path, entry in files.items() if below.get(path) != entry}
-        if not own:
+        files = {path: entry for path, entry in files.items() if below.get(path) != entry}
+        if not files:
             return SourceFiles(prepared)
-        digest = tree_digest(own)
+        digest = tree_digest(files)
         with self._locks.setdefault(name, threading.Lock()):
             packed = self._packed.get(digest)
             if not packed or not all(self._store.has(TREES, each) for each in packed.uploads):
-                packed = self._packed[digest] = self._layers(name, own, supply)
+                packed = self._packed[digest] = self._layers(name, files, supply)
         return SourceFiles(prepared, packed.uploads, packed.removed)
 
-    def _layers(self, name: str, own: Manifest, supply: Supply) -> SourceFiles:
-        note, store = self._notes / file_name(name), self._store
-        if (base := state_file.load(note)) and store.has(TREES, base):
+    def _layers(self, name: str, files: Manifest, supply: Supply) -> SourceFiles:
+        base_file, store = self._bases / file_name(name), self._store
+        if (base := state_file.load(base_file)) and store.has(TREES, base):
             with suppress(Damaged):
                 known = as_scanned(self._manifest(base))
-                changed = {path: entry for path, entry in own.items() if known.get(path) != entry}
-                absent = frozenset(known.keys() - own.keys())
-                if not changed and len(absent) <= _MOST_ABSENT:
-                    return SourceFiles("", (base,), absent)
-                if len(changed) < len(own) and len(absent) <= _MOST_ABSENT:
+                changed = {path: entry for path, entry in files.items() if known.get(path) != entry}
+                removed = frozenset(known.keys() - files.keys())
+                if not changed and len(removed) <= _MAX_REMOVED:
+                    return SourceFiles("", (base,), removed)
+                if len(changed) < len(files) and len(removed) <= _MAX_REMOVED:
                     edits = store.put_supplied(changed, supply)
-                    if self._size(edits) > _MOST_CHANGED * self._size(base):
-                        remove(note)
-                    return SourceFiles("", (base, edits), absent)
-        base = store.put_supplied(own, supply)
-        state_file.save(note, base)
+                    if self._size(edits) > _MAX_CHANGED * self._size(base):
+                        remove(base_file)
+                    return SourceFiles("", (base, edits), removed)
+        base = store.put_supplied(files, supply)
+        state_file.save(base_file, base)
         return SourceFiles("", (base,))
 
     def _size(self, digest: str) -> int:

@@ -1,7 +1,6 @@
-"""The worker's end of Dask: a plugin that makes any Dask worker one of rock's."""
+"""The worker's side of Dask: a plugin that turns any Dask worker into a rock worker."""
 
 import asyncio
-import fcntl
 import itertools
 import pickle
 import signal
@@ -10,9 +9,10 @@ import threading
 import traceback
 from collections import Counter
 from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 from distributed import Worker, WorkerPlugin, get_worker, secede
 from distributed.comm.addressing import get_address_host
@@ -20,21 +20,22 @@ from distributed.utils import get_ip
 
 from tasks.build.trees import MissingTree
 from tasks.cache import store
-from tasks.cluster.executor import Workshop
+from tasks.cluster.executor import WorkerExecutor
 from tasks.cluster.protocol import (
     CORES,
     GPU,
     LOAD,
     MEMORY,
-    Answer,
-    Errand,
-    Survey,
-    Unfit,
-    this_rock,
+    CapabilityQuery,
+    Reply,
+    WorkerMismatch,
+    WorkRequest,
+    code_version,
 )
-from tasks.cluster.relay import Relay
+from tasks.cluster.relay import EventRelay
 from tasks.cluster.settings import LOOPBACK, ClusterError, connecting
 from tasks.fs.digests import digest_value
+from tasks.fs.locks import locked
 from tasks.host import gpus, resources
 from tasks.process.jobserver import Jobserver
 from tasks.steps.events import Emit, Note
@@ -42,33 +43,36 @@ from tasks.steps.progress import attended
 from tasks.steps.step import Context, Control, StepFailed, Stopped
 from topology.errors import RockError
 
-_PATIENCE = "60s"
+_SCHEDULER_TIMEOUT = "60s"
 """How long a worker waits for a scheduler that is not there yet."""
-_WANTED = ("executing", "long-running")
-"""Dask cannot stop a task. It gives one another state when its client has let go of it, or died."""
+_ACTIVE_STATES = ("executing", "long-running")
+"""Dask cannot stop a task. A task leaves these states when its client releases it or dies."""
 
 
-class Plugin(WorkerPlugin):
+class RockPlugin(WorkerPlugin):
     name = "rock"
 
     def __init__(self, folder: Path | None, jobs: int, memory: int, emit: Emit) -> None:
-        self.folder, self._lock = _take_folder(folder)
+        self._held = ExitStack()
+        self.folder = _lock_folder(folder, self._held)
         self._emit = emit
-        self._workshop = Workshop(self.folder, store.default_folder(), Jobserver(jobs, memory))
+        self._executor = WorkerExecutor(
+            self.folder, store.default_folder(), Jobserver(jobs, memory)
+        )
         self._changed = threading.Condition()
         self._running: dict[str, str] = {}
-        """The client of each ticket."""
+        """The client of each running task."""
         self._closing = False
         self.resources: dict[str, int] = {
             CORES: jobs,
             MEMORY: memory,
             **Counter(GPU + each.target for each in gpus.of_this_machine()),
-            self._workshop.own_toolchain().resource: 1,
-            this_rock(): 1,
+            self._executor.own_toolchain().resource: 1,
+            code_version(): 1,
         }
 
     def setup(self, worker: Any) -> None:
-        """To be called before the worker registers with its scheduler."""
+        """Must be called before the worker registers with its scheduler."""
         self._worker = worker
         worker.state.total_resources.update(self.resources)
         worker.state.available_resources.update(self.resources)
@@ -82,44 +86,48 @@ class Plugin(WorkerPlugin):
         self._closing = True
         await asyncio.to_thread(wait)
 
-    def attend(self, client: str, ticket: str, request: Errand | Survey) -> None:
-        def send(said: object) -> None:
-            self._worker.log_event(client, {"ticket": ticket, "said": pickle.dumps(said)})
+    def handle_request(
+        self, client: str, task_id: str, request: WorkRequest | CapabilityQuery
+    ) -> None:
+        def send(message: object) -> None:
+            self._worker.log_event(client, {"task_id": task_id, "message": pickle.dumps(message)})
 
         with self._changed:
-            self._running[ticket] = client
+            self._running[task_id] = client
         try:
-            answer = partial(self._answer, client, ticket, request, Relay(send))
-            send(Answer(self._caught(answer)))
+            reply = partial(self._reply, client, task_id, request, EventRelay(send))
+            send(Reply(self._caught(reply)))
         finally:
             with self._changed:
-                del self._running[ticket]
+                del self._running[task_id]
                 self._changed.notify_all()
 
-    def _answer(self, client: str, ticket: str, request: Errand | Survey, relay: Relay) -> object:
-        if isinstance(request, Survey):
-            stat_cache = self._workshop.stat_cache()
-            return [self._workshop.objection(each, stat_cache) for each in request.demands]
-        # Resources limit the steps. Dask's threads stay free for surveys.
+    def _reply(
+        self, client: str, task_id: str, request: WorkRequest | CapabilityQuery, relay: EventRelay
+    ) -> object:
+        if isinstance(request, CapabilityQuery):
+            stat_cache = self._executor.stat_cache()
+            return [self._executor.mismatch(each, stat_cache) for each in request.requirements]
+        # Resources limit the steps. Dask's threads stay free for capability queries.
         secede()
         context = Context(request.step, relay.emit, Control.new(), request.priority)
 
-        def stop_if_unwanted() -> None:
-            task = self._worker.state.tasks.get(ticket)
-            if self._closing or not task or task.state not in _WANTED:
+        def stop_if_cancelled() -> None:
+            task = self._worker.state.tasks.get(task_id)
+            if self._closing or not task or task.state not in _ACTIVE_STATES:
                 context.control.draining.set()
                 context.control.interrupted.set()
 
         self._emit(Note(f"taking {request.step}"))
-        with relay.running(stop_if_unwanted):
+        with relay.running(stop_if_cancelled):
             return attended(
-                lambda it: self._workshop.perform(client, request, it, relay.following), context
+                lambda it: self._executor.perform(client, request, it, relay.following), context
             )
 
-    def _caught(self, answer: Callable[[], object]) -> object:
+    def _caught(self, reply: Callable[[], object]) -> object:
         try:
-            return answer()
-        except (Stopped, Unfit, MissingTree, StepFailed) as error:
+            return reply()
+        except (Stopped, WorkerMismatch, MissingTree, StepFailed) as error:
             return error
         except RockError as error:
             return StepFailed(error.message, error.hint)
@@ -129,38 +137,34 @@ class Plugin(WorkerPlugin):
             return StepFailed(f"rock failed on {self._worker.name}", "", traceback.format_exc())
 
 
-def attend(client: str, ticket: str, request: Errand | Survey) -> None:
-    """What every Dask task of rock's does."""
-    plugin = get_worker().plugins[Plugin.name]
-    assert isinstance(plugin, Plugin)
-    plugin.attend(client, ticket, request)
+def handle_request(client: str, task_id: str, request: WorkRequest | CapabilityQuery) -> None:
+    """The body of every Dask task that rock submits."""
+    plugin = get_worker().plugins[RockPlugin.name]
+    assert isinstance(plugin, RockPlugin)
+    plugin.handle_request(client, task_id, request)
 
 
-def _take_folder(chosen: Path | None) -> tuple[Path, TextIO]:
-    """By default, the first beside the store that no worker has. It is held while the file is."""
+def _lock_folder(chosen: Path | None, held: ExitStack) -> Path:
+    """Lock the worker's folder. The default is the first unlocked one beside the store."""
     beside = store.default_folder() / "workers"
     numbered = (beside / f"{socket.gethostname()}-{n}" for n in itertools.count(1))
     for folder in [chosen.resolve()] if chosen else numbered:
         folder.mkdir(parents=True, exist_ok=True)
-        lock = (folder / "lock").open("a")
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            lock.close()
-        else:
-            return folder, lock
+        with suppress(BlockingIOError):
+            held.enter_context(locked(folder / "lock", wait=False))
+            return folder
     raise RockError(f"another worker uses {chosen}", "give each a --directory of its own")
 
 
 async def join(worker: Any) -> None:
     """For a worker that Dask's own tools have started."""
     memory = worker.memory_manager.memory_limit or resources.memory()
-    plugin = Plugin(None, worker.state.nthreads, memory, lambda _: None)
+    plugin = RockPlugin(None, worker.state.nthreads, memory, lambda _: None)
     await worker.plugin_add(plugin=plugin, catch_errors=False)
 
 
-async def serve(address: str, name: str | None, plugin: Plugin, emit: Emit) -> None:
-    """Work until a signal comes. Raises `ClusterError` if the scheduler goes first."""
+async def serve(address: str, name: str | None, plugin: RockPlugin, emit: Emit) -> None:
+    """Work until a signal arrives. Raises `ClusterError` if the scheduler ends first."""
     name = name or f"{socket.gethostname()}-{digest_value(str(plugin.folder))[:4]}"
     with connecting(address):
         worker: Any = Worker(
@@ -170,19 +174,19 @@ async def serve(address: str, name: str | None, plugin: Plugin, emit: Emit) -> N
             dashboard_address=f"{LOOPBACK}:0",
             nthreads=plugin.resources[CORES],
             memory_limit=0,
-            death_timeout=_PATIENCE,
+            death_timeout=_SCHEDULER_TIMEOUT,
             local_directory=str(plugin.folder),
             plugins=(plugin,),
         )
         await worker
-    told_to = asyncio.Event()
+    signalled = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:
-            asyncio.get_running_loop().add_signal_handler(number, told_to.set)
+            asyncio.get_running_loop().add_signal_handler(number, signalled.set)
     offers = ", ".join(f"{key}={value}" for key, value in plugin.resources.items())
     emit(Note(f"{name} works for {address} in {plugin.folder}, with {offers}"))
-    ends = [asyncio.ensure_future(each) for each in (told_to.wait(), worker.finished())]
+    ends = [asyncio.ensure_future(each) for each in (signalled.wait(), worker.finished())]
     await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
     await worker.close()
-    if not told_to.is_set():
+    if not signalled.is_set():
         raise ClusterError(f"the scheduler at {address} has gone, or has dismissed this worker")

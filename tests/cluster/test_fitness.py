@@ -76,7 +76,7 @@ def test_a_cache_that_cannot_be_written_to_fails_the_step(workspace, there, cach
     workspace.script("a")
     with http_server(cache, writable=False) as url:
         run = workspace.rock("build", *there, "--remote-cache", url, code=1)
-    assert run.step("a")["reason"].startswith(f"its inputs cannot be pushed to {url} (403")
+    assert run.step("a")["reason"].startswith(f"its inputs cannot be pushed to {url} (HTTP 403")
 
 
 def test_a_scheduler_that_is_not_there_is_named(workspace, cache):

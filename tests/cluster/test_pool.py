@@ -3,20 +3,20 @@
 import threading
 
 from support.clusters import eventually
-from tasks.cluster.protocol import CORES, LOAD, MEMORY, Demand, this_rock
-from tasks.cluster.scheduler import Claim, Pool
+from tasks.cluster.protocol import CORES, LOAD, MEMORY, WorkerRequirements, code_version
+from tasks.cluster.scheduler import Scheduler, StepNeeds
 from tasks.steps.step import Context, Control
 
-ANY = Demand({})
+ANY = WorkerRequirements({})
 
 
 def worker(name, cores=1, memory=8, load=None):
-    resources = {CORES: cores, MEMORY: memory, this_rock(): 1}
+    resources = {CORES: cores, MEMORY: memory, code_version(): 1}
     return {name: {"name": name, "resources": resources, "metrics": {LOAD: load or {}}}}
 
 
 def pool_of(workers):
-    pool = Pool("scheduler", "us")
+    pool = Scheduler("scheduler", "us")
     pool.update(workers)
     return pool
 
@@ -25,14 +25,14 @@ def context(priority=0):
     return Context(None, None, Control.new(), priority)
 
 
-def test_the_longest_way_goes_first_and_to_a_worker_that_joins_late():
+def test_the_critical_path_goes_first_and_to_a_worker_that_joins_late():
     pool, placed = pool_of(worker("busy")), []
 
     def wait(priority):
-        with pool.place(Claim(ANY), context(priority)) as member:
-            placed.append((priority, member.name))
+        with pool.reserve(StepNeeds(ANY), context(priority)) as worker:
+            placed.append((priority, worker.name))
 
-    with pool.place(Claim(ANY), context()):
+    with pool.reserve(StepNeeds(ANY), context()):
         threads = [threading.Thread(target=wait, args=[each]) for each in (1, 3, 2)]
         for thread in threads:
             thread.start()
@@ -48,17 +48,17 @@ def test_a_step_prefers_enough_memory_then_its_build_directory_then_the_least_lo
     shared = worker("shared", 8, load={"them": 6})
     pool = pool_of(shared | worker("idle", 4, load={"us": 4}) | worker("large", 1, memory=64))
 
-    def chosen(**claim):
-        with pool.place(Claim(ANY, **claim), context()) as member:
-            return member.name
+    def chosen(**needs):
+        with pool.reserve(StepNeeds(ANY, **needs), context()) as worker:
+            return worker.name
 
     assert chosen() == "idle"
-    assert chosen(favourite="shared") == "shared"
-    assert chosen(favourite="shared", memory=16) == "large"
+    assert chosen(last_worker="shared") == "shared"
+    assert chosen(last_worker="shared", memory=16) == "large"
     assert chosen(memory=1000) == "idle"
 
 
 def test_a_worker_of_another_version_is_refused():
     old = {"name": "old", "resources": {CORES: 1, MEMORY: 1, "rock-0": 1}, "metrics": {}}
-    refusal = pool_of({"old": old}).refusal(Claim(ANY))
-    assert refusal.excerpt == "old: it runs another version of rock"
+    no_worker_error = pool_of({"old": old}).no_worker_error(StepNeeds(ANY))
+    assert no_worker_error.excerpt == "old: it runs another version of rock"

@@ -90,7 +90,10 @@ def cluster_of(folder, scheme="tcp", env=None, **workers):
         cluster.await_workers()
         yield cluster
     finally:
-        for process in reversed(cluster.processes.values()):
-            process.terminate()
-        for process in cluster.processes.values():
-            process.wait()
+        # Workers first: `dask worker` can hang if its scheduler closes while it handles a signal.
+        workers = [each for name, each in cluster.processes.items() if name != "scheduler"]
+        for processes in (workers, cluster.processes.values()):
+            for process in processes:
+                process.terminate()
+            for process in processes:
+                process.wait()
