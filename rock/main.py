@@ -4,6 +4,8 @@ import gc
 import os
 import sys
 
+from rock.shadowing import prefer_own_packages
+
 
 def main() -> None:
     if sys.getfilesystemencoding() != "utf-8":
@@ -11,7 +13,7 @@ def main() -> None:
         os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
     # Nearly all that a run allocates lives until its end, so collecting often is wasted time.
     gc.set_threshold(100_000, 50, 50)
-    _prefer_own_packages()
+    prefer_own_packages()
     if "build" in sys.argv[1:4]:
         from tasks.statcache.noop import answer
 
@@ -24,15 +26,3 @@ def main() -> None:
     code = run(sys.argv[1:])
     gc.freeze()
     sys.exit(code)
-
-
-def _prefer_own_packages() -> None:
-    """A project may have a `tasks.py` or `topology/` of its own on `PYTHONPATH`."""
-    home = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
-    if home not in sys.path:
-        sys.path.append(home)
-    for folder in sys.path[: sys.path.index(home)]:
-        names = ("tasks", "tasks.py", "topology", "topology.py")
-        if any(os.path.exists(os.path.join(folder, name)) for name in names):
-            sys.path.insert(sys.path.index(folder), home)
-            return

@@ -316,10 +316,9 @@ class _Bench:
                 arguments = list(map(site.by_alias, arguments))
                 environment = {name: site.by_alias(text) for name, text in environment.items()}
             if program := self._order.bubblewrap:
-                start = Path(environment["PWD"])
-                arguments = (
-                    confined(program, site, self._order.request.workspace, start) + arguments
-                )
+                start, fifo = Path(environment["PWD"]), self._commands.jobserver_folder
+                workspace = self._order.request.workspace
+                arguments = confined(program, site, workspace, start, fifo) + arguments
             try:
                 status = self._commands.run(arguments, folder, environment, self._deadline, tick)
             except TimedOut:

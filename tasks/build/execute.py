@@ -70,7 +70,7 @@ class LocalExecutor:
         """Compile and install. Each time that memory runs out, retry with half the jobs."""
         limit = self.jobs.count
         while True:
-            with self.jobs.lease(context, job.request.memory_per_job, limit) as slot:
+            with self.jobs.slot(context, job.request.memory_per_job, limit) as slot:
                 context.begin(job.request.reason)
                 try:
                     return run_recipe(job, context, slot)

@@ -105,6 +105,16 @@ class ResultFinder:
                 return CacheLookup("cached", f"{why}; the {where} has the result", key, stored)
         return CacheLookup("pending", why, key)
 
+    def look_up_record(self, unit: Unit, results: Mapping[Unit, Result]) -> CacheLookup | None:
+        """The lookup of a unit that is up to date. It asks no cache, so it never waits for one."""
+        if self.policy.baseline or not (record := self._records.read(unit)):
+            return None
+        key = self._scanner.key(unit, results)
+        names = (key.digest, bound_key(key.digest, self._workspace.folder(unit)))
+        if record.name not in names or self._objection_to_record(unit, record):
+            return None
+        return CacheLookup("up-to-date", UNCHANGED, key, record)
+
     def dry_run(self, unit: Unit) -> CacheLookup:
         """What a build would find for a unit, from the lookups of its dependencies."""
         needs = self._workspace.selection.needs

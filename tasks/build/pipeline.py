@@ -63,6 +63,19 @@ class BuildPipeline:
         """Scan inputs, key, look up. The unit's dependencies must have been built."""
         return self.finder.look_up(unit, self.installed.results)
 
+    def reuse_record(self, unit: Unit) -> Outcome | None:
+        """doit's `uptodate`: finish a unit that has nothing to build, restore or upload."""
+        found = (
+            None
+            if self.shares_results
+            else self.finder.look_up_record(unit, self.installed.results)
+        )
+        if not (found and found.result):
+            return None
+        self.leaks.refuse(unit.name, self.selection.table(unit), found.result)
+        self._commit(unit, found.result, is_new=False)
+        return found.outcome()
+
     def _build_once(self, unit: Unit, context: Context) -> Outcome:
         found = self.look_up(unit)
         if found.status != "up-to-date":

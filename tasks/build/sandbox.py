@@ -33,7 +33,9 @@ def find_bubblewrap() -> str:
     return program
 
 
-def confined(bubblewrap: str, site: BuildEnv, workspace: Path | None, folder: Path) -> list[str]:
+def confined(
+    bubblewrap: str, site: BuildEnv, workspace: Path | None, folder: Path, jobserver: str | None
+) -> list[str]:
     """What to put before a command's arguments."""
     arguments = [bubblewrap, "--unshare-net", "--dev", "/dev", "--tmpfs", "/tmp"]
     arguments += ("--bind", "/proc", "/proc")
@@ -44,6 +46,8 @@ def confined(bubblewrap: str, site: BuildEnv, workspace: Path | None, folder: Pa
     for each in sorted(_installations(site, workspace)):
         arguments += ("--ro-bind-try", each, each)
     arguments += ("--bind", str(site.root), str(site.root))
+    if jobserver:
+        arguments += ("--bind", jobserver, jobserver)
     if site.alias:
         arguments += ("--symlink", str(site.root), str(site.alias))
     return [

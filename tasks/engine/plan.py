@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from tasks.build.lookup import CacheLookup
+from tasks.build.pipeline import BuildPipeline
 from tasks.cache.archive import Damaged
 from tasks.cache.store import TREES, Store
 from tasks.sources.prepare import Patches, Sources
@@ -26,15 +27,35 @@ def pinned_source(selection: Selection, unit: Unit) -> Source | None:
     return source if source and source.pinned else None
 
 
-def build_steps(selection: Selection, fetch: Action, build: Action) -> list[Step]:
+def build_steps(selection: Selection, fetch: Action, pipeline: BuildPipeline) -> list[Step]:
     steps = []
     for unit in selection.units:
         needs = [StepId(each, "build") for each in selection.needs(unit)]
         if pinned_source(selection, unit):
             steps.append(Step(StepId(unit, "fetch"), (), partial(fetch, unit)))
             needs.append(steps[-1].id)
-        steps.append(Step(StepId(unit, "build"), tuple(needs), partial(build, unit)))
+        build, record = partial(pipeline.build_unit, unit), UnitRecord(pipeline, unit)
+        steps.append(Step(StepId(unit, "build"), tuple(needs), build, record=record))
     return steps
+
+
+@dataclass(frozen=True)
+class UnitRecord:
+    """The `StepRecord` of a build step."""
+
+    pipeline: BuildPipeline
+    unit: Unit
+
+    def read(self) -> dict[str, str]:
+        pipeline = self.pipeline
+        result = pipeline.installed.results.get(self.unit) or pipeline.records.read(self.unit)
+        return {"key": result.key, "digest": result.tree} if result else {}
+
+    def reuse(self) -> Outcome | None:
+        return self.pipeline.reuse_record(self.unit)
+
+    def withdraw(self) -> None:
+        self.pipeline.records.withdraw(self.unit)
 
 
 def steps_for(units: Iterable[Unit], kind: str, action: Action, after: str = "") -> list[Step]:

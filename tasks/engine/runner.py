@@ -1,159 +1,160 @@
-"""Runs steps with doit. This is the only module that knows doit.
+"""Runs one step at a time for doit, which decides the order, and keeps the outcomes.
 
-doit orders the tasks and runs them on threads. It keeps no state for rock: it saves its database
-only when a run ends and checks `uptodate` on its scheduling thread, so each action compares its
-own key with its own durable record.
+doit turns an exception into a traceback and stops no child on Ctrl-C, so both are handled here.
 """
 
-import heapq
-import itertools
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
 
-from doit.control import TaskControl
-from doit.dependency import DependencyStatus
-from doit.runner import MThreadRunner
-from doit.task import Task
 from msgspec.structs import replace
 
-from tasks.steps.events import Emit, Finished, Note, Outcome, Planned, StepId
+from tasks.fs.disk_space import describe_os_error
+from tasks.process.jobserver import Jobserver
+from tasks.steps.events import INTERRUPTED, Emit, Note, Outcome, StepId
 from tasks.steps.priority import priorities
+from tasks.steps.progress import attended
 from tasks.steps.step import Context, Control, Replan, Step, StepFailed, Stopped
 from topology.errors import RockError
 
-# Beyond one for each job, so that hashing, fetching and cache hits need not wait for compilers.
-_SPARE_THREADS = 4
-_MOST_QUEUEING = 256
 
-
-def run(
-    steps: Sequence[Step],
-    *,
-    jobs: int,
-    keep_going: bool,
-    estimates: Mapping[StepId, float],
-    emit: Emit,
-    outcomes: dict[StepId, Outcome],
-    spare_threads: int = 0,
-) -> None:
-    """Run steps, which come dependencies first. `outcomes` is filled even if interrupted."""
-    needs = {step.id: step.needs for step in steps}
-    emit(Planned(needs, {each: estimates[each] for each in needs if each in estimates}, jobs))
-    attempt = _Run(steps, priorities(needs, estimates), keep_going, emit, outcomes)
-    spare_threads += min(sum(step.queues for step in steps), _MOST_QUEUEING)
-    try:
-        while attempt.once(min(jobs + spare_threads, len(steps)) + _SPARE_THREADS):
-            pass
-    finally:
-        attempt.account_for_the_rest()
-
-
-class _Run:
+class StepRunner:
     def __init__(
         self,
         steps: Sequence[Step],
-        priority: Mapping[StepId, float],
-        keep_going: bool,
+        jobserver: Jobserver,
+        estimates: Mapping[StepId, float],
         emit: Emit,
-        outcomes: dict[StepId, Outcome],
+        keep_going: bool = False,
+        written_folders: Sequence[Path] = (),
     ) -> None:
-        self._steps = steps
-        self._priority = priority
+        """`steps` are in topological order. `written_folders` are named if a disk is full."""
+        self.steps = steps
+        self.needs = {step.id: step.needs for step in steps}
+        self.estimates = {step: estimates[step] for step in self.needs if step in estimates}
+        self.priorities = priorities(self.needs, estimates)
+        self.emit = emit
+        self.outcomes: dict[StepId, Outcome] = {}
+        self.must_restart = False
+        """Set when a step raised `Replan`."""
+        self.crash: Exception | None = None
+        """A bug in a step, to be raised again once doit has returned."""
+        self._jobserver = jobserver
         self._keep_going = keep_going
-        self._emit = emit
-        self._outcomes = outcomes
+        self._written_folders = written_folders
         self._control = Control.new()
         self._origin = time.monotonic()
-        self._idle = threading.Condition()
+        self._changed = threading.Condition()
         self._active = 0
-        self._again = False
-        self._crash: Exception | None = None
+        self._unmet: dict[StepId, set[StepId]] = {}
+        self._dependents: dict[StepId, list[StepId]] = defaultdict(list)
+        for step in steps:
+            for need in set(step.needs):
+                self._dependents[need].append(step.id)
 
-    def once(self, threads: int) -> bool:
-        """Go through all the steps. True if they must be gone through again."""
-        self._again = False
+    def start(self) -> None:
+        """Call this before each pass over the steps."""
+        self.must_restart = False
         self._control.draining.clear()
-        order = sorted(self._steps, key=lambda step: -self._priority[step.id])
-        names = {step.id: str(index) for index, step in enumerate(order)}
-        tasks = [
-            Task(
-                names[step.id],
-                [(self._perform, [step])],
-                task_dep=[names[each] for each in step.needs],
-                io={"capture": False},
-            )
-            for step in order
-        ]
-        control = TaskControl(tasks)
-        control.process(None)
-        dispatcher = control.task_dispatcher()
-        dispatcher.ready = _ByPriority()
-        runner = MThreadRunner(_Nothing(), _Nothing(), continue_=True, num_process=threads)
-        try:
-            runner.run_all(dispatcher)
-        except BaseException:
+        self._unmet = {step: set(needs) for step, needs in self.needs.items()}
+        for step, needs in self.needs.items():
+            if not needs:
+                self._became_ready(step)
+
+    def stop(self) -> None:
+        """Terminate the steps that are still running, and wait for them."""
+        with self._changed:
             self._control.draining.set()
-            self._control.interrupted.set()
-            self._wait_until_idle()
-            raise
-        if self._crash:
-            raise self._crash
-        return self._again
+            if self._active:
+                self._control.interrupted.set()
+        while self._active:
+            # Returning on a second Ctrl-C would leave compilers running.
+            with suppress(KeyboardInterrupt), self._changed:
+                self._changed.wait_for(lambda: not self._active)
 
-    def _wait_until_idle(self) -> None:
-        while True:
-            try:
-                with self._idle:
-                    self._idle.wait_for(lambda: not self._active)
-                return
-            except KeyboardInterrupt:
-                continue  # Leaving now would leave compilers running.
+    def is_up_to_date(self, step: Step) -> bool:
+        """True if a step has nothing to do. It is then finished, without taking a thread."""
+        if not (step.record and self._may_start(step.id)):
+            return False
+        began = time.monotonic()
+        try:
+            outcome = step.record.reuse()
+        except Exception:
+            return False  # The step's action meets the same error, and reports it.
+        if outcome:
+            self._finish(step.id, self._timed(outcome, began))
+        return bool(outcome)
 
-    def _perform(self, step: Step) -> bool:
-        earlier = self._outcomes.get(step.id)
-        with self._idle:
-            if self._control.draining.is_set() or (earlier and earlier.status == "failed"):
+    def execute(self, step: Step) -> bool:
+        """Run a step's action. True if it succeeded."""
+        with self._changed:
+            if not self._may_start(step.id):
+                self._jobserver.cancel_reservation(step.id)
                 return False
             self._active += 1
+        context = Context(step.id, self.emit, self._control, self.priorities[step.id])
+        dispatched, outcome = time.monotonic(), None
         try:
-            context = Context(step.id, self._emit, self._control, self._priority[step.id])
-            asked = time.monotonic()
-            if (outcome := self._outcome(step, context)) is None:
-                return False
-            began = context.began or asked
-            seconds = round(time.monotonic() - began, 3)
-            outcome = replace(outcome, start=round(began - self._origin, 3), seconds=seconds)
+            outcome = self._timed(self._outcome(step, context), context.began or dispatched)
             outcome = replace(outcome, details=outcome.details | context.details)
-            if (
-                earlier is None
-                or outcome.key != earlier.key
-                or outcome.status in ("built", "failed")
-            ):
-                self._finish(step.id, outcome)
-            if outcome.status == "failed" and not self._keep_going and step.id.kind != "test":
-                self._control.draining.set()
-            return outcome.status != "failed"
-        except Exception as error:
-            self._crash = error
-            self._control.draining.set()
-            return False
-        finally:
-            with self._idle:
-                self._active -= 1
-                self._idle.notify_all()
-
-    def _outcome(self, step: Step, context: Context) -> Outcome | None:
-        try:
-            return step.action(context)
         except Stopped:
-            return None
+            if context.began and self._control.interrupted.is_set():
+                cut_off = Outcome(status="skipped", reason=f"{INTERRUPTED} while it ran")
+                outcome = self._timed(cut_off, context.began)
         except Replan as lost:
-            self._emit(Note(str(lost), warning=True))
-            self._again = True
+            self.emit(Note(str(lost), warning=True))
+            self.must_restart = True
             self._control.draining.set()
-            return None
+        except Exception as error:
+            self.crash = error
+            self._control.draining.set()
+        finally:
+            with self._changed:
+                succeeded = self._finish(step.id, outcome)
+                self._active -= 1
+                self._changed.notify_all()
+        return succeeded
+
+    def _may_start(self, step: StepId) -> bool:
+        has_failed = step in self.outcomes and self.outcomes[step].status == "failed"
+        return not (self._control.draining.is_set() or self._unmet[step] or has_failed)
+
+    def _finish(self, step: StepId, outcome: Outcome | None) -> bool:
+        """Keep a step's outcome, and pass its reservation to its dependents if it succeeded."""
+        succeeded = bool(outcome and outcome.status not in ("failed", "skipped"))
+        with self._changed:
+            if outcome:
+                # After a restart, a step that finds its own work done keeps its first outcome.
+                earlier = self.outcomes.get(step)
+                if (
+                    not earlier
+                    or outcome.key != earlier.key
+                    or outcome.status in ("built", "failed")
+                ):
+                    self.outcomes[step] = outcome
+                if outcome.status == "failed" and not self._keep_going and step.kind != "test":
+                    self._control.draining.set()
+            for dependent in self._dependents[step] if succeeded else ():
+                self._unmet[dependent].discard(step)
+                if not self._unmet[dependent]:
+                    self._became_ready(dependent)
+            self._jobserver.cancel_reservation(step)
+        return succeeded
+
+    def _became_ready(self, step: StepId) -> None:
+        if step.kind == "build":
+            self._jobserver.reserve(step, self.priorities[step])
+
+    def _timed(self, outcome: Outcome, began: float) -> Outcome:
+        seconds = round(time.monotonic() - began, 3)
+        return replace(outcome, start=round(began - self._origin, 3), seconds=seconds)
+
+    def _outcome(self, step: Step, context: Context) -> Outcome:
+        try:
+            return attended(step.action, context)
         except StepFailed as error:
             return Outcome(
                 status="failed",
@@ -165,52 +166,22 @@ class _Run:
         except RockError as error:
             return Outcome(status="failed", reason=error.message, hint=error.hint)
         except OSError as error:
-            return Outcome(status="failed", reason=str(error))
+            return Outcome(status="failed", reason=describe_os_error(error, self._written_folders))
 
-    def _finish(self, step: StepId, outcome: Outcome) -> None:
-        self._outcomes[step] = outcome
-        self._emit(Finished(step, outcome))
-
-    def account_for_the_rest(self) -> None:
-        blamed = {step: step for step, each in self._outcomes.items() if each.status == "failed"}
+    def skipped(self, interrupted: bool) -> dict[StepId, Outcome]:
+        """An outcome for each step that has none, which says why it did not run."""
+        blamed = {step: step for step, each in self.outcomes.items() if each.status == "failed"}
         first = next(iter(blamed), None)
-        for step in self._steps:
-            if step.id in self._outcomes:
+        skipped = {}
+        for step, needs in self.needs.items():
+            if step in self.outcomes:
                 continue
-            if cause := next((blamed[each] for each in step.needs if each in blamed), None):
-                blamed[step.id] = cause
+            if cause := next((blamed[each] for each in needs if each in blamed), None):
+                blamed[step] = cause
                 reason = f"it needs {cause.unit}, whose {cause.kind} failed"
-            elif first and not self._control.interrupted.is_set():
+            elif first and not interrupted:
                 reason = f"the run stopped when {first} failed; -k would go on"
             else:
-                reason = "the run was interrupted"
-            self._finish(step.id, Outcome(status="skipped", reason=reason))
-
-
-class _ByPriority:
-    """Stands in for the dispatcher's queue. A task's name is its rank."""
-
-    def __init__(self) -> None:
-        self._heap: list[tuple[int, int, Any]] = []
-        self._arrivals = itertools.count()
-
-    def append(self, node: Any) -> None:
-        heapq.heappush(self._heap, (int(node.task.name), next(self._arrivals), node))
-
-    def popleft(self) -> Any:
-        return heapq.heappop(self._heap)[-1]
-
-    def __len__(self) -> int:
-        return len(self._heap)
-
-
-class _Nothing:
-    """doit's database and reporter: every task is to run, and rock does its own reporting."""
-
-    def get_status(self, *_: object) -> Any:
-        status = DependencyStatus(get_log=False)
-        status.status = "run"
-        return status
-
-    def __getattr__(self, name: str) -> Callable[..., None]:
-        return lambda *_: None
+                reason = INTERRUPTED
+            skipped[step] = Outcome(status="skipped", reason=reason)
+        return skipped

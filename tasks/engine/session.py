@@ -1,9 +1,12 @@
 """One run: connects the parts of the build pipeline, and runs steps. No lower layer sees it."""
 
+import tempfile
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tasks.build.from_manifest import ManifestRestorer
@@ -19,13 +22,13 @@ from tasks.cache.run_manifest import ManifestOptions
 from tasks.cache.store import Store
 from tasks.doctor import preflight
 from tasks.engine import plan
+from tasks.engine.runner import StepRunner
 from tasks.fs.sizes import size_text
 from tasks.host import resources
 from tasks.host.errors import HostError
 from tasks.process.jobserver import Jobserver
 from tasks.sources.prepare import Sources
 from tasks.steps.events import Emit, Finished, Note, Outcome, Planned, StepId
-from tasks.steps.progress import attended
 from tasks.steps.step import Step, StepFailed
 from tasks.workspace import history
 from tasks.workspace.workspace import Workspace
@@ -38,9 +41,6 @@ if TYPE_CHECKING:
     from tasks.cluster.client import Cluster
     from tasks.test.local import LocalTestExecutor
     from tasks.test.results_cache import SuiteKeys
-
-# A step holds a thread while it waits for a worker, and more workers may come.
-_THREADS_FOR_WAITING = 64
 
 
 @dataclass(frozen=True)
@@ -155,10 +155,11 @@ class Session:
                 self.emit(Note(warning, warning=True))
 
     def build_steps(self) -> list[Step]:
-        if self.manifests.given:
-            return plan.steps_for(self._wanted, "build", self.pipeline.build_unit)
-        fetch = self.fetcher.fetch_if_needed
-        return plan.build_steps(self.selection, fetch, self.pipeline.build_unit)
+        if isinstance(pipeline := self.pipeline, ManifestRestorer):
+            steps = plan.steps_for(self._wanted, "build", pipeline.build_unit)
+        else:
+            steps = plan.build_steps(self.selection, self.fetcher.fetch_if_needed, pipeline)
+        return [replace(step, dry_run=partial(self._predict_step, step.id)) for step in steps]
 
     def fetch_steps(self) -> list[Step]:
         pinned = {u.node: u for u in self.selection.units if plan.pinned_source(self.selection, u)}
@@ -174,41 +175,46 @@ class Session:
         """What a unit's build step would find."""
         return (self.pipeline.look_up if self.manifests.given else self.finder.dry_run)(unit)
 
-    def dry_run(self, steps: Iterable[Step]) -> None:
+    def _predict_step(self, step: StepId) -> Outcome:
+        if step.kind == "fetch":
+            return self.fetcher.predict(step.unit)
+        found = self.predict(step.unit).outcome()
+        return Outcome(status=found.status, reason=found.reason, key=found.key, digest=found.digest)
+
+    def dry_run(self, steps: Sequence[Step]) -> None:
         """Report what fetch and build steps would do."""
-        needs = {step.id: step.needs for step in steps}
-        self.emit(Planned(needs, {}, self.jobs.count))
-        for step in needs:
-            if step.kind == "fetch":
-                outcome = self.fetcher.predict(step.unit)
-            else:
-                found = self.predict(step.unit).outcome()
-                outcome = Outcome(
-                    status=found.status, reason=found.reason, key=found.key, digest=found.digest
-                )
-            self.outcomes[step] = outcome
-            self.emit(Finished(step, outcome))
+        self.emit(Planned({step.id: step.needs for step in steps}, {}, self.jobs.count))
+        for step in steps:
+            self.outcomes[step.id] = self._predict_step(step.id)
+            self.emit(Finished(step.id, self.outcomes[step.id]))
 
     def run(self, steps: Sequence[Step], command: str) -> None:
-        from tasks.engine import runner
+        from tasks.engine.doit_loader import run_steps
 
-        began, outcomes, cluster = time.time(), dict[StepId, Outcome](), self.settings.cluster
-        jobs = cluster.jobs() if cluster else self.jobs.count
+        # A step holds a thread while it waits for a worker, and more workers may come.
+        threads = self._job_count * (2 if self.settings.cluster else 1)
+        with self.recorded_run(steps, command) as runner:
+            run_steps(runner, self._job_count, threads)
+
+    @contextmanager
+    def recorded_run(self, steps: Sequence[Step], command: str) -> Iterator[StepRunner]:
+        """A runner for doit to call. Afterwards, the run is saved and its results are published."""
+        written = (self.workspace.paths.root, self.store.root, Path(tempfile.gettempdir()))
+        runner = StepRunner(
+            steps, self.jobs, self._estimates(steps), self.emit, self.settings.keep_going, written
+        )
+        began = time.time()
         try:
-            runner.run(
-                [replace(step, action=partial(attended, step.action)) for step in steps],
-                jobs=jobs,
-                spare_threads=jobs + _THREADS_FOR_WAITING if cluster else 0,
-                keep_going=self.settings.keep_going,
-                estimates=self._estimates(steps),
-                emit=self.emit,
-                outcomes=outcomes,
-            )
+            yield runner
         finally:
-            self.outcomes = {step.id: outcomes[step.id] for step in steps if step.id in outcomes}
-            if any(each.status != "up-to-date" for each in outcomes.values()):
-                self._record(steps, command, began, jobs)
+            self.outcomes = {s: runner.outcomes[s] for s in runner.needs if s in runner.outcomes}
+            if any(each.status != "up-to-date" for each in self.outcomes.values()):
+                self._record([step for step in steps if step.id in self.outcomes], command, began)
         self._publish()
+
+    @cached_property
+    def _job_count(self) -> int:
+        return self.settings.cluster.jobs() if self.settings.cluster else self.jobs.count
 
     @property
     def failed(self) -> bool:
@@ -254,7 +260,7 @@ class Session:
             if step.id in last
         }
 
-    def _record(self, steps: Sequence[Step], command: str, began: float, jobs: int) -> None:
+    def _record(self, steps: Sequence[Step], command: str, began: float) -> None:
         self.measures.learn(self.outcomes)
         history.save_run(
             self.workspace.paths,
@@ -263,5 +269,5 @@ class Session:
             began=began,
             command=command,
             profile=self.selection.choices.profile_name,
-            jobs=jobs,
+            jobs=self._job_count,
         )

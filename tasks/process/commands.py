@@ -56,6 +56,11 @@ class Commands:
         self.end_leftovers()
         self._file.close()
 
+    @property
+    def jobserver_folder(self) -> str | None:
+        """Holds the jobserver's FIFO, which a sandbox must show."""
+        return self._slot.pool.folder if self._slot else None
+
     def say(self, text: str) -> None:
         self._file.write(os.fsencode(f"[rock] {text}\n"))
 

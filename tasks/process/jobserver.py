@@ -1,24 +1,38 @@
 """One budget of jobs for all inner builds, as a GNU jobserver.
 
-A client has one implicit job, so a step takes a token before it starts any command. The pool is
-a pipe: make 4.3 dies on a named one, and the Ninja that rock brings joins either.
+A client has one implicit job, so a step takes a token before it starts any command. Steps take
+tokens in the order of their priority, so the critical path goes first.
 """
 
 import os
+import re
 import select
+import shutil
+import tempfile
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from tasks.steps.events import StepId
 from tasks.steps.step import Context, Stopped
 
 _POLL_SECONDS = 0.05
+_QUEUED_POLL_SECONDS = 0.5
+# A step may wait for a download, or for a lock that a waiting step holds, before it needs a job.
+_RESERVATION_SECONDS = 2.0
 
 
-class _TokenPool:
+class TokenPool:
+    """A FIFO with one byte for each free job."""
+
     def __init__(self, tokens: int) -> None:
-        self.fds = os.pipe()
-        os.set_blocking(self.fds[0], False)
+        # Ninja splits MAKEFLAGS at spaces, and make expands `$` in it.
+        is_plain = re.fullmatch(r"[\w/.+@-]+", tempfile.gettempdir())
+        self.folder = tempfile.mkdtemp(prefix="rock-jobs-", dir=None if is_plain else "/tmp")
+        self.path = os.path.join(self.folder, "fifo")
+        os.mkfifo(self.path, 0o600)
+        self.fds = os.open(self.path, os.O_RDONLY | os.O_NONBLOCK), os.open(self.path, os.O_WRONLY)
         self.give(tokens)
 
     def give(self, tokens: int) -> None:
@@ -37,26 +51,36 @@ class _TokenPool:
     def close(self) -> None:
         for fd in self.fds:
             os.close(fd)
+        shutil.rmtree(self.folder, ignore_errors=True)
 
 
 class JobSlot:
     """One job of the budget, held by a step while it runs commands.
 
-    Most steps share the one pool. One that may not use every job gets a pool of its own, which
-    `rebalance` keeps fed from the shared one as far as its limit and the memory allow.
+    Most steps share one pool. A step that may not use every job gets a private pool, which
+    `rebalance` fills from the shared one as far as the step's limit and the RAM allow.
     """
+
+    pool: TokenPool
+    """Set when the step gets its job."""
 
     def __init__(self, jobs: "Jobserver", memory_per_job: int, limit: int) -> None:
         self._jobs = jobs
         self.memory_per_job = memory_per_job
         self.limit = limit
         self.private = limit < jobs.count or memory_per_job * jobs.count > jobs.memory
-        self.pool = _TokenPool(0) if self.private else jobs.pool
         self.held = 0
 
     @property
     def makeflags(self) -> str:
-        return f"-j{self._jobs.count} --jobserver-auth={self.pool.fds[0]},{self.pool.fds[1]}"
+        """Names the pool twice, since make 4.3 exits on `fifo:`, and descriptors get closed.
+
+        make uses the descriptors. It takes the word after `--` for a variable, and passes it on.
+        Ninja uses the last `--jobserver-auth`, so it finds the pool behind a program that closes
+        descriptors, as Python and a plain make rule do. There make itself runs one job.
+        """
+        descriptors = f"--jobserver-auth={self.pool.fds[0]},{self.pool.fds[1]}"
+        return f"-j{self._jobs.count} {descriptors} -- --jobserver-auth=fifo:{self.pool.path}"
 
     def rebalance(self) -> None:
         if self.private:
@@ -64,48 +88,87 @@ class JobSlot:
 
 
 class Jobserver:
+    """The shared pool exists only while a step holds or awaits a job, so nothing needs closing."""
+
     def __init__(self, count: int, memory: int) -> None:
         self.count = count
         self.memory = memory
-        self.pool = _TokenPool(count)
+        self._pool: TokenPool | None = None
         self._changed = threading.Condition()
         self._waiting: dict[JobSlot, float] = {}
         self._running: set[JobSlot] = set()
+        self._reserved: dict[StepId, tuple[float, float]] = {}
+        """The priority and the expiry time of each reservation."""
+
+    @property
+    def pool(self) -> TokenPool:
+        with self._changed:
+            self._pool = self._pool or TokenPool(self.count)
+            return self._pool
+
+    def reserve(self, step: StepId, priority: float) -> None:
+        """Keep a job from steps of lower priority, for a step that may be about to ask for it."""
+        with self._changed:
+            self._reserved[step] = (priority, time.monotonic() + _RESERVATION_SECONDS)
+
+    def cancel_reservation(self, step: StepId) -> None:
+        with self._changed:
+            if self._reserved.pop(step, None):
+                self._changed.notify_all()
 
     @contextmanager
-    def lease(
+    def slot(
         self, context: Context, memory_per_job: int = 0, limit: int | None = None
     ) -> Iterator[JobSlot]:
         """Wait for a job, behind the steps of higher priority. Raises `Stopped`."""
         slot = JobSlot(self, memory_per_job, limit or self.count)
+        with self._changed:
+            self._waiting[slot] = context.priority
+            was_reserved = self._reserved.pop(context.step, None)
         try:
             self._wait(slot, context)
             slot.rebalance()
             yield slot
         finally:
+            # While the step stores its result, its job is kept for the steps that need it.
+            if was_reserved:
+                self.reserve(context.step, context.priority)
             self._release(slot)
 
     def _wait(self, slot: JobSlot, context: Context) -> None:
-        with self._changed:
-            self._waiting[slot] = context.priority
         while not context.control.draining.is_set():
             with self._changed:
-                fitting = (each for each in self._waiting if not self._running or self._fits(each))
-                if max(fitting, key=self._waiting.__getitem__, default=None) is not slot:
-                    self._changed.wait(_POLL_SECONDS)
+                queue = sorted(self._waiting, key=self._waiting.__getitem__, reverse=True)
+                fitting = (each for each in queue if not self._running or self._fits(each))
+                if next(fitting, None) is not slot:
+                    self._changed.wait(_QUEUED_POLL_SECONDS)
                     continue
-                if self.pool.take():
+                reserved = self._reserved_above(context.priority)
+                free = self.pool.take(reserved + 1)
+                if free > reserved:
+                    self.pool.give(reserved)
+                    slot.pool = TokenPool(0) if slot.private else self.pool
                     del self._waiting[slot]
                     slot.held = 1
                     self._running.add(slot)
                     self._changed.notify_all()
                     return
+                if free:
+                    self.pool.give(free)
+                    self._changed.wait(_POLL_SECONDS)
+                    continue
             self.pool.has_tokens(wait=_POLL_SECONDS)
         raise Stopped
 
+    def _reserved_above(self, priority: float) -> int:
+        now = time.monotonic()
+        return sum(other > priority and until > now for other, until in self._reserved.values())
+
     def _fits(self, slot: JobSlot) -> bool:
-        """True if one more job fits in RAM, assuming every free slot goes to the build that needs
-        the most."""
+        """True if one more job fits in RAM.
+
+        It assumes that every free job goes to the build that needs the most.
+        """
         slots = self._running | {slot}
         held = {each: each.held + (each is slot) for each in slots if each.private}
         used = sum(each.memory_per_job * count for each, count in held.items())
@@ -113,11 +176,13 @@ class Jobserver:
         return used + shared * max(0, self.count - sum(held.values())) <= self.memory
 
     def rebalance(self, slot: JobSlot) -> None:
+        """Return a private pool's idle tokens while steps wait. Otherwise fill it."""
         with self._changed:
             if self._waiting:
-                idle = slot.pool.take(self.count)
-                slot.held -= idle
-                self.pool.give(idle)
+                if idle := slot.pool.take(self.count):
+                    slot.held -= idle
+                    self.pool.give(idle)
+                    self._changed.notify_all()
             elif not slot.pool.has_tokens():
                 while slot.held < slot.limit and self._fits(slot) and self.pool.take():
                     slot.held += 1
@@ -127,15 +192,15 @@ class Jobserver:
         with self._changed:
             self._waiting.pop(slot, None)
             self._running.discard(slot)
+            if slot.private and slot.held:
+                slot.pool.close()
             if self._running:
                 self.pool.give(slot.held)
-            else:
+            elif self._waiting:
                 # A killed client never returns its tokens, so refill the pool while it is idle.
                 self.pool.take(self.count * 2)
                 self.pool.give(self.count)
-            if slot.private:
-                slot.pool.close()
+            elif self._pool:
+                self._pool.close()
+                self._pool = None
             self._changed.notify_all()
-
-    def close(self) -> None:
-        self.pool.close()

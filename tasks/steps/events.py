@@ -9,6 +9,7 @@ import msgspec
 from topology.graph.units import Unit
 
 Status = Literal["built", "cached", "up-to-date", "passed", "failed", "skipped", "pending"]
+INTERRUPTED = "the run was interrupted"
 
 
 class StepId(NamedTuple):

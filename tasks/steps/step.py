@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Protocol
 
 from tasks.steps.events import Emit, Outcome, Progress, Started, StepId
 from topology.errors import RockError
@@ -67,6 +68,18 @@ class Context:
         self.emit(Progress(self.step, text, done, total))
 
 
+class StepRecord(Protocol):
+    """The durable record of a step's last success."""
+
+    def read(self) -> dict[str, str]:
+        """Its key and outputs. Empty if there is no record."""
+
+    def reuse(self) -> Outcome | None:
+        """Finish the step if the record has its key and intact outputs. This asks no cache."""
+
+    def withdraw(self) -> None: ...
+
+
 @dataclass(frozen=True)
 class Step:
     id: StepId
@@ -75,3 +88,6 @@ class Step:
     """Runs on a thread of its own. It fails by raising `RockError`, or by its outcome."""
     queues: bool = False
     """Whether it may wait long for something other than a job, such as a GPU."""
+    record: StepRecord | None = None
+    dry_run: Callable[[], Outcome] | None = None
+    """What the action would do, and why."""

@@ -46,7 +46,7 @@ def reserve(
     """Take the GPUs, then a job slot: a shard that waits for a GPU must not block a compiler."""
     cards = [each for each in gpus.of_this_machine() if each.target == gpu] if gpu else []
     count = shard.suite.requires.count if gpu else 0
-    with lock_gpus(dirs.locks, cards, count, context) as held, jobs.lease(context) as slot:
+    with lock_gpus(dirs.locks, cards, count, context) as held, jobs.slot(context) as slot:
         yield dataclasses.replace(dirs, gpus=held), slot
 
 

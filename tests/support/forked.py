@@ -16,7 +16,7 @@ from support.workspace import Run
 def _preload():
     for name in (
         "tasks.build.execute",
-        "tasks.engine.runner",
+        "tasks.engine.doit_loader",
         "tasks.engine.session",
         "rock.commands.build",
         "topology.graph.selection",
