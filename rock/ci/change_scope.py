@@ -7,7 +7,7 @@ from pathlib import Path
 
 from rock.ci.events import CHANGES, Event, policies
 from rock.ci.history import GreenCommit
-from rock.ci.workflow import FILE
+from rock.ci.workflow import FILES
 from tasks.statcache.git import repository_of
 from tasks.vcs.commits import NoBase, commit_of, merge_base, named_commit
 from tasks.vcs.impact import Question, answer, topology_at
@@ -112,8 +112,8 @@ class ChangeDetector:
         self, impact: Impact, choose: Callable[[Topology], BuildOptions]
     ) -> str | None:
         """CI's settings are in no key, but a change to them can break any job."""
-        if self._has_new_workflow(impact):
-            return f"{FILE} has changed"
+        if changed := [name for name in FILES.values() if self._has_changed(name, impact)]:
+            return f"{changed[0]} has changed"
         if not impact.base:
             return None
 
@@ -126,11 +126,11 @@ class ChangeDetector:
             return "the topology's settings for CI have changed"
         return None
 
-    def _has_new_workflow(self, impact: Impact) -> bool:
+    def _has_changed(self, workflow: str, impact: Impact) -> bool:
         if self.event.files is not None:
-            return any(Path(each).absolute().match(FILE) for each in self.event.files)
+            return any(Path(each).absolute().match(workflow) for each in self.event.files)
         if not (self._top and impact.base and impact.head):
             return False
         now = CommitTree(self._top, impact.head) if self.event.head else WorkingTree(self._top)
-        file = self._top / FILE
+        file = self._top / workflow
         return CommitTree(self._top, impact.base).read(file) != now.read(file)

@@ -1,4 +1,4 @@
-"""CI events, from flags or from GitHub Actions, and the profiles that each event runs."""
+"""CI events, from flags, GitHub Actions or GitLab CI, and the profiles that each event runs."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -24,6 +24,15 @@ GITHUB_NAMES: dict[Trigger, str] = {
     "schedule": "schedule",
     "manual": "workflow_dispatch",
 }
+GITLAB_CONDITIONS: dict[Trigger, str] = {
+    "pull_request": '$CI_PIPELINE_SOURCE == "merge_request_event" && '
+    '$CI_MERGE_REQUEST_EVENT_TYPE != "merge_train"',
+    "merge_queue": '$CI_MERGE_REQUEST_EVENT_TYPE == "merge_train"',
+    "push": '$CI_PIPELINE_SOURCE == "push"',
+    "schedule": '$CI_PIPELINE_SOURCE == "schedule"',
+    "manual": "$CI_PIPELINE_SOURCE =~ /^(?:web|api|trigger|pipeline)$/",
+}
+"""The rule that selects each event. `from_gitlab` tells them apart in the same way."""
 
 
 @dataclass(frozen=True)
@@ -124,11 +133,39 @@ def from_github(environment: Mapping[str, str], workspace: Path) -> Event:
         kind,
         _branch(ref),
         head="HEAD",
-        labels=tuple(filter(None, map(str.strip, inputs.get("labels", "").split(",")))),
+        labels=_split(inputs.get("labels", "")),
         cron=payload.schedule,
         profile=inputs.get("profile") or None,
         earlier=(workspace / EARLIER,) if inputs.get("run") else (),
     )
+
+
+def from_gitlab(environment: Mapping[str, str]) -> Event:
+    """A scheduled or manual pipeline may set the variables `ROCK_PROFILE` and `ROCK_LABELS`."""
+    get = environment.get
+    if not (source := get("CI_PIPELINE_SOURCE")):
+        raise RockError("the variable CI_PIPELINE_SOURCE is not set", "name an event with --event")
+    if source == "merge_request_event":
+        # The first is set if the pipeline builds a merge, and is then the commit merged into.
+        base = get("CI_MERGE_REQUEST_TARGET_BRANCH_SHA") or get("CI_MERGE_REQUEST_DIFF_BASE_SHA")
+        base = base or get("CI_MERGE_REQUEST_TARGET_BRANCH_NAME")
+        if get("CI_MERGE_REQUEST_EVENT_TYPE") == "merge_train":
+            return Event("merge_queue", get("CI_MERGE_REQUEST_TARGET_BRANCH_NAME"), base, "HEAD")
+        labels = _split(get("CI_MERGE_REQUEST_LABELS", ""))
+        return Event("pull_request", None, base, "HEAD", labels=labels)
+    if source == "push":
+        return Event("push", get("CI_COMMIT_BRANCH"), head="HEAD")
+    return Event(
+        "schedule" if source == "schedule" else "manual",
+        get("CI_COMMIT_BRANCH"),
+        head="HEAD",
+        labels=_split(get("ROCK_LABELS", "")),
+        profile=get("ROCK_PROFILE") or None,
+    )
+
+
+def _split(labels: str) -> Strings:
+    return tuple(filter(None, map(str.strip, labels.split(","))))
 
 
 def _branch(ref: str) -> str | None:

@@ -5,6 +5,8 @@ import json
 import shlex
 import shutil
 import tempfile
+import time
+from collections import defaultdict
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
@@ -20,7 +22,6 @@ from tasks.cache.store import TREES, Store, default_folder
 from tasks.fs.files import empty_folder
 from tasks.test.cases import NOT_RUN
 from tasks.workspace.paths import WorkspacePaths, file_name
-from topology.errors import RockError
 from topology.graph.units import Unit
 
 Document = dict[str, Any]
@@ -31,23 +32,19 @@ def run_job(topology_file: Path, job: Job, remote: str | None) -> tuple[bool, Do
     workspace = topology_file.parent
     reports = workspace / job_artifacts.REPORTS / job.id
     empty_folder(reports)
-    for need in job.needs:
-        if not (workspace / job_artifacts.IN / need).is_dir():
-            hint = f"run that first, or bring {job_artifacts.OUT} from where it ran"
-            raise RockError(f"{job.id} needs the outputs of {need}", hint)
+    job_artifacts.require_outputs(workspace, job.id, job.needs)
     store = Store(default_folder(), spare=WorkspacePaths(workspace).root / "store")
-    given = job_artifacts.trees_in(workspace / job_artifacts.IN)
     flags = ["--topology", str(topology_file), *(["--remote-cache", remote] if remote else [])]
     done: Document = {"steps": [], "cases": []}
-    passed = True
+    times: dict[str, Times] = defaultdict(Times)
+    passed, started = True, time.monotonic()
     with store.in_use():
-        for digest in (each for each in given if not store.has_sound_tree(each)):
-            with store.arriving(TREES, digest) as partial:
-                shutil.copyfile(given[digest], partial)
+        job_artifacts.import_trees(workspace, store)
         for command in job.commands:
             code, document = _rock(command, flags)
             for key, found in done.items():
                 found += document.get(key, ())
+            _add_times(times[command[command.index("--profile") + 1]], document)
             passed = passed and not code
             if code and command[0] == "build":
                 break
@@ -59,7 +56,13 @@ def run_job(topology_file: Path, job: Job, remote: str | None) -> tuple[bool, Do
                 map(str, (_unit(step), step.get("suite", "build"), step.get("shard", 1)))
             )
             shutil.copyfile(log, reports / f"{file_name(name)}.log")
-    history.save(reports / history.REPORT, JobReport(passed=passed, times=_times(done)))
+    report = JobReport(
+        passed=passed,
+        seconds=round(time.monotonic() - started, 3),
+        times=times.pop(job.profile, Times()),
+        other_times=dict(times),
+    )
+    history.save(reports / history.REPORT, report)
     return passed, done
 
 
@@ -88,15 +91,13 @@ def _unit(entry: Document) -> Unit:
     return Unit(entry["artifact"], entry["variant"], entry["target"])
 
 
-def _times(done: Document) -> Times:
-    times = Times()
-    for step in done["steps"]:
+def _add_times(times: Times, done: Document) -> None:
+    for step in done.get("steps", ()):
         if step["kind"] == "build" and step["status"] == "built":
             times.steps[str(_unit(step))] = step["seconds"]
         elif step["kind"] == "test" and step["status"] == "passed":
             times.steps[f"{_unit(step)}/{step['suite']}"] = step["seconds"] * step["shards"]
-    for case in done["cases"]:
+    for case in done.get("cases", ()):
         if case["status"] not in ("failed", *NOT_RUN):
             suite = times.cases.setdefault(f"{_unit(case)}/{case['suite']}", {})
             suite[case["name"]] = case["seconds"]
-    return times

@@ -31,7 +31,11 @@ class JobReport(msgspec.Struct, kw_only=True):
 
     version: Literal[1] = 1
     passed: bool = False
+    seconds: float = 0
+    """How long `rock ci run` took."""
     times: Times = msgspec.field(default_factory=Times)
+    other_times: dict[str, Times] = {}
+    """By profile, for a job that also runs commands of profiles other than its own."""
 
 
 class History(msgspec.Struct, kw_only=True):
@@ -44,17 +48,20 @@ class History(msgspec.Struct, kw_only=True):
     def update(self, plan: CiPlan, reports: dict[str, JobReport]) -> list[str]:
         """Add a run's reports. Return the profiles that now have the plan's commit as green."""
         proven = []
+        # Profiles share jobs, so one is green only if every job has passed.
+        all_passed = all(each.passed for each in reports.values())
         for each in plan.profiles:
-            own = [reports[job.id] for job in plan.jobs if job.profile == each.profile]
+            measured = [reports[job.id].times for job in plan.jobs if job.profile == each.profile]
+            measured += (r.other_times.get(each.profile, Times()) for r in reports.values())
             fresh = Times()
-            for times in (report.times for report in own):
+            for times in measured:
                 fresh.steps = longest(fresh.steps, times.steps)
                 for suite, cases in times.cases.items():
                     fresh.cases.setdefault(suite, {}).update(cases)
             known = self.times.setdefault(each.profile, Times())
             known.steps |= fresh.steps
             known.cases |= fresh.cases
-            if each.proves and each.head and plan.branch and all(r.passed for r in own):
+            if each.proves and each.head and plan.branch and all_passed:
                 green = GreenCommit(each.head, plan.gpu_runners)
                 self.passed.setdefault(plan.branch, {})[each.profile] = green
                 proven.append(each.profile)

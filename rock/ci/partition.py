@@ -5,17 +5,29 @@ Every unit is in one job, and whatever it waits for is in that job or in an earl
 
 import heapq
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from dataclasses import dataclass
+from graphlib import TopologicalSorter
 from itertools import pairwise
-from typing import TypeAlias, TypeVar
+from typing import NamedTuple, TypeAlias, TypeVar
 
 import networkx as nx
 
 from topology.graph.units import Unit
 
 Item = TypeVar("Item", bound=Hashable)
-Group = frozenset[Unit]
+
+
+class BuildId(NamedTuple):
+    unit: Unit
+    profile: int
+    """The number of the first profile that builds the unit in this way."""
+
+    def __str__(self) -> str:
+        return f"{self.unit} {self.profile}"
+
+
+Group = frozenset[BuildId]
 _Groups: TypeAlias = "nx.DiGraph[Group]"
 
 
@@ -23,27 +35,56 @@ _Groups: TypeAlias = "nx.DiGraph[Group]"
 class BuildItem:
     """The facts about a unit that partitioning needs."""
 
-    waits: tuple[Unit, ...]
+    waits: tuple[BuildId, ...]
     seconds: float
-    lane: str | None
+    lane: Hashable
     """Units in different lanes, such as GPU targets, are built in parallel jobs."""
     stage: str | None
+    matrix: str | None = None
+    """The workflow's matrix for its stage, if matrices follow stages."""
 
 
 def partition(
-    items: Mapping[Unit, BuildItem], min_job: float, waves: int, width: int
+    items: Mapping[BuildId, BuildItem], min_job: float, waves: int, width: int
 ) -> list[list[Group]]:
     """At most `waves` waves, of at most `width` jobs."""
     return _Partitioner(items, min_job).partition(waves, width)
 
 
+def partition_by_stage(
+    items: Mapping[BuildId, BuildItem], matrices: Mapping[str, Collection[str]], width: int
+) -> dict[str, list[Group]] | None:
+    """One job for each lane of each matrix, dependencies first.
+
+    `matrices` says what each waits for. None if they cannot run these items in a valid order.
+    """
+    lanes: dict[str, dict[Hashable, list[BuildId]]] = {name: defaultdict(list) for name in matrices}
+    together: nx.Graph[BuildId] = nx.Graph()
+    for build, item in items.items():
+        if item.matrix is None or item.matrix not in matrices:
+            return None
+        lane = lanes[item.matrix][item.lane]
+        lane.append(build)
+        together.add_edge(build, lane[0])
+        for other in item.waits:
+            if items[other].matrix == item.matrix:
+                together.add_edge(build, other)
+            elif items[other].matrix not in matrices[item.matrix]:
+                return None
+    sizes: dict[str | None, dict[Group, float]] = defaultdict(dict)
+    for group in sorted(map(frozenset, nx.connected_components(together)), key=_name):
+        sizes[items[min(group, key=str)].matrix][group] = sum(items[e].seconds or 1 for e in group)
+    order = TopologicalSorter(matrices).static_order()
+    return {name: list(map(_union, bundle_to_count(sizes[name], width))) for name in order}
+
+
 class _Partitioner:
-    def __init__(self, items: Mapping[Unit, BuildItem], min_job: float) -> None:
+    def __init__(self, items: Mapping[BuildId, BuildItem], min_job: float) -> None:
         self._items = items
         self._min_job = min_job
 
     def partition(self, most: int, width: int) -> list[list[Group]]:
-        staged: dict[Hashable, set[Unit]] = defaultdict(set)
+        staged: dict[Hashable, set[BuildId]] = defaultdict(set)
         for unit, item in self._items.items():
             staged[(item.stage, item.lane) if item.stage else unit].add(unit)
         graph = self._graph(map(frozenset, staged.values()))
@@ -70,7 +111,7 @@ class _Partitioner:
         # Work of unknown length still counts for something.
         return sum(max(self._items[unit].seconds, 1) for unit in group)
 
-    def _lanes(self, group: Group) -> frozenset[str | None]:
+    def _lanes(self, group: Group) -> frozenset[Hashable]:
         return frozenset(self._items[unit].lane for unit in group)
 
     def _is_staged(self, group: Group) -> bool:

@@ -1,6 +1,6 @@
 """The units to build and the suites to run under one profile, less those that are cached."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from rock.ci.history import Times
@@ -10,6 +10,8 @@ from rock.ci.runner_match import NodeTarget, RunnerMatch, RunnerMatcher
 from rock.ci.runners import Machine
 from topology.graph.units import Node, Unit, walk
 from topology.testing.plan import SuitePlan, artifacts_for_tests, expected_to_fail
+
+HAS_PASSED = "the cache has its pass"
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,9 +54,6 @@ class WorkList:
         ]
         self.builds = {} if isinstance(known, Earlier) else self._builds()
 
-    def reached(self, runs: Iterable[NodeTarget]) -> list[NodeTarget]:
-        return walk(runs, self.dependencies)
-
     def dependencies(self, run: NodeTarget) -> list[NodeTarget]:
         edges, (node, target) = self.selection.edges, run
         return [(each, target) for each in edges.build[node] + edges.runtime[node]]
@@ -70,7 +69,7 @@ class WorkList:
             elif why := wanted.deferred or self._why_unbuilt(test):
                 unproven = True
             elif self._known.has_passed(test.plan, test.shards):
-                why, unproven = "the cache has its pass", False
+                why, unproven = HAS_PASSED, False
             else:
                 yield test
                 continue
@@ -97,7 +96,7 @@ class WorkList:
         if not isinstance(self._known, Earlier):
             return ""
         units = [u for run in test.runs for u in self.selection.closure(self.unit(run), run[1])]
-        self._known.look_up([*units, *map(self.unit, self.reached(test.runs))])
+        self._known.look_up([*units, *map(self.unit, walk(test.runs, self.dependencies))])
         missing = [unit for unit in units if unit not in self._known.results]
         return f"the earlier run did not build {missing[0]}" if missing else ""
 
@@ -115,7 +114,7 @@ class WorkList:
             for run in test.runs:
                 needed.setdefault(run, f"the tests of {test.plan.unit.name} need it")
         used = set()
-        for run in self.reached(list(needed)):
+        for run in walk(list(needed), self.dependencies):
             for other in self.dependencies(run):
                 needed.setdefault(other, f"{run[0]} needs it")
                 used.add(self.unit(other))

@@ -1,5 +1,6 @@
 """The stored format of a CI plan, which `--json` prints and the jobs read."""
 
+from collections.abc import Iterable
 from typing import Literal
 
 from msgspec import Struct
@@ -30,6 +31,16 @@ class WorkItem(Struct, frozen=True, kw_only=True):
         shard = f" {self.shard}" if self.shard else ""
         return f"{Unit(self.artifact, self.variant, self.target)}{suite}{shard}"
 
+    def skipped(self, profile: str, reason: str) -> "Skip":
+        return Skip(
+            kind="test" if self.suite else "build",
+            profile=profile,
+            artifact=self.artifact,
+            suite=self.suite,
+            target=self.target,
+            reason=reason,
+        )
+
 
 class Job(Struct, frozen=True, kw_only=True):
     id: str
@@ -38,10 +49,15 @@ class Job(Struct, frozen=True, kw_only=True):
     platform: str = "linux"
     targets: Strings
     wave: int
-    """From 1. Tests come after the last wave of builds."""
+    """1 for a job that needs no other, and else one more than the highest that it needs."""
+    matrix: str = ""
+    """The matrix of the GitHub workflow that runs it."""
+    selector: str | None = None
+    """The argument of `rock ci select` that plans this test job again after its builds."""
     needs: Strings
     """The jobs whose outputs it takes."""
     runner: Strings
+    gpus: int = 0
     image: str | None
     container_options: str = ""
     timeout_minutes: int
@@ -80,6 +96,37 @@ class ProfileSummary(Struct, frozen=True, kw_only=True):
     """Whether a pass makes `head` the base of the branch's next push."""
 
 
+class RunnerTime(Struct, frozen=True):
+    """Seconds on runners without and with a GPU."""
+
+    cpu: float = 0
+    gpu: float = 0
+
+    @classmethod
+    def total(cls, times: Iterable[tuple[float | None, object]]) -> "RunnerTime":
+        """Add up pairs of a time, which may be unknown, and whether it is on a GPU runner."""
+        sums = [0.0, 0.0]
+        for time, on_gpu in times:
+            sums[bool(on_gpu)] += time or 0
+        return cls(*(round(each, 3) for each in sums))
+
+    def __add__(self, other: "RunnerTime") -> "RunnerTime":
+        return RunnerTime(self.cpu + other.cpu, self.gpu + other.gpu)
+
+    def __sub__(self, other: "RunnerTime") -> "RunnerTime":
+        return RunnerTime(max(self.cpu - other.cpu, 0), max(self.gpu - other.gpu, 0))
+
+
+class SelectedJobs(Struct, frozen=True, kw_only=True):
+    """What `rock ci select` puts in place of the planned jobs of one selector."""
+
+    version: Literal[1] = 1
+    jobs: tuple[Job, ...]
+    skipped: tuple[Skip, ...]
+    spared: RunnerTime
+    warnings: Strings
+
+
 class CiPlan(Struct, frozen=True, kw_only=True):
     version: Literal[1] = 1
     event: Trigger
@@ -90,5 +137,15 @@ class CiPlan(Struct, frozen=True, kw_only=True):
     profiles: tuple[ProfileSummary, ...]
     jobs: tuple[Job, ...]
     skipped: tuple[Skip, ...]
+    spared: RunnerTime = RunnerTime()
+    """The recorded time of the work that is not affected, is cached, or is shared."""
     warnings: Strings
     notes: Strings
+
+    def selectors(self) -> dict[str, Strings]:
+        """Each selector that has yet to run, with the jobs that it needs."""
+        needs: dict[str, Strings] = {}
+        for job in self.jobs:
+            if job.selector:
+                needs[job.selector] = tuple(dict.fromkeys(needs.get(job.selector, ()) + job.needs))
+        return needs

@@ -3,25 +3,31 @@
 import os
 import sys
 import tempfile
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 
 import msgspec
 
 from rock.ci import history, job_artifacts, runners
+from rock.ci.build_jobs import BuildJobs
 from rock.ci.change_scope import ChangeDetector, ChangeScope
 from rock.ci.events import Event, profiles_for
 from rock.ci.history import History, Times
-from rock.ci.jobs import Jobs, JobSettings
+from rock.ci.jobs import JobList
 from rock.ci.known import Cached, Earlier, Known
 from rock.ci.labels import Labels, read_labels
+from rock.ci.matrices import of_workflow, selector_of
 from rock.ci.pending import WorkList
-from rock.ci.plan import MATRIX_LIMIT, CiPlan, Job, ProfileSummary, Skip
+from rock.ci.plan import CiPlan, ProfileSummary, RunnerTime, Skip
+from rock.ci.profile_plan import ProfilePlan
 from rock.ci.requested import ProfileScope, RequestedWork, choices_for, requested_work, share_labels
 from rock.ci.runner_match import RunnerMatcher
+from rock.ci.selection import Batch, ProfileRequest, save_batch
+from rock.ci.suite_jobs import SuiteTask, add_test_jobs
 from rock.ci.workflow import PLANNER_IMAGE
 from rock.options.request import Request
 from tasks.cache import run_manifest
@@ -36,37 +42,34 @@ from tasks.workspace.history import Measures
 from tasks.workspace.paths import WorkspacePaths
 from topology.errors import RockError
 from topology.graph.options import BuildOptions
-from topology.graph.units import Selection
+from topology.graph.units import Node, Selection
 from topology.model.artifacts import Profile
 from topology.model.ci import Ci
+from topology.model.fields import seconds
+from topology.testing.plan import suites_of
 
 LINUX = "linux"
 
 
-@dataclass(frozen=True)
-class ProfilePlan:
-    """One profile's part of a plan, with the results and times that its jobs will read."""
-
-    change: ChangeScope
-    selection: Selection
-    known: Known
-    times: Times
-
-
 class Planner:
-    def __init__(self, request: Request, event: Event, remote: str | None) -> None:
+    def __init__(
+        self, request: Request, event: Event, remote: str | None, matrices: bool = True
+    ) -> None:
+        """Without `matrices`, the CI system gives each job its own `needs`."""
+        self._uses_matrices = matrices
         self._request = request
         self._remote = remote
         self.event = event
         self.topology = topology_at(request.file, event.head) if event.head else request.topology
         self.parts: list[ProfilePlan] = []
+        self.matrices = of_workflow(self.topology, os.environ)
         self._runners = runners.Runners(self.topology, os.environ.get(runners.VARIABLE, ""))
         self._detector = ChangeDetector(
             request.file, self.topology, event, tuple(self._runners.gpu)
         )
         self._paths = WorkspacePaths(self.topology.root)
         self._summaries: list[ProfileSummary] = []
-        self._jobs: list[Job] = []
+        self._batches: dict[str, Batch] = {}
         self._skipped: list[Skip] = []
         self._warnings: list[str] = []
         self._notes: list[str] = []
@@ -97,19 +100,60 @@ class Planner:
             for scope, asked in zip(some, share_labels(some, labels), strict=True):
                 self._add(scope, labels, asked, len(some))
         self._skipped += self._in_no_profile()
-        if len([job for job in self._jobs if job.kind == "test"]) > MATRIX_LIMIT:
-            raise RockError(f"the plan needs more than {MATRIX_LIMIT} kinds of runner")
+        jobs = JobList()
+        builds = BuildJobs(self.topology, self.parts, self.matrices, jobs)
+        self._add_tests(builds.suites, jobs)
+        self._skipped += (
+            work.skipped(part.name, f"the profile {first.name} does the same")
+            for part, work, first in builds.repeats
+        )
+        self._warnings += jobs.warnings
         return CiPlan(
             event=self.event.kind,
             branch=self.event.branch,
             trusted=self.event.is_trusted(self._ci),
             gpu_runners=tuple(self._runners.gpu),
             profiles=tuple(self._summaries),
-            jobs=tuple(sorted(self._jobs, key=lambda job: (job.kind, job.wave))),
+            jobs=tuple(sorted(jobs.jobs.values(), key=lambda job: (job.kind, job.wave))),
             skipped=tuple(self._skipped),
+            spared=RunnerTime.total(self._spared_times(builds)),
             warnings=tuple(dict.fromkeys(self._warnings)),
             notes=tuple(dict.fromkeys(self._notes)),
         )
+
+    def _add_tests(self, tasks: list[SuiteTask], jobs: JobList) -> None:
+        """Suites are batched by the builds that they wait for, and share jobs within a batch."""
+        used = {job.matrix for job in jobs.jobs.values()}
+        batches: dict[tuple[str, frozenset[str]], list[SuiteTask]] = defaultdict(list)
+        for task in tasks:
+            matrix = self.matrices.for_test({jobs.jobs[each].matrix for each in task.needs}, used)
+            batches[matrix, frozenset(() if self._uses_matrices else task.needs)].append(task)
+        # Without a remote cache there are no passes to look up after the builds.
+        selects = self._remote and not self._earlier and self.matrices.selectors
+        profiles = {part.name: ProfileRequest.of(part.selection) for part in self.parts}
+        for number, ((matrix, _), some) in enumerate(batches.items(), 1):
+            selector = jobs.new_name(selector_of(matrix)) if selects else None
+            add_test_jobs(jobs, some, seconds(self._ci.min_job), matrix, selector)
+            if selector:
+                self._batches[selector] = Batch(
+                    number=number, matrix=matrix, profiles=profiles, tasks=tuple(some)
+                )
+
+    def _spared_times(self, builds: BuildJobs) -> Iterator[tuple[float | None, object]]:
+        """The recorded time of each step that need not run, and whether it takes a GPU."""
+        for part, work, _ in builds.repeats:
+            suites = part.selection.tables[Node(work.artifact, work.variant)].tests
+            yield work.seconds, work.suite in suites and suites[work.suite or ""].requires.gpu
+        for part in self.parts:
+            steps, pending = part.times.steps, part.pending
+            planned = {(test.plan.unit, test.plan.name) for test in pending.tests}
+            unproven = {e.artifact for e in self._skipped if e.unproven and e.profile == part.name}
+            for unit in (each for each in part.selection.units if each.name not in unproven):
+                if unit not in pending.builds:
+                    yield steps.get(str(unit)), False
+                for name, suite in suites_of(part.selection.table(unit)).items():
+                    if (unit, name) not in planned:
+                        yield steps.get(f"{unit}/{name}"), suite.requires.gpu
 
     def save(self, plan: CiPlan) -> None:
         """Jobs take results and timings from here, so one that is run again gets the same."""
@@ -119,7 +163,10 @@ class Planner:
         for number, part in enumerate(self.parts, 1):
             file = root / job_artifacts.manifest(job_artifacts.OUT, job_artifacts.PLAN, number)
             run_manifest.write(file, part.selection, part.known.results)
-            write_timings(root / job_artifacts.timings(job_artifacts.OUT, number), part.times.cases)
+            timings = job_artifacts.timings(job_artifacts.OUT, job_artifacts.PLAN, number)
+            write_timings(root / timings, part.times.cases)
+        for selector, batch in self._batches.items():
+            save_batch(root, selector, batch)
         trees = job_artifacts.trees_in(*self.event.earlier)
         used = {result.tree for part in self.parts for result in part.known.results.values()}
         job_artifacts.export_trees(
@@ -167,22 +214,18 @@ class Planner:
         )
         with self._known(scope, requested.selection) as known:
             pending = WorkList(matcher, requested, known, times)
-        self.parts.append(ProfilePlan(change, requested.selection, known, times))
-        pushes = self._remote and self.event.is_trusted(self._ci)
-        variants = (word for each in self._request.variants for word in ("--variant", each))
-        settings = JobSettings(
-            number=len(self.parts),
-            policy=policy,
-            builder=self._runners.builder(policy),
+        part = ProfilePlan(
+            number=len(self.parts) + 1,
+            change=change,
+            pending=pending,
+            known=known,
             times=times,
+            builder=self._runners.builder(policy),
             suffix=choices.profile_name if profiles > 1 else "",
-            most=max(1, MATRIX_LIMIT // profiles),
-            flags=(*variants, *(["--push"] if pushes else [])),
+            push=bool(self._remote) and self.event.is_trusted(self._ci),
             rerun=bool(self._earlier),
         )
-        jobs = Jobs(self.topology, pending, settings, {job.id for job in self._jobs})
-        self._jobs += jobs.jobs
-        self._warnings += jobs.warnings
+        self.parts.append(part)
         self._summarise(change, requested, pending, labels)
 
     def _change_scope(self, choices: BuildOptions) -> ChangeScope:

@@ -36,10 +36,7 @@ class RunnerMatcher:
         self.selection = selection
         self.runners = runners
         self.opt_in_targets = opt_in_targets
-        users: dict[Node, list[Node]] = {node: [] for node in selection.tables}
-        for node in users:
-            for other in selection.edges.build[node] + selection.edges.runtime[node]:
-                users[other].append(node)
+        users = selection.edges.dependents
         self.needs_target = set(walk(selection.per_target, users.__getitem__))
         """The nodes whose `--only` builds something for a target, even if they are neutral."""
         self._unsupported: dict[str | None, set[Node]] = {}

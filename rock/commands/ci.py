@@ -3,6 +3,7 @@
 import difflib
 import os
 import sys
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ import msgspec
 from rock.ci import events, history, job_artifacts, plan_text, runners, workflow
 from rock.ci.events import GITHUB_NAMES, Event
 from rock.ci.history import History, JobReport
+from rock.ci.plan import RunnerTime
 from rock.drawing.marks import printable
 from rock.options.changes import Range, with_range
 from rock.options.request import Request, split_commas, with_request
@@ -21,13 +23,20 @@ from rock.ui.output import counted, print_json, remark
 from tasks.fs.state_file import write_atomically
 from tasks.statcache.git import repository_of
 from tasks.vcs.commits import words
-from topology.loading import loader
 from topology.model.ci import Trigger
 from topology.names import Names
 
 command = click.Group()
 
 _EVENTS = Names("event", GITHUB_NAMES, {kind: [theirs] for kind, theirs in GITHUB_NAMES.items()})
+
+
+_provider_option = click.option(
+    "--provider",
+    type=click.Choice(list(workflow.FILES), case_sensitive=False),
+    default="github",
+    help="The CI system. Default: github.",
+)
 
 
 def _trigger(_context: Any, _option: Any, name: str | None) -> str | None:
@@ -40,7 +49,7 @@ def _trigger(_context: Any, _option: Any, name: str | None) -> str | None:
     "kind",
     metavar="EVENT",
     callback=_trigger,
-    help=f"{', '.join(GITHUB_NAMES)}. Default: that of GitHub Actions, or pull_request.",
+    help=f"{', '.join(GITHUB_NAMES)}. Default: the CI system's, or pull_request.",
 )
 @click.option("--branch", metavar="NAME", help="Where it happens. Default: the one checked out.")
 @click.option(
@@ -55,6 +64,7 @@ def _trigger(_context: Any, _option: Any, name: str | None) -> str | None:
 @manifests_option("--from", "earlier", help="Build nothing, and test what that run built.")
 @remote_option
 @click.option("--save", is_flag=True, help=f"Write what the jobs need to {job_artifacts.OUT}.")
+@_provider_option
 @with_request(planning=True)
 def plan(
     request: Request,
@@ -65,13 +75,15 @@ def plan(
     earlier: tuple[Path, ...],
     remote_cache: str | None,
     save: bool,
+    provider: str,
 ) -> None:
     """Say which jobs an event runs, and why."""
-    from rock.ci import github
+    from rock.ci import github, gitlab
     from rock.ci.planner import Planner
 
-    on_github = "GITHUB_EVENT_NAME" in os.environ
-    if on_github and not kind:
+    if provider == "gitlab" and not kind:
+        event = events.from_gitlab(os.environ)
+    elif "GITHUB_EVENT_NAME" in os.environ and not kind:
         event = events.from_github(os.environ, request.file.parent)
     else:
         kind = kind or ("manual" if earlier else "pull_request")
@@ -85,19 +97,39 @@ def plan(
         labels=event.labels + labels,
         earlier=earlier or event.earlier,
     )
-    planner = Planner(request, event, remote_cache)
+    planner = Planner(request, event, remote_cache, matrices=provider == "github")
     made = planner.plan()
     if save:
         planner.save(made)
-    github.publish(planner, made, os.environ)
+    if save and provider == "gitlab":
+        recorded = event.is_recorded(planner.topology.document.ci)
+        pipelines = gitlab.Pipelines(planner.topology, workflow.Location.of(request.file))
+        pipelines.write_child(made, recorded, os.environ)
+    github.publish_plan(planner, made, os.environ)
     for note in made.notes:
         remark(f"note: {printable(note)}")
-    for each in made.warnings:
-        remark(github.annotation(each) if on_github else f"warning: {printable(each)}")
+    _warn(made.warnings)
     if request.json:
         print_json(msgspec.to_builtins(made))
     else:
         print("\n".join(map(printable, plan_text.lines(made))))
+
+
+def _warn(warnings: Iterable[str]) -> None:
+    from rock.ci.github import annotation
+
+    on_github = "GITHUB_EVENT_NAME" in os.environ
+    for each in warnings:
+        remark(annotation(each) if on_github else f"warning: {printable(each)}")
+
+
+def _enter_workspace(request: Request, remote: str | None) -> str | None:
+    """Change to the workspace's folder, and return the remote cache as it is named from there."""
+    folder = request.file.parent
+    if remote and "://" not in remote:
+        remote = str(Path(remote).expanduser().absolute())
+    os.chdir(folder)
+    return remote
 
 
 def _branch(workspace: Path) -> str | None:
@@ -117,19 +149,46 @@ def run(request: Request, job: str, remote_cache: str | None) -> int:
     file = request.file
     jobs = {each.id: each for each in job_artifacts.receive(file.parent).jobs}
     chosen = jobs.get(job) or jobs[Names("job", jobs).resolve(job)]
-    if remote_cache and "://" not in remote_cache:
-        remote_cache = str(Path(remote_cache).expanduser().absolute())
-    os.chdir(file.parent)
-    passed, done = run_job(file, chosen, remote_cache)
+    passed, done = run_job(file, chosen, _enter_workspace(request, remote_cache))
     if request.json:
         print_json(done)
     return 0 if passed else 1
 
 
 @command.command()
+@click.argument("selector")
+@remote_option
+@_provider_option
+@with_request(planning=False)
+def select(request: Request, selector: str, remote_cache: str | None, provider: str) -> None:
+    """After the builds, keep only the test jobs that have something to run."""
+    from rock.ci import github, gitlab
+    from rock.ci.selection import select_tests
+
+    _refuse_build_options(request)
+    saved = job_artifacts.receive(request.file.parent, rerun=selector)
+    selector = Names("selector", saved.selectors()).resolve(selector)
+    selected = select_tests(
+        request.topology, saved, selector, _enter_workspace(request, remote_cache)
+    )
+    if provider == "gitlab":
+        pipelines = gitlab.Pipelines(request.topology, workflow.Location.of(request.file))
+        pipelines.write_tests(saved, selector, selected, os.environ)
+    github.publish_selection(selected, os.environ)
+    _warn(selected.warnings)
+    if request.json:
+        print_json(msgspec.to_builtins(selected))
+    else:
+        lines = (plan_text.selection_headline(selected), *plan_text.job_lines(selected))
+        print("\n".join(map(printable, lines)))
+
+
+@command.command()
 @with_request(planning=False)
 def record(request: Request) -> None:
     """Add the results and times of the saved plan's jobs to the history."""
+    from rock.ci import github
+
     _refuse_build_options(request)
     workspace, warnings = request.file.parent, list[str]()
     saved = job_artifacts.receive(workspace)
@@ -145,11 +204,15 @@ def record(request: Request) -> None:
     warnings += (f"{job} has reported no pass" for job, each in reports.items() if not each.passed)
     for each in warnings:
         remark(f"warning: {each}")
+    spent = RunnerTime.total((reports[job.id].seconds, job.gpus) for job in saved.jobs)
+    spent_text, spared_text = map(plan_text.runner_time, (spent, saved.spared))
+    times = f"Runner time spent: {spent_text}. Spared: {spared_text}."
+    github.write_summary([times], os.environ)
     if request.json:
-        print_json({"proven": proven})
+        print_json(msgspec.to_builtins({"proven": proven, "spent": spent, "spared": saved.spared}))
     else:
         moved = f"; the next push of {', '.join(proven)} starts from this commit" if proven else ""
-        print(f"recorded {counted(len(reports), 'job')}{moved}")
+        print(f"recorded {counted(len(reports), 'job')}{moved}\n{times}")
 
 
 @command.command()
@@ -173,16 +236,19 @@ def coverage(request: Request) -> int:
 
 @command.command("workflow")
 @click.option("--check", is_flag=True, help="Write nothing, and fail if the file is stale.")
+@_provider_option
 @with_request(planning=True)
-def write_workflow(request: Request, check: bool) -> int:
-    """Write the workflow for GitHub Actions."""
+def write_workflow(request: Request, check: bool, provider: str) -> int:
+    """Write the workflow for GitHub Actions, or the pipeline for GitLab CI."""
+    from rock.ci import github_workflow, gitlab
+
     _refuse_build_options(request)
-    topology = request.topology
-    top = repository_of(topology.root) or topology.root
-    usual = request.file.name in (loader.FILE, *loader.OVERLAYS)
-    folder = topology.root.relative_to(top).as_posix()
-    wanted = workflow.workflow(topology, folder, None if usual else request.file.name)
-    file = top / workflow.FILE
+    name, location = workflow.FILES[provider], workflow.Location.of(request.file)
+    if provider == "gitlab":
+        wanted = gitlab.Pipelines(request.topology, location).root()
+    else:
+        wanted = github_workflow.generate(request.topology, location)
+    file = workflow.top_of(request.file) / name
     found = file.read_text("utf-8-sig", "replace") if file.is_file() else None
     if found != wanted and not check:
         write_atomically(file, wanted.encode())
@@ -192,9 +258,9 @@ def write_workflow(request: Request, check: bool) -> int:
     elif state == "stale":
         ends = ((found or "").splitlines(True), wanted.splitlines(True))
         sys.stdout.writelines(difflib.unified_diff(*ends, "committed", "current") if found else ())
-        print(f"{workflow.FILE} is {'stale' if found else 'missing'}; run `rock ci workflow`")
+        print(f"{name} is {'stale' if found else 'missing'}; run this without --check")
     else:
-        print(f"{workflow.FILE} is {state}")
+        print(f"{name} is {state}")
     return 1 if state == "stale" else 0
 
 

@@ -8,12 +8,12 @@ def outside_of_ci(monkeypatch, tmp_path):
     """These tests run rock in their own process, which may itself be a job of some CI."""
     for name in ("GITHUB_EVENT_NAME", "GITHUB_OUTPUT", "GITHUB_STEP_SUMMARY"):
         monkeypatch.delenv(name, raising=False)
-    for name in ("ROCK_REMOTE_CACHE", "ROCK_RUNNERS", "ROCK_PLANNER_IMAGE"):
+    for name in ("ROCK_REMOTE_CACHE", "ROCK_RUNNERS", "ROCK_PLANNER_IMAGE", "ROCK_MATRICES"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("ROCK_CACHE_DIR", str(tmp_path / "store"))
 
 
-class Plan:
+class PlanJson:
     def __init__(self, run):
         self.json, self.stderr = run.json, run.stderr
         self.jobs = {job["id"]: job for job in self.json["jobs"]}
@@ -49,7 +49,7 @@ def ci(workspace):
 
 @pytest.fixture
 def plan(ci):
-    return lambda *arguments: Plan(ci("plan", *arguments))
+    return lambda *arguments: PlanJson(ci("plan", *arguments))
 
 
 @pytest.fixture
@@ -76,3 +76,54 @@ def stack(workspace):
     workspace.commit()
     workspace.git("checkout", "-q", "-b", "topic")
     return workspace
+
+
+@pytest.fixture
+def log(workspace, tmp_path):
+    """For recipes and suites to append to, since no job sees another's files."""
+    return workspace.write(tmp_path / "log", "")
+
+
+@pytest.fixture
+def logged(log):
+    def take():
+        lines = log.read_text().splitlines()
+        log.write_text("")
+        return sorted(lines)
+
+    return take
+
+
+@pytest.fixture
+def remote(workspace, tmp_path, monkeypatch):
+    (folder := tmp_path / "remote").mkdir()
+    workspace.env["ROCK_REMOTE_CACHE"] = str(folder)
+    monkeypatch.setenv("ROCK_REMOTE_CACHE", str(folder))
+    return folder
+
+
+@pytest.fixture
+def declare(workspace, log):
+    def artifact(name, **table):
+        """Each build gives other bytes, so a second one could not go unseen."""
+        noted = f'echo "build {name} $ROCK_TARGET" | xargs >> {log}'
+        random = f'head -c 8 /dev/urandom | od -An -tx8 > "$ROCK_INSTALL/{name}.id"'
+        files = 'cp -R "$ROCK_SOURCE"/. "$ROCK_INSTALL"'
+        check = f'echo "test {name} $ROCK_TARGET" | xargs >> {log}'
+        tests = {"unit": {"command": f'{check}; ! grep broken "$ROCK_PREFIX/{name}.txt"'}}
+        return workspace.script(name, noted, random, files, **{"tests": tests, **table})
+
+    workspace.tables["ci"] = {"min_job": "0s"}
+    workspace.tables["affected"] = {"ignore": ["*.md"]}
+    return artifact
+
+
+@pytest.fixture
+def sharded(workspace):
+    def suites(name, line):
+        """Five cases of ctest in two shards. Each runs `line` with its number as `$0`."""
+        lines = (f"add_test(case{n} sh -c [[{line}]] {n})\n" for n in range(5))
+        workspace.write(f"{name}/checks/CTestTestfile.cmake", "".join(lines))
+        return {"cases": {"runner": "ctest", "directory": "checks", "shards": 2}}
+
+    return suites

@@ -9,8 +9,8 @@ import pytest
 import yaml
 
 from support import REPOSITORY, unavailable
-from support.actions import WORKFLOW, expand
-from support.changes import in_process
+from support.changes import copy_therock, in_process
+from support.ci_systems import WORKFLOW
 from topology import load
 
 
@@ -47,22 +47,76 @@ def test_actionlint_passes_the_workflow(stack, written):
 
 def test_no_script_holds_a_value_of_the_event_and_no_job_may_write(written):
     scripts = "".join(step.get("run", "") for step in steps_of(written))
-    assert re.findall(r"\$\{\{.*?\}\}", scripts) == ["${{ '${{' }}"] * 7
+    assert re.findall(r"\$\{\{.*?\}\}", scripts) == ["${{ '${{' }}"] * (len(written["jobs"]) - 1)
     assert written["permissions"] == {}
     assert {v for j in written["jobs"].values() for v in j.get("permissions", {}).values()} == {
         "read"
     }
 
 
-@pytest.mark.parametrize(("trusted", "secrets"), [("true", {"w"}), ("false", {"r", ""})])
-def test_only_trusted_jobs_get_the_secrets_that_write(written, trusted, secrets):
-    (step,) = [each for each in written["jobs"]["test"]["steps"] if "ci run" in each.get("run", "")]
-    needs = {"plan": {"outputs": {"trusted": trusted}}}
-    contexts = {"needs": needs, "secrets": {"READER": "r", "WRITER": "w"}, "matrix": {}}
+@pytest.mark.parametrize(
+    ("results", "code"),
+    [("a=success,false b=skipped,true", 0), ("a=cancelled,true", 1), ("a=skipped,false", 1)],
+)
+def test_the_required_job_accepts_a_skip_only_if_nothing_was_planned(written, results, code):
+    (step,) = written["jobs"]["result"]["steps"]
 
-    variables = expand(step["env"], contexts)
+    assert subprocess.call(["/bin/bash", "-ec", step["run"]], env={"RESULTS": results}) == code
+    assert len(step["env"]["RESULTS"].splitlines()) == len(written["jobs"]) - 2
 
-    assert {variables["AWS_ACCESS_KEY_ID"], variables["TOKEN"]} == secrets
+
+def test_a_branch_pattern_means_to_github_what_it_means_to_rock(stack, ci):
+    patterns = {
+        "release/*": "release/**",
+        "c++": "c\\+\\+",
+        "v?.x": "v**.x",
+        "rocm-[5-7]": "rocm-[5-7]",
+        "v[!0]": "v**",
+        "!x": "\\!x",
+    }
+    stack.tables["ci"]["branches"] = list(patterns)
+
+    ci("workflow")
+
+    triggers = yaml.safe_load((stack.root / WORKFLOW).read_text())["on"]
+    assert triggers["push"]["branches"] == list(patterns.values())
+    lint(stack.root / WORKFLOW)
+
+
+def test_each_of_therocks_stages_waits_only_for_those_that_it_needs(workspace, ci, plan):
+    copy_therock(workspace)
+    ci("workflow")
+    jobs = yaml.safe_load((workspace.root / WORKFLOW).read_text())["jobs"]
+
+    made = plan("--event", "schedule", "--target", "gfx942,gfx1100")
+
+    for job in made.jobs.values():
+        needed = {made.jobs[each]["matrix"] for each in job["needs"]}
+        assert needed <= set(jobs[job["matrix"]]["needs"])
+    blas, rccl, llvm = map(made.job_of, ("blas@gfx942", "rccl@gfx942", "amd-llvm/install"))
+    assert rccl["matrix"] not in jobs[blas["matrix"]]["needs"]
+    assert blas["matrix"] not in jobs[rccl["matrix"]]["needs"] + jobs[llvm["matrix"]]["needs"]
+    lint(workspace.root / WORKFLOW)
+
+
+def test_a_workflow_that_predates_a_new_edge_still_builds_in_order(
+    workspace, ci, plan, monkeypatch
+):
+    for name in "abc":
+        workspace.script(name, artifact_group=name)
+    workspace.tables["artifact_groups"] = {name: {} for name in "abc"}
+    workspace.tables["build_stages"] = {name: {"artifact_groups": [name]} for name in "abc"}
+    workspace.artifact("b", artifact_deps=["a"])
+    ci("workflow")
+    steps = steps_of(yaml.safe_load((workspace.root / WORKFLOW).read_text()))
+    (given,) = (step["env"] for step in steps if step.get("id") == "plan")
+    monkeypatch.setenv("ROCK_MATRICES", given["ROCK_MATRICES"])
+    assert [plan().job_of(name)["matrix"] for name in "abc"] == ["build-a", "build-b", "build-c"]
+    assert plan().job_of("a/install")["matrix"] == "test-a"
+
+    workspace.artifact("c", artifact_deps=["a"])
+
+    assert [plan().job_of(name)["matrix"] for name in "abc"] == ["build-a", "build-b", "build-b"]
 
 
 def test_every_change_of_labels_plans_anew(written):
@@ -151,6 +205,7 @@ def test_the_summary_draws_the_change_and_keeps_text_as_text(stack, plan, event,
     outputs = dict(line.split("=", 1) for line in (tmp_path / "out").read_text().splitlines())
     filled = [job for k, v in outputs.items() if re.match("build|test", k) for job in json.loads(v)]
     assert filled == list(made.jobs) == list(json.loads(outputs["jobs"]))
+    assert all(each["options"].strip() for each in json.loads(outputs["jobs"]).values())
 
 
 @pytest.mark.parametrize(

@@ -29,6 +29,26 @@ def test_a_short_build_is_no_job_of_its_own(workspace, plan):
     assert contents(plan(), "build") == [["blas"], ["docs", "fft"], ["half", "llvm", "zlib"]]
 
 
+def test_a_suite_waits_only_for_the_wave_that_builds_it(workspace, plan):
+    workspace.script("llvm")
+    workspace.script("blas", artifact_deps=["llvm"])
+    timed(workspace, {"llvm": 5000, "blas": 3000})
+
+    made = plan()
+
+    assert [made.job_of(f"{n}/install")["matrix"] for n in ("llvm", "blas")] == ["test-1", "test-2"]
+
+
+def test_the_plan_says_what_runner_time_it_spares(stack, plan):
+    steps = {"hwloc": 60, "rocrtst@gfx942": 30, "rocrtst@gfx942/gpu": 600, "miopen@gfx942": 900}
+    steps["composable-kernel@gfx942/gpu"] = 7200
+    stack.write(".rock/ci/history.json", json.dumps({"times": {"quick": {"steps": steps}}}))
+    stack.append("hwloc/hwloc.txt", "2\n")
+
+    assert plan().json["spared"] == {"cpu": 900, "gpu": 7200}
+    assert "planned: 10m00s with GPUs and 1m30s without" in stack.plain("ci", "plan").stdout
+
+
 def test_a_job_near_its_timeout_is_flagged_with_the_cause(workspace, plan):
     workspace.script("ck", type="target-specific")
     workspace.tables["profiles"] = {"default": {"targets": ["gfx90a", "gfx942"]}}

@@ -90,6 +90,15 @@ class Edges:
 
         return walk(self.build[node], not_implied)
 
+    @cached_property
+    def dependents(self) -> dict[Node, list[Node]]:
+        """By node, the nodes that have an edge of either kind to it."""
+        users: dict[Node, list[Node]] = {node: [] for node in self.build}
+        for node in users:
+            for other in self.build[node] + self.runtime[node]:
+                users[other].append(node)
+        return users
+
     def closure(self, node: Node) -> list[Node]:
         return walk([node], self.runtime.__getitem__)
 

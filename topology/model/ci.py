@@ -54,7 +54,7 @@ class Ci(Table, frozen=True):
         dict[_Name, _Name], doc("The same for trusted events, to write to it.")
     ] = {}
     waves: Annotated[
-        int, doc("The most build jobs that may wait for one another in a row.", ge=1, le=32)
+        int, doc("The most build jobs in a row, unless every artifact has a stage.", ge=1, le=32)
     ] = 4
     min_job: Annotated[Duration, doc("Shorter work is merged into another job.")] = "10m"
 

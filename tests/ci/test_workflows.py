@@ -1,0 +1,124 @@
+"""The generated workflows, run by act and by gitlab-ci-local."""
+
+import shutil
+
+import pytest
+
+from support import REPOSITORY
+from support.ci_systems import WORKFLOW, Act, GitLabCiLocal
+
+
+def files_in(folder):
+    return sorted(each for each in folder.rglob("*") if each.is_file())
+
+
+@pytest.fixture
+def publish(workspace, ci, tmp_path):
+    def start(system):
+        workspace.tables["ci"]["package"] = "rock-build"
+        workspace.commit()
+        ci("workflow", "--provider", system.provider)
+        workspace.commit()
+        return system(workspace, tmp_path / "service")
+
+    return start
+
+
+@pytest.mark.parametrize("system", [Act, GitLabCiLocal])
+def test_a_push_a_failing_pull_request_and_one_that_edits_a_comment(
+    workspace, declare, logged, publish, tmp_path, system
+):
+    (cache := tmp_path / "remote").mkdir()
+    declare("base", artifact_group="early")
+    kernels = declare("kernels", artifact_group="late", type="target-specific")
+    kernels["artifact_deps"] = ["base"]
+    kernels["build"]["commands"][1:] = ["sed /^#/d $ROCK_SOURCE/*.txt > $ROCK_INSTALL/kernels.txt"]
+    kernels["tests"]["unit"]["requires"] = {"gpu": ["*"]}
+    workspace.tables["artifact_groups"] = {"early": {}, "late": {}}
+    workspace.tables["build_stages"] = {n: {"artifact_groups": [n]} for n in ("early", "late")}
+    workspace.tables["profiles"] = {"default": {"targets": ["gfx942"]}}
+    runners = {"gfx942": {"labels": "gpu-gfx942"}}
+    workspace.tables["ci"] = {"gpu_runners": runners, "remote_cache": str(cache)}
+    workspace.tables["ci"] |= {"read_secrets": {"TOKEN": "READER"}}
+    workspace.tables["ci"] |= {"push_secrets": {"TOKEN": "WRITER"}}
+    service = publish(system)
+
+    push = service.push()
+
+    assert push.passed, push.output
+    assert push.jobs("build") == ["build-early", "build-late-gfx942"]
+    assert logged() == ["build base", "build kernels gfx942", "test base", "test kernels gfx942"]
+    assert "the next push of default starts from this commit" in push.output
+    pushed = files_in(cache)
+
+    workspace.append("kernels/kernels.txt", "broken\n")
+    failing = service.pull_request()
+
+    assert not failing.passed, failing.output
+    assert logged() == ["build kernels gfx942", "test kernels gfx942"]
+
+    workspace.append("kernels/kernels.txt", "# a comment\n")
+    comment = service.pull_request()
+
+    assert comment.passed, comment.output
+    assert (logged(), comment.jobs("test")) == (["build kernels gfx942"], [])
+    assert "the cache has its pass" in comment.output
+    assert files_in(cache) == pushed, "a pull request does not write to the cache"
+    assert (push.tokens, failing.tokens) == ({"w"}, {"r"})
+    if system is Act:
+        assert not list(service.uploads(push).glob("*/*/trees")), "trees go by the cache alone"
+        assert list(service.uploads(failing).glob("rock-report-test-*/*/*.log"))
+        assert "Runner time spent: 0.0s with GPUs" in comment.summary
+        assert "Runner time spent: 0.0s with GPUs" not in push.summary
+
+
+def test_a_failed_push_is_made_up_for_by_the_next(workspace, declare, logged, publish):
+    """With no remote cache. A manual run then tests the failed push's own binaries again."""
+    declare("one")
+    declare("other")
+    workspace.tables["ci"] = {"waves": 1}
+    service = publish(Act)
+    assert service.push().passed
+    logged()
+
+    workspace.append("one/one.txt", "broken\n")
+    workspace.commit()
+    workspace.append("README.md", "words\n")
+    workspace.commit()
+    failed = service.push()
+    assert (failed.passed, logged()) == (False, ["build one", "test one"])
+    assert not service.push().passed, "a push that failed is no base"
+    logged()
+
+    workspace.write("one/one.txt", "one\n")
+    workspace.commit()
+    manual = service.run("workflow_dispatch", {"inputs": {"run": str(failed.number)}})
+    assert (manual.passed, logged()) == (False, ["test one"])
+    assert service.push().started == ["plan", "record"]
+
+
+def test_the_required_job_fails_when_planning_does(workspace, declare, publish):
+    declare("one")
+    service = publish(Act)
+    workspace.artifact("one", artifact_deps=["absent"])
+    workspace.commit()
+
+    push = service.push()
+
+    assert (push.passed, push.started) == (False, ["plan"])
+
+
+def test_a_workflow_of_the_first_release_still_runs(workspace, declare, logged, tmp_path):
+    (cache := tmp_path / "remote").mkdir()
+    declare("base")
+    declare("app", artifact_deps=["base"])
+    workspace.tables["ci"] |= {"waves": 2, "min_job": "1s"}
+    workspace.write(WORKFLOW, "")
+    shutil.copy(REPOSITORY / "tests/formats/1/workflow.yml", workspace.root / WORKFLOW)
+    workspace.commit()
+    service = Act(workspace, tmp_path / "service")
+
+    push = service.run("push", {"ref": "refs/heads/main"}, ROCK_REMOTE_CACHE=cache)
+
+    assert push.passed, push.output
+    assert logged() == ["build app", "build base", "test app", "test base"]
