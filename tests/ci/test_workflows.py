@@ -64,7 +64,7 @@ def test_a_push_a_failing_pull_request_and_one_that_edits_a_comment(
     assert (logged(), comment.jobs("test")) == (["build kernels gfx942"], [])
     assert "the cache has its pass" in comment.output
     assert files_in(cache) == pushed, "a pull request does not write to the cache"
-    assert (push.tokens, failing.tokens) == ({"w"}, {"r"})
+    assert (push.tokens, failing.tokens) == ({"may-write"}, {"may-read"})
     if system is Act:
         assert not list(service.uploads(push).glob("*/*/trees")), "trees go by the cache alone"
         assert list(service.uploads(failing).glob("rock-report-test-*/*/*.log"))

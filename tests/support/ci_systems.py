@@ -17,7 +17,7 @@ import yaml
 from support import unavailable
 
 WORKFLOW = ".github/workflows/rock.yml"
-SECRETS = {"READER": "r", "WRITER": "w"}
+SECRETS = {"READER": "may-read", "WRITER": "may-write"}
 
 _ROCK = """\
 #!/bin/sh
