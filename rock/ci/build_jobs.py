@@ -17,7 +17,7 @@ from rock.ci.pending import PendingTest
 from rock.ci.plan import MATRIX_LIMIT, Job, WorkItem
 from rock.ci.profile_plan import ProfilePlan
 from rock.ci.runner_match import NodeTarget
-from rock.ci.suite_jobs import Shard, SuiteTask, suite_commands
+from rock.ci.suite_jobs import SuiteShard, SuiteTask, suite_commands
 from topology.graph.units import Node, Unit, walk
 from topology.model.artifacts import Topology
 from topology.model.fields import Strings, seconds
@@ -135,7 +135,7 @@ class BuildJobs:
         needs = self._needs(each for build in builds for each in self._items[build].waits)
 
         commands: list[Strings] = []
-        suites: list[Shard] = []
+        suites: list[SuiteShard] = []
         for part in self._parts:
             units = [each.unit for each in builds if part in self._users[each]]
             for (variants, wanted), some in _requests(part, units).items():
@@ -147,7 +147,7 @@ class BuildJobs:
                 flags += ("--manifest", job_artifacts.manifest(OUT, name, number))
                 commands.append(("build", *flags))
             tests = (test for unit in units for test in self._attached[part, unit])
-            suites += (Shard(self._task(part, test, needs)) for test in tests)
+            suites += (SuiteShard(self._task(part, test, needs)) for test in tests)
         job = self._jobs.add(
             owner.builder,
             max(seconds(p.profile.ci.build_timeout) for b in builds for p in self._users[b]),

@@ -46,7 +46,7 @@ class SuiteTask(Struct, frozen=True, kw_only=True):
     flags: Strings
 
 
-class Shard(NamedTuple):
+class SuiteShard(NamedTuple):
     task: SuiteTask
     number: int = 1
 
@@ -90,23 +90,23 @@ def add_test_jobs(
         )
 
 
-def _group(tasks: Iterable[SuiteTask], min_job: float) -> Iterator[list[Shard]]:
+def _group(tasks: Iterable[SuiteTask], min_job: float) -> Iterator[list[SuiteShard]]:
     """The shards of each job, for at most `MATRIX_LIMIT` jobs."""
 
-    def size(shards: list[Shard]) -> float:
+    def size(shards: list[SuiteShard]) -> float:
         # A suite that has never been timed may well be worth a job.
         work = [each.work for each in shards]
         untimed = any(each.seconds is None and each.suite != INSTALL for each in work)
         return max(sum(each.seconds or 0 for each in work), min_job if untimed else 1)
 
-    groups: dict[object, list[list[Shard]]] = defaultdict(list)
-    unsharded: dict[object, dict[Unit, list[Shard]]] = defaultdict(lambda: defaultdict(list))
+    groups: dict[object, list[list[SuiteShard]]] = defaultdict(list)
+    unsharded: dict[object, dict[Unit, list[SuiteShard]]] = defaultdict(lambda: defaultdict(list))
     for task in tasks:
         runner = (task.profile, task.machine)
         if task.shards > 1:
-            groups[runner] += ([Shard(task, number + 1)] for number in range(task.shards))
+            groups[runner] += ([SuiteShard(task, number + 1)] for number in range(task.shards))
         else:
-            unsharded[runner][task.unit].append(Shard(task))
+            unsharded[runner][task.unit].append(SuiteShard(task))
     for key, suites in unsharded.items():
         sizes = {unit: size(shards) for unit, shards in suites.items()}
         for units in bundle_to_minimum(sizes, min_job):
@@ -120,7 +120,7 @@ def _group(tasks: Iterable[SuiteTask], min_job: float) -> Iterator[list[Shard]]:
             yield [shard for index in indices for shard in some[index]]
 
 
-def suite_commands(job: str, shards: Sequence[Shard]) -> Iterator[Strings]:
+def suite_commands(job: str, shards: Sequence[SuiteShard]) -> Iterator[Strings]:
     """A command runs every named suite of every named artifact, so only equal lists share one."""
     suites: dict[tuple[Unit, Strings], list[str]] = defaultdict(list)
     for task, number in shards:
