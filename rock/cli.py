@@ -11,9 +11,10 @@ from typing import Any
 
 import click
 
+from rock.invocation import Invocation
 from rock.options.folder import folder_option
+from tasks.statcache.checker import StatChecker
 
-STARTED_IN = os.getcwd()
 _COMMANDS = os.path.join(os.path.dirname(__file__), "commands")
 
 
@@ -53,11 +54,12 @@ def rock() -> None:
     """Build, test and ship a stack of CMake, Meson and autotools projects."""
 
 
-def run(arguments: list[str]) -> int:
+def run(arguments: list[str], checker: StatChecker | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
-        return int(rock.main(arguments, prog_name="rock", standalone_mode=False) or 0)
+        invocation = Invocation(arguments, os.getcwd(), checker or StatChecker())
+        return int(rock.main(arguments, "rock", standalone_mode=False, obj=invocation) or 0)
     except click.ClickException as error:
         error.show()
         return error.exit_code

@@ -14,15 +14,15 @@ def main() -> None:
     # Nearly all that a run allocates lives until its end, so collecting often is wasted time.
     gc.set_threshold(100_000, 50, 50)
     prefer_own_packages()
-    if "build" in sys.argv[1:4]:
-        from tasks.statcache.noop import answer
+    from tasks.statcache import checker, noop
 
-        if output := answer(sys.argv[1:]):
-            for stream, text in zip((sys.stdout, sys.stderr), output, strict=True):
-                stream.buffer.write(text.encode(errors="backslashreplace"))
-            return
+    stat_checker = checker.StatChecker()
+    if "build" in sys.argv[1:4] and (output := noop.answer(sys.argv[1:], stat_checker)):
+        for stream, text in zip((sys.stdout, sys.stderr), output, strict=True):
+            stream.buffer.write(text.encode(errors="backslashreplace"))
+        return
     from rock.cli import run
 
-    code = run(sys.argv[1:])
+    code = run(sys.argv[1:], stat_checker)
     gc.freeze()
     sys.exit(code)

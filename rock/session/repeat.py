@@ -1,9 +1,7 @@
 """Leaves what the same `rock build` should print next time, if nothing has changed by then."""
 
 import io
-import sys
 
-from rock.cli import STARTED_IN
 from rock.session.running import Run, as_json
 from rock.ui.output import json_text
 from rock.ui.terminal import Terminal
@@ -46,4 +44,4 @@ def remember_answer(run: Run, verbose: bool) -> None:
                 own.stat(f"{tree.path}/{path}")
     watches = [own.freeze(), *workspace.stat_cache.watches]
     root, variables = str(session.topology.root), workspace.stat_cache.variables
-    noop.remember(sys.argv[1:], STARTED_IN, root, variables, watches, output)
+    noop.remember(run.invocation.arguments, run.invocation.folder, root, variables, watches, output)

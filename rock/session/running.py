@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 
 import click
 
+from rock.invocation import Invocation
 from rock.options.request import Command, Request, gathered, pairs
 from rock.ui.output import print_json, remark
 from rock.ui.terminal import Terminal
@@ -21,6 +22,7 @@ from tasks.cache import store
 from tasks.cache.run_manifest import ManifestOptions, Outputs
 from tasks.engine.session import Session, Settings
 from tasks.statcache.cache import StatCache
+from tasks.statcache.checker import StatChecker
 from tasks.statcache.stat_set import StatSet
 from tasks.steps.events import Emit, Outcome, StepId
 from tasks.steps.step import Step
@@ -122,12 +124,13 @@ class Run:
     request: Request
     session: Session
     terminal: Terminal
+    invocation: Invocation = field(default_factory=lambda: _current_invocation())
     began: float = field(default_factory=time.monotonic)
 
     def perform(self, steps: Sequence[Step]) -> None:
         """If interrupted, it still reports what was done."""
         try:
-            self.session.run(steps, shlex.join(["rock", *sys.argv[1:]]))
+            self.session.run(steps, shlex.join(["rock", *self.invocation.arguments]))
         except KeyboardInterrupt:
             self.report()
             raise
@@ -150,13 +153,8 @@ def running(
     stream: TextIO | None = None,
 ) -> Iterator[Run]:
     """`only` None means the profile's artifacts. Without `lock`, nothing may be built."""
-    if sys.platform != "linux":
-        raise RockError(
-            "rock builds on Linux only", "check, list, graph, affected and ci work here"
-        )
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) == signal.SIG_DFL:
-            signal.signal(number, signal.default_int_handler)
+    require_linux()
+    end_on_signals()
     if not request.file.is_file():
         loader.load(request.file)
     layout = WorkspacePaths(request.file.parent)
@@ -171,7 +169,9 @@ def running(
         if exchange.given:
             request = _as_produced(request, exchange.given)
             only = exchange.given.requested if only is None else only
-        stat_cache = StatCache(layout.root / "observed")
+        checker = _current_invocation().checker
+        checker.workspace = str(layout.workspace)
+        stat_cache = StatCache(layout.root / "observed", checker)
         topology, selection = _plan(request, options, only, stat_cache)
         for warning in topology.warnings:
             remark(str(warning))
@@ -191,6 +191,27 @@ def running(
         )
         session = Session(Workspace(topology, selection, stat_cache), local, settings, terminal)
         yield Run(request, session, terminal)
+
+
+def require_linux() -> None:
+    if sys.platform != "linux":
+        raise RockError(
+            "rock builds on Linux only", "check, list, graph, affected and ci work here"
+        )
+
+
+def end_on_signals() -> None:
+    """Treat SIGTERM and SIGHUP as Ctrl-C, unless they are ignored."""
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, signal.default_int_handler)
+
+
+def _current_invocation() -> Invocation:
+    """A run inside doit or inside a CI job has none of its own."""
+    context = click.get_current_context(silent=True)
+    found = context.find_object(Invocation) if context else None
+    return found or Invocation(sys.argv[1:], os.getcwd(), StatChecker())
 
 
 def _cluster(options: RunOptions, local: store.Store, layout: WorkspacePaths) -> "Cluster":
@@ -249,12 +270,12 @@ def _plan(
             watch.stat(file)
             return loader.read_disk(file)
 
-        _watch_rock_itself(watch)
+        stat_own_code(watch)
         topology = swap_sources(loader.load_from(request.file, read), swaps, watch.stat)
         choices = request.choices_in(topology)
         # The machine's cards are in no file that could be watched.
         if NATIVE in map(str.lower, request.targets or choices.profile.targets):
-            watch.settled = False
+            watch.complete = False
         return pickle.dumps((topology, select(topology, choices, names)))
 
     question = (str(request.file), astuple(request)[1:-1], names, swaps, __file__, sys.version)
@@ -262,8 +283,8 @@ def _plan(
     return plan
 
 
-def _watch_rock_itself(watch: StatSet) -> None:
-    """Another version of rock may plan, key or print otherwise."""
+def stat_own_code(watch: StatSet) -> None:
+    """Another version of rock may compute other plans and keys, or print other text."""
     for package in ("rock", "tasks", "topology"):
         for folder, _, files in os.walk(Path(__file__).parents[2] / package):
             for name in files:

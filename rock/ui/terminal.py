@@ -10,7 +10,16 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, TextIO
 
 from rock.ui.output import counted, duration
-from tasks.steps.events import Event, Finished, Note, Outcome, Progress, Started, StepId
+from tasks.steps.events import (
+    INTERRUPTED,
+    Event,
+    Finished,
+    Note,
+    Outcome,
+    Progress,
+    Started,
+    StepId,
+)
 from tasks.steps.rerun import rerun_command, unit_options
 from topology.graph.units import Selection
 
@@ -105,7 +114,7 @@ class Terminal:
         self.write([[(text, "bold red" if counts["failed"] else "bold")]])
 
     def _finished(self, step: StepId, outcome: Outcome) -> None:
-        if outcome.status == "up-to-date" and not self._verbose:
+        if (outcome.status == "up-to-date" or outcome.reason == INTERRUPTED) and not self._verbose:
             return
         worked = outcome.status in ("built", "passed", "failed")
         took = f" ({duration(outcome.seconds)})" if worked else ""

@@ -162,6 +162,7 @@ class StepRunner:
                 hint=error.hint,
                 excerpt=error.excerpt,
                 log=error.log,
+                rerun_flags=error.rerun_flags,
             )
         except RockError as error:
             return Outcome(status="failed", reason=error.message, hint=error.hint)

@@ -33,6 +33,7 @@ from tasks.steps.step import Step, StepFailed
 from tasks.workspace import history
 from tasks.workspace.workspace import Workspace
 from topology.errors import RockError
+from topology.graph.inputs import claims
 from topology.graph.units import Unit
 
 if TYPE_CHECKING:
@@ -137,6 +138,7 @@ class Session:
                     self.emit(Note(f"{text}, and may not work here", warning=True))
             return
         root, selection = self.topology.root, self.selection
+        self._stat_sources()
         preflight.refuse_absent_files(root, selection)
         try:
             preflight.refuse_unfit_host(root, selection, self.workspace.stat_cache)
@@ -153,6 +155,14 @@ class Session:
             }
             for warning in self._workers.unbuildable(needs, self.finder.dry_run):
                 self.emit(Note(warning, warning=True))
+
+    def _stat_sources(self) -> None:
+        """So that `rock watch` runs again when a missing folder or patch appears."""
+        stats = self.workspace.stat_cache.watch()
+        for paths in map(claims, self.selection.tables.values()):
+            for path in (*paths.folders, *paths.patches):
+                stats.stat(self.topology.root / path)
+        self.workspace.stat_cache.keep(stats)
 
     def build_steps(self) -> list[Step]:
         if isinstance(pipeline := self.pipeline, ManifestRestorer):

@@ -12,16 +12,17 @@ from typing import Any, TypeVar
 
 from tasks.fs import state_file
 from tasks.fs.digests import digest_value
-from tasks.statcache import noop
+from tasks.statcache.checker import StatChecker
 from tasks.statcache.gitignore import Ignored
-from tasks.statcache.stat_set import Frozen, StatSet, holds
+from tasks.statcache.stat_set import Frozen, StatSet
 
 T = TypeVar("T")
 
 
 class StatCache:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, checker: StatChecker | None = None) -> None:
         self._folder = folder
+        self._checker = checker or StatChecker()
         folder.mkdir(parents=True, exist_ok=True)
         # The file system's clock, not this machine's: they differ on a network mount.
         (folder / "clock").touch()
@@ -41,8 +42,12 @@ class StatCache:
         return StatSet(self._since)
 
     def keep(self, watch: StatSet) -> None:
-        self.watches.append(watch.freeze())
-        self.complete = self.complete and watch.settled
+        self._use(watch.freeze(), watch.settled)
+        self.complete = self.complete and watch.settled and watch.complete
+
+    def _use(self, frozen: Frozen, settled: bool = True) -> None:
+        self.watches.append(frozen)
+        self._checker.report_use(frozen, settled)
 
     def file_for(self, *question: object) -> Path:
         return self._folder / digest_value(question)[:32]
@@ -60,17 +65,16 @@ class StatCache:
 
     def _recall(self, file: Path, compute: Callable[[StatSet], T], anew: bool) -> T:
         answer: T
-        if (
-            not anew
-            and (kept := state_file.load(file))
-            and (kept[0] in noop.confirmed or holds(kept[0]))
-        ):
-            self.watches.append(kept[0])
+        if not anew and (kept := state_file.load(file)) and self._checker.all_unchanged([kept[0]]):
+            self._use(kept[0])
             answer = kept[1]
             return answer
         watch = self.watch()
-        answer = compute(watch)
-        self.keep(watch)
-        if watch.settled:
+        try:
+            answer = compute(watch)
+        finally:
+            # After an error too, `rock watch` must learn which files to wait for.
+            self.keep(watch)
+        if watch.settled and watch.complete:
             state_file.save(file, (watch.freeze(), answer))
         return answer

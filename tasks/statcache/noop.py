@@ -7,16 +7,13 @@ this rests on: the command line, the variables that it read, and a watch on ever
 import os
 import sys
 import zlib
-from itertools import takewhile
 
 from tasks.fs import state_file
-from tasks.statcache.stat_set import Frozen, holds
+from tasks.statcache.checker import StatChecker
+from tasks.statcache.stat_set import Frozen
 
 # These decide where things are, or which Python and options apply, before any run looks at them.
 _VARIABLES = ("HOME", "XDG_CACHE_HOME")
-
-confirmed: set[Frozen] = set()
-"""The watches that `answer` found to hold, so that the run after it need not look again."""
 
 
 def _question(arguments: list[str], folder: str) -> tuple[object, ...]:
@@ -28,7 +25,7 @@ def _file(workspace: str, question: object) -> str:
     return os.path.join(workspace, ".rock/v1/null", f"{zlib.crc32(ascii(question).encode()):08x}")
 
 
-def answer(arguments: list[str]) -> tuple[str, str] | None:
+def answer(arguments: list[str], checker: StatChecker) -> tuple[str, str] | None:
     """What to print on stdout and stderr, if there is nothing to do."""
     folder = os.getcwd()
     question = _question(arguments, folder)
@@ -41,8 +38,8 @@ def answer(arguments: list[str]) -> tuple[str, str] | None:
     asked, variables, watches, output = kept
     if asked != question or any(os.environ.get(k) != value for k, value in variables.items()):
         return None
-    confirmed.update(takewhile(holds, watches))
-    return output if confirmed.issuperset(watches) else None
+    checker.workspace = folder
+    return output if checker.all_unchanged(watches) else None
 
 
 def remember(

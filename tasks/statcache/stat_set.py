@@ -29,6 +29,8 @@ class StatSet:
         self._marks: dict[str, bytes] = {}
         self._absent: set[str] = set()
         self.settled = True
+        self.complete = True
+        """False if the answer also depends on something that stat data does not show."""
 
     def stat(self, path: str | os.PathLike[str]) -> os.stat_result | None:
         """Look at a path, through links. Do so before reading it."""

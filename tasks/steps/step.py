@@ -13,10 +13,18 @@ from topology.errors import RockError
 class StepFailed(RockError):
     exit_code = 1
 
-    def __init__(self, message: str, hint: str = "", excerpt: str = "", log: str = "") -> None:
+    def __init__(
+        self,
+        message: str,
+        hint: str = "",
+        excerpt: str = "",
+        log: str = "",
+        rerun_flags: tuple[str, ...] = (),
+    ) -> None:
         super().__init__(message, hint)
         self.excerpt = excerpt
         self.log = log
+        self.rerun_flags = rerun_flags
 
     def __str__(self) -> str:
         """For a failure outside a run, where no outcome shows the excerpt."""

@@ -47,14 +47,12 @@ def forked_rock(workspace, *arguments, kill=None, before=lambda: None):
 
 def _child(workspace, arguments, out, err, before):
     try:
-        import rock.cli
         from rock.main import main
 
         signal.signal(signal.SIGINT, signal.default_int_handler)
         os.chdir(workspace.root)
         os.environ.clear()
         os.environ.update(workspace.env)
-        rock.cli.STARTED_IN = os.getcwd()
         sys.argv, sys.stdout, sys.stderr = ["rock", *arguments], out, err
         before()
         main()

@@ -1,0 +1,171 @@
+"""Stat data in memory, invalidated by inotify, so that it equals what `stat` would return.
+
+A path is cached only while the kernel reports every way in which its stat data can change: its
+own inode is watched, which covers writes through other hard links, and so is each folder above it.
+Any other path (behind a symbolic link, on a network file system, past the limit on watches) is
+passed to `stat` each time.
+"""
+
+import errno
+import os
+import re
+import stat
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from inotify_simple import INotify, flags
+
+from tasks.statcache.stat_set import Frozen, mark
+
+_ENTRY_EVENTS = flags.CREATE | flags.DELETE | flags.MOVED_FROM | flags.MOVED_TO
+_INODE_EVENTS = (
+    flags.MODIFY | flags.ATTRIB | flags.CLOSE_WRITE | flags.MOVE_SELF | flags.DELETE_SELF
+)
+# On these, every write passes through this machine's kernel.
+_LOCAL_FILE_SYSTEMS = {
+    b"btrfs",
+    b"ext2",
+    b"ext3",
+    b"ext4",
+    b"f2fs",
+    b"overlay",
+    b"tmpfs",
+    b"xfs",
+    b"zfs",
+}
+_WATCH_LIMIT = Path("/proc/sys/fs/inotify/max_user_watches")
+_ABSENT = b""
+_MARK_BYTES = len(mark(os.stat("/")))
+
+
+class StatMirror:
+    def __init__(self, warn: Callable[[str], None], most_watches: int | None = None) -> None:
+        """By default it takes half of the user's watches, and leaves the rest to editors."""
+        self._warn = warn
+        self._most_watches = (
+            int(_WATCH_LIMIT.read_text()) // 2 if most_watches is None else most_watches
+        )
+        self._warned = False
+        self._start()
+
+    def _start(self) -> None:
+        self._inotify = INotify()
+        self._mounts = _read_mounts()
+        self._is_local = _local_mount_points(self._mounts)
+        self._marks: dict[bytes, bytes] = {}
+        self._watches: dict[bytes, int | None] = {}
+        """The watch of each covered path. An absent path needs none beside its parent's."""
+        self._paths: dict[int, set[bytes]] = defaultdict(set)
+        self._children: dict[bytes, set[bytes]] = defaultdict(set)
+
+    def fileno(self) -> int:
+        return int(self._inotify.fileno())
+
+    def close(self) -> None:
+        self._inotify.close()
+
+    def synchronize(self) -> bool:
+        """Take in every write that has returned. True if that invalidated anything.
+
+        The kernel queues an event before the system call that causes it returns, so reading the
+        queue is a barrier.
+        """
+        events = self._inotify.read(timeout=0)
+        if any(each.mask & flags.Q_OVERFLOW for each in events) or self._mounts != _read_mounts():
+            self.close()
+            self._start()
+            return True
+        cached = len(self._marks)
+        for event in events:
+            for path in list(self._paths.get(event.wd, ())):
+                if not event.name:
+                    self._forget(path)
+                elif event.mask & _ENTRY_EVENTS:
+                    self._marks.pop(path, None)
+                    self._forget(os.path.join(path, os.fsencode(event.name)))
+        return len(self._marks) < cached
+
+    def changed(self, frozen: Frozen) -> list[bytes]:
+        """The paths of a stat set that differ from it, as of the last `synchronize`."""
+        joined, marks, absent = frozen
+        paths = joined.split(b"\0") if joined else []
+        known = self._marks.get
+        now = [known(path) or self._mark(path) for path in paths]
+        changed = [path for path in map(os.fsencode, absent) if self._mark(path)]
+        if b"".join(now) != marks:
+            before = (marks[at : at + _MARK_BYTES] for at in range(0, len(marks), _MARK_BYTES))
+            changed += (path for path, a, b in zip(paths, before, now, strict=True) if a != b)
+        return changed
+
+    def _mark(self, path: bytes) -> bytes:
+        if path in self._marks:
+            return self._marks[path]
+        covered = self._cover(path)
+        try:
+            found = mark(os.stat(path))
+        except OSError:
+            found = _ABSENT
+        if covered:
+            self._marks[path] = found
+        return found
+
+    def _cover(self, path: bytes) -> bool:
+        """Watch a path and the folders above it. False if some change could go unreported."""
+        if path in self._watches:
+            return True
+        parent, name = os.path.split(path)
+        if path != b"/" and (name in (b"", b".", b"..") or not self._cover(parent)):
+            return False
+        # The parent is on a local file system, so the path is too, unless it is a mount point.
+        if not self._is_local.get(path, True):
+            return False
+        try:
+            if stat.S_ISLNK(os.lstat(path).st_mode):
+                return False
+            if len(self._paths) >= self._most_watches:
+                raise OSError(errno.ENOSPC, "too many watches")
+            watch = self._inotify.add_watch(path, _ENTRY_EVENTS | _INODE_EVENTS | flags.DONT_FOLLOW)
+            self._paths[watch].add(path)
+        except (FileNotFoundError, NotADirectoryError):
+            watch = None
+        except OSError as error:
+            if error.errno == errno.ENOSPC and not self._warned:
+                self._warned = True
+                self._warn("some files are polled, not watched: raise fs.inotify.max_user_watches")
+            return False
+        self._watches[path] = watch
+        if name:
+            self._children[parent].add(path)
+        return True
+
+    def _forget(self, path: bytes) -> None:
+        """Drop a path and everything below it."""
+        if path not in self._watches:
+            return
+        for child in self._children.pop(path, ()):
+            self._forget(child)
+        self._children.get(os.path.dirname(path), set()).discard(path)
+        self._marks.pop(path, None)
+        if (watch := self._watches.pop(path)) is not None:
+            self._paths[watch].discard(path)
+            if not self._paths[watch]:
+                del self._paths[watch]
+                # The kernel has already removed the watch of a deleted file.
+                with suppress(OSError):
+                    self._inotify.rm_watch(watch)
+
+
+def _read_mounts() -> bytes:
+    return Path("/proc/self/mounts").read_bytes()
+
+
+def _local_mount_points(mounts: bytes) -> dict[bytes, bool]:
+    """Whether each mount point has a local file system. A later mount hides an earlier one."""
+    is_local = {b"/": False}
+    for line in mounts.splitlines():
+        _, escaped, kind = line.split(b" ")[:3]
+        point = re.sub(rb"\\([0-7]{3})", lambda found: bytes([int(found[1], 8)]), escaped)
+        is_local[point] = kind in _LOCAL_FILE_SYSTEMS
+    return is_local

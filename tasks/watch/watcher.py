@@ -1,0 +1,188 @@
+"""Forks a process for each run, and starts the next one when an input of the last has changed.
+
+A fork starts with everything imported, can be cancelled by a signal, and takes its memory and
+descriptors with it when it ends. All the while, the watcher answers other rock commands.
+"""
+
+import gc
+import os
+import select
+import signal
+import socket
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from multiprocessing.connection import Connection, Pipe
+from pathlib import Path
+from typing import Any, cast
+
+from tasks.statcache import checker
+from tasks.statcache.checker import StatChecker
+from tasks.statcache.stat_set import Frozen, StatSet
+from tasks.watch.stat_mirror import StatMirror
+from topology.errors import RockError
+from topology.wording import few
+
+# An editor saves in several steps, and a checkout writes many files.
+_QUIET_SECONDS = 0.01
+_LONGEST_DELAY_SECONDS = 1.0
+# For the paths that inotify does not cover, such as a compiler behind a link.
+_POLL_SECONDS = 2.0
+
+
+@dataclass
+class _ForkedRun:
+    pid: int = 0
+    reports: Connection | None = None
+    """Carries each stat set that the run uses. None once the run has ended."""
+    inputs: set[Frozen] = field(default_factory=set)
+    changed: set[bytes] = field(default_factory=set)
+    unsettled: bool = False
+    """Whether it read a file so soon after a write that another write might not show."""
+    cancelled: bool = False
+
+
+class Watcher:
+    def __init__(self, topology_file: Path, own_code: Frozen, say: Callable[[str], None]) -> None:
+        self._topology_file = topology_file
+        self._workspace = topology_file.parent
+        self._own_code = own_code
+        self._say = say
+        self._listener = socket.socket(socket.AF_UNIX)
+        try:
+            self._listener.bind(checker.address(str(self._workspace)))
+        except OSError:
+            self._listener.close()
+            raise RockError("another rock watch is running in this workspace") from None
+        self._listener.listen()
+        self._mirror = StatMirror(lambda text: say(f"warning: {text}"))
+        self._run = _ForkedRun()
+        self._listings: dict[bytes, set[bytes] | None] = {}
+        """The entries of the folders whose change started the current run."""
+
+    def fork_runs(self) -> StatChecker:
+        """Returns only in a child, which must do one run with this checker and then exit."""
+        gc.freeze()
+        try:
+            while not (stat_checker := self._fork()):
+                self._serve_until_changed()
+            return stat_checker
+        finally:
+            self._listener.close()
+            self._mirror.close()
+            if self._run.reports:
+                self._cancel()
+                self._reap()
+
+    def _fork(self) -> StatChecker | None:
+        self._mirror.synchronize()
+        if self._mirror.changed(self._own_code):
+            raise RockError("rock itself has changed", "start rock watch again")
+        changes = {each: self._mirror.changed(each) for each in self._run.inputs}
+        self._listings = {path: _listing(path) for paths in changes.values() for path in paths}
+        # A run that cannot find the topology reports no input.
+        topology = StatSet(since=None)
+        topology.stat(self._topology_file)
+        reader, writer = Pipe(duplex=False)
+        sys.stdout.flush()
+        if pid := os.fork():
+            writer.close()
+            self._run = _ForkedRun(pid, reader, {topology.freeze()})
+            return None
+        reader.close()
+        # Ctrl-C reaches the watcher alone, which then cancels the run once.
+        os.setpgid(0, 0)
+        lock = threading.Lock()
+
+        def report(used: Frozen, settled: bool) -> None:
+            # If the watcher has been killed, the run still finishes.
+            with lock, suppress(BrokenPipeError):
+                writer.send((used, settled))
+
+        return StatChecker({each for each in changes if not changes[each]}, report)
+
+    def _serve_until_changed(self) -> None:
+        run, polled = self._run, time.monotonic()
+        while run.reports or not run.changed:
+            sources: list[Any] = [
+                self._mirror,
+                self._listener,
+                *([run.reports] if run.reports else []),
+            ]
+            ready = select.select(sources, [], [], _POLL_SECONDS)[0]
+            # Accept first: the barrier must come after the request.
+            client = self._listener.accept()[0] if self._listener in ready else None
+            invalidated = self._mirror.synchronize()
+            if client:
+                self._answer(client)
+            if run.reports and run.reports in ready:
+                self._read_report(run.reports)
+            if poll_is_due := time.monotonic() - polled > _POLL_SECONDS:
+                polled = time.monotonic()
+                if run.unsettled and not run.reports:
+                    return
+            if invalidated or poll_is_due:
+                self._note_changes(run.inputs)
+        self._wait_until_quiet()
+        files = [each for each in run.changed if not os.path.isdir(each)] or run.changed
+        names = (os.path.relpath(os.fsdecode(each), self._workspace) for each in files)
+        self._say(f"\nchanged: {few(sorted(names))}")
+
+    def _answer(self, client: socket.socket) -> None:
+        with client, suppress(OSError):
+            client.settimeout(checker.TIMEOUT_SECONDS)
+            checker.refuse_other_users(client)
+            sets = cast(list[Frozen], checker.receive(client))
+            checker.send(client, [not self._mirror.changed(each) for each in sets])
+
+    def _read_report(self, reports: Connection) -> None:
+        try:
+            used, settled = reports.recv()
+        except (EOFError, OSError):
+            self._reap()
+            if self._run.changed:
+                # A folder may have differed only by a temporary file of the run.
+                self._run.changed.clear()
+                self._note_changes(self._run.inputs)
+            return
+        self._run.inputs.add(used)
+        self._run.unsettled |= not settled
+        self._note_changes([used])
+
+    def _note_changes(self, sets: Iterable[Frozen]) -> None:
+        for path in (path for each in sets for path in self._mirror.changed(each)):
+            # A run that replaces its own report in a source folder must not start the next one.
+            if (before := self._listings.get(path)) is not None and before == _listing(path):
+                continue
+            self._run.changed.add(path)
+            # An editor's swap file or `git status` is no reason to stop a long compile.
+            if not os.path.isdir(path) and b"/.git/" not in path:
+                self._cancel()
+
+    def _cancel(self) -> None:
+        if self._run.reports and not self._run.cancelled:
+            self._run.cancelled = True
+            os.kill(self._run.pid, signal.SIGTERM)
+
+    def _reap(self) -> None:
+        assert self._run.reports
+        self._run.reports.close()
+        self._run.reports = None
+        os.waitpid(self._run.pid, 0)
+
+    def _wait_until_quiet(self) -> None:
+        deadline = time.monotonic() + _LONGEST_DELAY_SECONDS
+        while select.select([self._mirror], [], [], _QUIET_SECONDS)[0]:
+            self._mirror.synchronize()
+            if time.monotonic() > deadline:
+                return
+
+
+def _listing(path: bytes) -> set[bytes] | None:
+    try:
+        return set(os.listdir(path))
+    except OSError:
+        return None
