@@ -1,4 +1,7 @@
-"""Remove build directories and trees from the workspace. The store keeps its results."""
+"""Remove build directories and trees from the workspace. The store keeps its results.
+
+A unit that a running `rock run` or `rock shell` uses is kept, with a warning.
+"""
 
 import sys
 from pathlib import Path
@@ -6,9 +9,10 @@ from pathlib import Path
 import click
 
 from rock.options.request import Request, names_option, with_request
-from rock.ui.output import counted, print_json
+from rock.ui.output import counted, print_json, remark
 from rock.ui.terminal import Terminal
 from tasks.fs.files import remove
+from tasks.fs.locks import locked
 from tasks.process.commands import end_processes
 from tasks.workspace.paths import WorkspacePaths
 
@@ -22,6 +26,8 @@ def command(request: Request, only: tuple[str, ...]) -> None:
     with paths.locked(Terminal(sys.stderr)):
         artifacts = map(paths.artifact, names) if only else (paths.root / "units").glob("*")
         units = sorted(unit for artifact in artifacts for unit in artifact.glob("*"))
+        in_use = list(filter(_is_in_use, units))
+        units = [unit for unit in units if unit not in in_use]
         on_worker = (paths.worker / unit.relative_to(paths.root) for unit in units)
         for unit in [*filter(Path.is_dir, on_worker), *units]:
             if (unit / "running").exists():
@@ -33,7 +39,17 @@ def command(request: Request, only: tuple[str, ...]) -> None:
         if not only:
             remove(paths.root / "observed")
             remove(paths.root / "null")
+    for unit in in_use:
+        remark(f"warning: {unit} is kept: a program started by rock run or rock shell uses it")
     if request.json:
-        print_json({"removed": list(map(str, units))})
+        print_json({"removed": list(map(str, units)), "in_use": list(map(str, in_use))})
     else:
         print(f"removed {counted(len(units), 'unit')} from {paths.root.parent}")
+
+
+def _is_in_use(unit: Path) -> bool:
+    try:
+        with locked(unit, wait=False):
+            return False
+    except BlockingIOError:
+        return True

@@ -7,7 +7,7 @@ import click
 
 from rock.options.request import Request, name_argument, with_request
 from rock.session.running import RunOptions, running, with_run_options
-from rock.session.using import become, built_prefix, environment_in, the_unit
+from rock.session.using import become, built_prefix, environment_in, mark_in_use, the_unit
 from rock.ui.output import remark
 from tasks.build.build_dir import distrust
 from tasks.recipes.build_env import BuildEnv
@@ -32,6 +32,7 @@ def command(request: Request, options: RunOptions, name: str, build: bool) -> No
         if not site.build.is_dir():
             raise RockError(f"{unit} has no build directory here", "it has not been compiled here")
         distrust(site.root)
+        mark_in_use(site.root)
     remark(f"In the build of {unit}. $ROCK_SOURCE is a copy: make lasting edits in the original.")
     os.chdir(site.build)
     become([shell], site.environment | {"TERM": os.environ.get("TERM", "dumb")})

@@ -9,6 +9,7 @@ from typing import NoReturn
 
 from rock.options.request import Request
 from rock.session.running import RunOptions, running
+from tasks.fs.locks import locked
 from tasks.recipes.prefix import search_paths
 from tasks.steps.step import StepFailed
 from topology.errors import RockError
@@ -36,11 +37,19 @@ def built_prefix(request: Request, options: RunOptions, name: str) -> Path:
         run.perform(session.build_steps())
         if session.failed:
             raise StepFailed(f"{unit} cannot be used, since the build failed")
-        return session.installed.run_prefix(unit, target)
+        prefix = session.installed.run_prefix(unit, target)
+        mark_in_use(session.workspace.folder(unit))
+        return prefix
+
+
+def mark_in_use(unit_folder: Path) -> None:
+    """Keep `rock clean` out of a folder while this process, or a program that it becomes, lives."""
+    with locked(unit_folder, shared=True) as lock:
+        os.set_inheritable(os.dup(lock), True)
 
 
 def environment_in(prefix: Path) -> dict[str, str]:
-    """The caller's own, with the prefix in front. Libraries are found through RUNPATHs."""
+    """The caller's environment, with the prefix first. Libraries are found through RUNPATHs."""
     environment = dict(os.environ, ROCK_PREFIX=str(prefix), PYTHONDONTWRITEBYTECODE="1")
     for name, folders in search_paths(prefix).items():
         environment[name] = os.pathsep.join([*folders, *filter(None, [os.environ.get(name)])])

@@ -2,9 +2,11 @@
 
 import json
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
+from tasks.fs.disk_space import describe_os_error
 from topology.errors import Diagnostic, RockError, TopologyError
 
 JSON_VERSION = 1
@@ -32,8 +34,7 @@ def diagnostics_as_json(diagnostics: Iterable[Diagnostic]) -> list[dict[str, Any
 def report_error(error: Exception, as_json: bool) -> int:
     """Print the error that ended a command, and return the exit code. A bug is raised again."""
     if isinstance(error, OSError):
-        where = f"{error.filename}: " if error.filename else ""
-        code, error = 1, RockError(f"{where}{error.strerror or error}")
+        code, error = 1, RockError(describe_os_error(error, _written_folders()))
     elif isinstance(error, RockError):
         code = error.exit_code
     else:
@@ -47,6 +48,14 @@ def report_error(error: Exception, as_json: bool) -> int:
     if as_json:
         print_json({"errors": errors})
     return code
+
+
+def _written_folders() -> Iterator[Path]:
+    import tempfile
+
+    from tasks.cache.store import default_folder
+
+    yield from (Path.cwd(), default_folder(), Path(tempfile.gettempdir()))
 
 
 def counted(number: int, noun: str) -> str:

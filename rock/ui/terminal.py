@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, TextIO
 
+from rock.ui.lines import Line, label
 from rock.ui.output import counted, duration
 from tasks.steps.events import (
     INTERRUPTED,
@@ -25,9 +26,6 @@ from topology.graph.units import Selection
 
 if TYPE_CHECKING:
     from rock.ui.live import LiveView
-
-Line = list[tuple[str, str]]
-"""Pieces of text, each with the name of a rich style."""
 
 _STYLES = {
     "built": "green",
@@ -132,11 +130,6 @@ class Terminal:
             extras["rerun"] = rerun_command(step, outcome, self._options)
             lines += (_labelled(f"  {label}", text) for label, text in extras.items() if text)
         self.write(lines, to_stderr=outcome.status == "failed")
-
-
-def label(step: StepId) -> str:
-    what = step.part or {"build": "", "fetch": "source"}.get(step.kind, step.kind)
-    return f"{step.unit} {what}".rstrip()
 
 
 def _word(step: StepId, outcome: Outcome) -> str:

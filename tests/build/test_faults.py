@@ -66,6 +66,14 @@ def test_a_disk_that_fills_at_any_point_is_named_and_harms_nothing(tmp_path):
     failures = json.loads(done.stdout)
     assert len(failures) > 10
     assert [text for text in failures if "space" not in text.replace("workspace", "")] == []
+    errors = [
+        line
+        for text in failures
+        for line in text.split("\n")
+        if line.startswith(("error", "failed")) and "No space" in line
+    ]
+    assert errors
+    assert [line for line in errors if str(tmp_path) not in line] == []
 
 
 def test_checkouts_may_fill_one_store_at_once_while_it_is_emptied(workspace):

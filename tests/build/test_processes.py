@@ -203,3 +203,15 @@ def test_a_terminal_gets_a_live_view_and_a_pipe_plain_lines(workspace):
     assert coloured.search(shown)
     assert not coloured.search(on_a_terminal(workspace, "build", NO_COLOR="1"))
     assert "\x1b" not in workspace.plain("build", code=1).text
+
+
+def test_clean_keeps_the_prefix_of_a_running_program(workspace):
+    workspace.script("low")
+    workspace.script("app", artifact_deps=["low"])
+    script = 'echo ready; read go; cat "$ROCK_PREFIX/low.txt"'
+    program = workspace.start("run", "app", "--", "sh", "-c", script, stdin=subprocess.PIPE)
+    assert program.stdout.readline() == "ready\n"
+    cleaned = workspace.rock("clean").json
+    assert (len(cleaned["removed"]), len(cleaned["in_use"])) == (1, 1)
+    assert program.communicate("\n")[0] == "low\n"
+    assert workspace.rock("clean").json["removed"] == cleaned["in_use"]
