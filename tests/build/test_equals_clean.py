@@ -5,38 +5,12 @@ import random
 import signal
 
 import pytest
-from hypothesis import Phase, seed, settings
-from hypothesis.stateful import run_state_machine_as_test
 
-from support.machine import EDITABLE, OPTIONAL, NotAsClean, Stack
+from support.machine import EDITABLE, OPTIONAL, SEED, NotAsClean, Stack, explore
 
 STEPS = int(os.environ.get("ROCK_TEST_STEPS", 50))
 KILLS = int(os.environ.get("ROCK_TEST_KILLS", 10))
-SEED = int(os.environ.get("ROCK_TEST_SEED", 0))
 pytestmark = pytest.mark.timeout(900 + 10 * (STEPS + KILLS))
-
-
-class Enough(KeyboardInterrupt):
-    """Hypothesis counts runs, of any length. These tests count checked builds, and interrupt it."""
-
-
-def explore(machine, steps):
-    goal = Stack.checks + steps
-
-    class Counted(machine):
-        sound = True
-
-        def check(self):
-            """After a failure, hypothesis is left to finish and report it."""
-            if Stack.checks >= goal and Counted.sound:
-                raise Enough
-            was_sound, Counted.sound = Counted.sound, False
-            super().check()
-            Counted.sound = was_sound
-
-    plan = settings(max_examples=10**6, stateful_step_count=25, phases=[Phase.generate])
-    with pytest.raises(Enough):
-        run_state_machine_as_test(seed(SEED)(Counted), settings=plan)
 
 
 def test_after_any_changes_the_result_equals_a_clean_builds():

@@ -7,13 +7,16 @@ import signal
 import tempfile
 from pathlib import Path
 
+import pytest
+from hypothesis import Phase, seed, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
+from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
 from support.forked import forked_rock
 from support.workspace import Workspace
 from tasks.fs.files import remove
 
+SEED = int(os.environ.get("ROCK_TEST_SEED", 0))
 CORE = """\
 cmake_minimum_required(VERSION 3.20)
 project(core C)
@@ -253,9 +256,12 @@ class Stack(RuleBasedStateMachine):
 
     @rule(what=st.sets(st.sampled_from(["work-store", "remote", "work/.rock"]), min_size=1))
     def clear(self, what):
-        for name in what:
-            remove(self.scratch / name)
+        self.remove_state(what)
         self.check()
+
+    def remove_state(self, names):
+        for name in names:
+            remove(self.scratch / name)
 
     def build(self, space, *more, **options):
         arguments = ("build", "-k", "-j2", "--target", self.target, *more)
@@ -298,3 +304,26 @@ class Stack(RuleBasedStateMachine):
             return self.result(clean)
         finally:
             remove(self.scratch / "elsewhere")
+
+
+class Enough(KeyboardInterrupt):
+    """Hypothesis counts runs, of any length. These tests count checked builds, and interrupt it."""
+
+
+def explore(machine, steps):
+    goal = Stack.checks + steps
+
+    class Counted(machine):
+        sound = True
+
+        def check(self):
+            """After a failure, hypothesis is left to finish and report it."""
+            if Stack.checks >= goal and Counted.sound:
+                raise Enough
+            was_sound, Counted.sound = Counted.sound, False
+            super().check()
+            Counted.sound = was_sound
+
+    plan = settings(max_examples=10**6, stateful_step_count=25, phases=[Phase.generate])
+    with pytest.raises(Enough):
+        run_state_machine_as_test(seed(SEED)(Counted), settings=plan)
