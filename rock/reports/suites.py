@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from rock.ui.lines import Line
 from rock.ui.output import counted, duration
-from rock.ui.terminal import Line
 from tasks.steps.events import Outcome, StepId
 from tasks.steps.logs import printable
 from tasks.test.cases import CaseResult, any_failed, any_ran, in_words, tally

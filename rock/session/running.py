@@ -24,7 +24,7 @@ from tasks.engine.session import Session, Settings
 from tasks.statcache.cache import StatCache
 from tasks.statcache.checker import StatChecker
 from tasks.statcache.stat_set import StatSet
-from tasks.steps.events import Emit, Outcome, StepId
+from tasks.steps.events import Emit, Event, Outcome, StepId
 from tasks.steps.step import Step
 from tasks.workspace.paths import WorkspacePaths
 from tasks.workspace.workspace import Workspace
@@ -160,17 +160,22 @@ def running(
     layout = WorkspacePaths(request.file.parent)
     stream = stream or (sys.stderr if request.json else sys.stdout)
     terminal = Terminal(stream, options.verbose, _same_units(request, options))
+    checker = _current_invocation().checker
+    checker.workspace = str(layout.workspace)
+
+    def on_wait(note: Event) -> None:
+        checker.forget()  # Files may change during the wait.
+        terminal(note)
+
     with ExitStack() as stack:
         stack.callback(terminal.close)
         layout.create()
         if lock:
-            stack.enter_context(layout.locked(terminal))
+            stack.enter_context(layout.locked(on_wait))
         exchange = _exchange(options, terminal)
         if exchange.given:
             request = _as_produced(request, exchange.given)
             only = exchange.given.requested if only is None else only
-        checker = _current_invocation().checker
-        checker.workspace = str(layout.workspace)
         stat_cache = StatCache(layout.root / "observed", checker)
         topology, selection = _plan(request, options, only, stat_cache)
         for warning in topology.warnings:

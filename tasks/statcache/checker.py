@@ -36,6 +36,9 @@ class StatChecker:
         self._on_use = on_use
         self._may_ask = on_use is None
 
+    def forget(self) -> None:
+        self._unchanged.clear()
+
     def report_use(self, used: Frozen, settled: bool) -> None:
         if self._on_use:
             self._on_use(used, settled)
