@@ -113,7 +113,7 @@ def read_cards(file):
 
 def read_project(file):
     found = discover.find_projects(file.parents[1])
-    return found and tomli.loads(render.as_toml([], draft.draft(found, "top")))
+    return found and tomli.loads(render.as_toml(draft.draft(found, "top")))
 
 
 def following(follower):

@@ -67,6 +67,14 @@ def find_projects(root: Path) -> list[Project]:
     return [_read(root, folder, system) for folder, system in found if system]
 
 
+def mentions_external_project(root: Path) -> bool:
+    """True if a folder is a CMake project that may be a super-build. Only CMake can tell."""
+    files = (each for each in _files(root) if each.name.endswith(("CMakeLists.txt", ".cmake")))
+    return (root / "CMakeLists.txt").is_file() and any(
+        re.search(r"(?i)ExternalProject_Add\s*\(", _text(file)) for file in files
+    )
+
+
 def _children(folder: Path) -> list[Path]:
     with suppress(OSError):
         return [

@@ -7,16 +7,16 @@ from typing import Any
 import networkx as nx
 
 from tasks.init.discover import Project
-from tasks.init.render import DraftArtifact, inline, unique_name
+from tasks.init.render import Draft, DraftArtifact, inline, unique_name
 from topology.names import fold
 
-HEADER = "Drafted by `rock init` from the projects' build files. Check each edge."
+_HEADER = "Drafted by `rock init` from the projects' build files. Check each edge."
 
 # The compiler or the build system provides these, so no artifact is missing.
 _BUILT_IN = frozenset({"threads", "pkgconfig", "openmp", "dl", "packagehandlestandardargs"})
 
 
-def draft(projects: list[Project], folder_name: str) -> list[DraftArtifact]:
+def draft(projects: list[Project], folder_name: str) -> Draft:
     taken: set[str] = set()
     named = {}
     for project in projects:
@@ -24,7 +24,7 @@ def draft(projects: list[Project], folder_name: str) -> list[DraftArtifact]:
         named[unique_name(folder, project.path, taken)] = project
     drafts = {name: _artifact(name, project) for name, project in named.items()}
     _add_edges(named, drafts)
-    return list(drafts.values())
+    return Draft(_HEADER, list(drafts.values()))
 
 
 def _artifact(name: str, project: Project) -> DraftArtifact:

@@ -24,6 +24,14 @@ class DraftArtifact:
     """Written as comments only."""
 
 
+@dataclass
+class Draft:
+    header: str
+    artifacts: list[DraftArtifact]
+    notes: list[str] = field(default_factory=list)
+    """What the user must check, where that concerns no one artifact."""
+
+
 def unique_name(short: str, long: str, taken: set[str]) -> str:
     """A valid artifact name from `short`, or else from `long`, or else with a number added."""
     short, long = (
@@ -36,9 +44,9 @@ def unique_name(short: str, long: str, taken: set[str]) -> str:
     return name
 
 
-def as_toml(header: Iterable[str], artifacts: Iterable[DraftArtifact]) -> str:
-    sections = [list(_comments(header))]
-    for each in artifacts:
+def as_toml(draft: Draft) -> str:
+    sections = [list(_comments([draft.header, *draft.notes]))]
+    for each in draft.artifacts:
         table = {key: each.table[key] for key in sorted(each.table, key=_KEY_ORDER.index)}
         comments = _comments([*each.notes, *each.comments])
         sections.append([f"[artifacts.{_key(each.name)}]", *_lines("", table), *comments])
@@ -57,11 +65,12 @@ def _lines(prefix: str, table: dict[str, Any]) -> Iterator[str]:
     for key, value in table.items():
         name = prefix + _key(key)
         line = f"{name} = {inline(value)}"
+        too_long = len(line) > _WIDTH or "\n" in line
         if value in ([], {}):
             continue
-        if isinstance(value, dict) and (name in ("build", "tests") or len(line) > _WIDTH):
+        if isinstance(value, dict) and (name in ("build", "tests") or too_long):
             yield from _lines(f"{name}.", value)
-        elif isinstance(value, list) and len(line) > _WIDTH:
+        elif isinstance(value, list) and too_long:
             yield from (f"{name} = [", *(f"    {inline(each)}," for each in value), "]")
         else:
             yield line
@@ -76,7 +85,9 @@ def inline(value: Any) -> str:
         return "{ " + ", ".join(f"{_key(k)} = {inline(v)}" for k, v in value.items()) + " }"
     if isinstance(value, list):
         return "[" + ", ".join(map(inline, value)) + "]"
-    if isinstance(value, str) and '"' in value and "'" not in value and value.isprintable():
-        return f"'{value}'"
+    if isinstance(value, str) and re.search(r'["\n]', value) and "'''" not in value:
+        quote = "'''" if re.search(r"['\n]", value) else "'"
+        if value.replace("\n", "").isprintable() and value[0] != "\n":
+            return quote + value + quote
     # JSON's strings are TOML's, but for one control character.
     return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 import tomlkit
 from msgspec.structs import asdict
+from tomlkit.items import InlineTable
 
 from tasks.fs.state_file import write_atomically
 from topology.errors import RockError
@@ -46,11 +47,19 @@ class TopologyEditor:
             if values[key] == old[key]:
                 continue
             files = [file for file, table in tables[first:] if key in table] or [layers[first]]
-            table = self._artifact(files[-1], name)["source"]
+            artifact = self._artifact(files[-1], name)
+            table, resized = artifact["source"], key not in artifact["source"]
             if values[key] != _BLANK[key] or files[1:]:
                 _assign(table, key, msgspec.to_builtins(values[key]))
             else:
                 del table[key]
+                resized = True
+            if resized and isinstance(table, InlineTable):
+                # tomlkit adds and removes keys here without regard to spacing.
+                pairs = (
+                    f"{k} = {tomlkit.item(table[k]).as_string()}" for k in values if k in table
+                )
+                artifact["source"] = tomlkit.value(f"{{ {', '.join(pairs)} }}")
         self._expected[name] = new
 
     def set_local(self, name: str, keys: dict[str, Any]) -> None:

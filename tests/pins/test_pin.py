@@ -83,6 +83,7 @@ def test_an_unpinned_source_is_listed_but_not_built_until_it_is_pinned(workspace
     assert rock(workspace, "pin").code == 0
     assert written(workspace).keys() == {"url", "sha256"}
     assert written(workspace)["sha256"] == checksum and "# why" in file.read_text()
+    assert "{{" not in layout or f', sha256 = "{checksum}" }}  # why' in file.read_text()
 
 
 def test_a_pin_is_written_to_the_file_that_has_it(workspace, server):

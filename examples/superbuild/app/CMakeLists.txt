@@ -1,0 +1,8 @@
+cmake_minimum_required(VERSION 3.24)
+project(app C)
+find_package(PNG REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(others REQUIRED IMPORTED_TARGET libcjson ogg fribidi)
+add_executable(app app.c)
+target_link_libraries(app PNG::PNG PkgConfig::others)
+install(TARGETS app)

@@ -1,0 +1,1 @@
+"""Imports a CMake super-build: a project that builds others with ExternalProject_Add."""

@@ -1,0 +1,187 @@
+"""Has CMake configure a super-build, and reads from its trace what the super-build declares."""
+
+import json
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from tasks.capture import capture
+from tasks.host.toolchain import bundled
+
+_RECORDER = Path(__file__).with_name("record.cmake")
+# curl and git refuse these at once, so that `file(DOWNLOAD)` and `execute_process` fetch nothing.
+_NO_NETWORK = {
+    **dict.fromkeys(("http_proxy", "https_proxy", "ftp_proxy", "all_proxy"), "offline://offline"),
+    "no_proxy": "",
+    "NO_PROXY": "",
+    "GIT_ALLOW_PROTOCOL": "none",
+}
+_BLOCKS = ("include", "add_subdirectory", "foreach", "if", "elseif", "cmake_language")
+
+
+class Call(NamedTuple):
+    """A command that CMake ran, with its variables expanded."""
+
+    name: str
+    arguments: list[str]
+    file: str
+    line: int
+
+
+@dataclass
+class Keywords:
+    """The arguments of ExternalProject_Add or ExternalProject_Add_Step."""
+
+    call: Call
+    groups: dict[str, list[list[str]]]
+    """By keyword. Each `COMMAND` after a `*_COMMAND` starts another list under that keyword."""
+
+    def values(self, keyword: str) -> list[str]:
+        return [value for group in self.groups.get(keyword, ()) for value in group if value]
+
+    def value(self, keyword: str) -> str:
+        return next(iter(self.values(keyword)), "")
+
+    def is_on(self, keyword: str) -> bool:
+        return not re.fullmatch(r"(?i)|0|off|no?|false|ignore|(.*-)?notfound", self.value(keyword))
+
+
+@dataclass
+class ExternalProject(Keywords):
+    name: str
+    folders: dict[str, str]
+    """Absolute paths, by kind: SOURCE, BINARY, INSTALL, TMP, STAMP, DOWNLOAD and LOG."""
+    steps: list[Keywords] = field(default_factory=list)
+
+    def words(self) -> list[str]:
+        """Every argument of the project and of its steps."""
+        return [
+            word for each in (self, *self.steps) for k in each.groups for word in each.values(k)
+        ]
+
+
+@dataclass
+class SuperBuild:
+    source: Path
+    scratch: Path
+    """A temporary folder, which holds the build directory and the default install prefix."""
+    projects: dict[str, ExternalProject] = field(default_factory=dict)
+    depends: dict[str, list[str]] = field(default_factory=dict)
+    """What each CMake target waits for. A project's step targets lead to the project."""
+    aliases: dict[str, str] = field(default_factory=dict)
+    calls: list[Call] = field(default_factory=list)
+    """The commands of the super-build's own files."""
+    error: str = ""
+    """CMake's message, if it failed. The projects from before the error are still known."""
+
+    @property
+    def install_prefix(self) -> str:
+        return str(self.scratch / "install")
+
+
+def evaluate(source: Path, arguments: Sequence[str], scratch: Path) -> SuperBuild:
+    build = SuperBuild(source, scratch)
+    options = [
+        *("-S", str(source), "-B", str(scratch / "build"), "-Wno-dev", "--no-warn-unused-cli"),
+        f"-DCMAKE_INSTALL_PREFIX={build.install_prefix}",
+        f"-DCMAKE_PROJECT_INCLUDE_BEFORE={_RECORDER}",
+        "-DFETCHCONTENT_FULLY_DISCONNECTED=ON",
+    ]
+    build.error = _trace([*options, *arguments], scratch)
+    folders: dict[str, dict[str, str]] = {}
+    stack: list[Call] = []
+    for depth, call in _traced_calls(scratch):
+        if call.name == "rock_record":
+            _add_record(build, folders, call, stack)
+        elif Path(call.file) != _RECORDER and _is_own_file(call.file, source):
+            stack[depth - 1 :] = [call]
+            build.calls.append(call)
+    for call in build.calls:
+        words = [word for each in call.arguments for word in each.split(";") if word]
+        if call.name == "add_dependencies" and words:
+            build.depends.setdefault(words[0], []).extend(words[1:])
+        elif call.name == "add_custom_target" and "DEPENDS" in words:
+            build.depends.setdefault(words[0], []).extend(words[words.index("DEPENDS") + 1 :])
+    return build
+
+
+def initial_cache(file: str, scratch: Path) -> dict[str, str] | None:
+    """The variables that a file for `cmake -C` sets, or None if CMake cannot run it."""
+    script = scratch / "initial-cache.cmake"
+    script.write_text(
+        "function(rock_record)\nendfunction()\nget_cmake_property(own CACHE_VARIABLES)\n"
+        'include("${ROCK_CACHE_FILE}")\n'
+        "get_cmake_property(names CACHE_VARIABLES)\nlist(REMOVE_ITEM names ${own})\n"
+        'foreach(name IN LISTS names)\nrock_record("${name}" "$CACHE{${name}}")\nendforeach()\n'
+    )
+    if _trace([f"-DROCK_CACHE_FILE={file}", "-P", str(script)], scratch):
+        return None
+    records = (call.arguments for _, call in _traced_calls(scratch) if call.name == "rock_record")
+    return {each[0]: each[1] for each in records}
+
+
+def _trace(arguments: list[str], scratch: Path) -> str:
+    """Run CMake. Returns its errors if it fails."""
+    trace = ["--trace-expand", "--trace-format=json-v1", f"--trace-redirect={scratch}/trace"]
+    (scratch / "trace").write_text("")
+    done = capture([bundled("cmake"), *trace, *arguments], env=os.environ | _NO_NETWORK)
+    errors = done.stderr.decode(errors="replace")
+    return errors[max(errors.find("CMake Error"), 0) :].strip() if done.returncode else ""
+
+
+def _traced_calls(scratch: Path) -> Iterator[tuple[int, Call]]:
+    with (scratch / "trace").open(encoding="utf-8", errors="replace") as trace:
+        for entry in map(json.loads, trace):
+            if "cmd" in entry:
+                call = Call(entry["cmd"].lower(), entry["args"], entry["file"], entry["line"])
+                yield entry["global_frame"], call
+
+
+def _is_own_file(file: str, source: Path) -> bool:
+    """False for CMake's modules, installed packages and what CMake writes to try a compiler."""
+    installed = re.search(r"/(share|lib(32|64)?)/([^/]+/)?cmake", file.removeprefix(str(source)))
+    return "/CMakeFiles/" not in file and not installed
+
+
+def _add_record(
+    build: SuperBuild, folders: dict[str, dict[str, str]], record: Call, stack: list[Call]
+) -> None:
+    kind, name, text, extra = record.arguments
+    # Of a helper function's calls, blame the outermost that names the project.
+    callers = (each for each in stack if name in each.arguments and each.name not in _BLOCKS)
+    call = next(callers, stack[-1] if stack else record)
+    if kind == "folder":
+        folders.setdefault(name, {})[text] = extra
+    elif kind == "created":
+        with suppress(OSError):
+            os.rmdir(text)
+    elif kind == "alias":
+        build.aliases[text] = name
+    elif kind == "depends":
+        build.depends.setdefault(name, []).extend(text.split(";"))
+    elif kind == "project":
+        project = ExternalProject(call, _groups(text, extra), name, folders[name])
+        build.projects[name] = project
+        build.depends.setdefault(name, []).extend(project.values("DEPENDS"))
+    elif name in build.projects:
+        build.projects[name].steps.append(step := Keywords(call, _groups(text, extra)))
+        build.depends[name] += step.values("DEPENDS")
+
+
+def _groups(text: str, generated: str) -> dict[str, list[list[str]]]:
+    """Decode what `record.cmake` has recorded."""
+    if os.path.exists(generated):
+        text = Path(generated).read_text(errors="replace")
+    groups: dict[str, list[list[str]]] = {}
+    current = ""
+    for keyword, *values in (each.split("\x1f") for each in text.split("\x1e")[1:]):
+        if keyword == "COMMAND":
+            current = current if current.endswith("COMMAND") else keyword
+            groups.setdefault(current, []).append(values)
+        else:
+            groups.setdefault(current := keyword, [[]])[-1].extend(values)
+    return groups

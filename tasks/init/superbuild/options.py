@@ -1,0 +1,143 @@
+"""Reads the arguments of a configure command as the keys of a `build` table."""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, get_args
+
+from tasks.init.superbuild.paths import BUILD, INSTALL, PREFIX, SOURCE
+from topology.model.artifacts import BuildType
+
+_CMAKE_FLAGS_WITH_VALUE = ("-D", "-C", "-G", "-S", "-B", "-A", "-T", "-U")
+_LONG_FLAGS_WITH_VALUE = re.compile(
+    r"--((install-)?prefix|toolchain|preset|\w+dir|buildtype|default-library|backend|wrap-mode)"
+)
+# rock sets these for every build.
+_SET_BY_ROCK = re.compile(
+    r"CMAKE_(INSTALL_PREFIX|INSTALL_LIBDIR|MAKE_PROGRAM|GENERATOR\w*|EXPORT_COMPILE_COMMANDS"
+    r"|\w+_COMPILER_LAUNCHER)|prefix|libdir|backend"
+)
+_COMPILERS = {"CMAKE_C_COMPILER": "cc", "CC": "cc", "CMAKE_CXX_COMPILER": "cxx", "CXX": "cxx"}
+_MESON_BUILD_TYPES = {
+    "release": "Release",
+    "debug": "Debug",
+    "debugoptimized": "RelWithDebInfo",
+    "minsize": "MinSizeRel",
+    "plain": "None",
+}
+
+
+@dataclass
+class ConfigureArguments:
+    """Paths are already rewritten with rock's variables."""
+
+    options: dict[str, str] = field(default_factory=dict)
+    others: list[str] = field(default_factory=list)
+    directory: str | None = None
+    """The folder with the build files."""
+
+    def as_build_table(self, system: str) -> dict[str, Any] | None:
+        """None if the build files are outside the source."""
+        directory = self.directory or SOURCE
+        if not directory.startswith(SOURCE):
+            return None
+        table: dict[str, Any] = {"system": system}
+        if inside := os.path.normpath(directory).removeprefix(SOURCE).strip("/"):
+            table["directory"] = inside
+        options = {}
+        for name, value in self.options.items():
+            types = _MESON_BUILD_TYPES | {each.lower(): each for each in get_args(BuildType)}
+            if name in ("CMAKE_BUILD_TYPE", "buildtype") and value.lower() in types:
+                table |= {} if value.lower() == "release" else {"build_type": types[value.lower()]}
+            elif name in _COMPILERS and value and not re.search(r"[\s$]", value):
+                table.setdefault("toolchain", {})[_COMPILERS[name]] = value
+            else:
+                options[name] = _typed(_under_destdir(value, system), system)
+        return table | {
+            "options": options,
+            "args": [_under_destdir(e, system) for e in self.others],
+        }
+
+
+def joined(words: Iterable[str]) -> Iterator[str]:
+    """Each flag with its value as one word: `-D A=1` as `-DA=1`, `--prefix P` as `--prefix=P`."""
+    rest = iter(words)
+    for word in rest:
+        if word in _CMAKE_FLAGS_WITH_VALUE:
+            word += next(rest, "")
+        elif _LONG_FLAGS_WITH_VALUE.fullmatch(word):
+            word += "=" + next(rest, "")
+        yield word
+
+
+def cache_arguments(words: Iterable[str]) -> list[str]:
+    """In CMAKE_CACHE_ARGS, the words up to the next `-D` are the items of a list."""
+    merged: list[str] = []
+    for word in words:
+        if word.startswith("-D") or not merged:
+            merged.append(word)
+        else:
+            merged[-1] += f";{word}"
+    return merged
+
+
+def parse(
+    words: Iterable[str], system: str, rewrite: Callable[[str], str | None]
+) -> ConfigureArguments:
+    """`words` are `joined`. `rewrite` returns None for a word that cannot be carried over."""
+    parsed = ConfigureArguments()
+    for word in words:
+        name, value = _definition(word, system)
+        if name in _COMPILERS and os.path.isabs(value) and os.path.isfile(value):
+            word = word.replace(value, value := os.path.basename(value))
+        if name in _COMPILERS and value in ("cc", "c++"):
+            continue
+        if _SET_BY_ROCK.fullmatch(name) or re.match(r"-[GATB]|--install-prefix", word):
+            continue
+        if (portable := rewrite(word)) is None:
+            continue
+        if name:
+            parsed.options[name] = _without_prefix(name, _definition(portable, system)[1])
+            # A super-build passes its own CMAKE_* variables on, whether or not they are set.
+            if not parsed.options[name] and (name.startswith("CMAKE_") or value):
+                del parsed.options[name]
+        elif system == "autotools" or (word.startswith("-") and not word.startswith("-S")):
+            parsed.others.append(portable)
+        elif not portable.startswith(BUILD) and os.path.isabs(word.removeprefix("-S")):
+            parsed.directory = parsed.directory or portable.removeprefix("-S")
+    return parsed
+
+
+def _definition(word: str, system: str) -> tuple[str, str]:
+    """The name and value that a word sets, if it is an option of the recipe."""
+    forms = [r"-D([^=:]+)(?::\w*)?=(.*)"] if system == "cmake" else [r"--(prefix|libdir)=(.*)"]
+    if system == "meson":
+        forms += [r"-D([^=]+)=(.*)", r"--(buildtype|backend)=(.*)"]
+    elif system == "autotools":
+        forms += [r"([A-Z][A-Z_\d]*)=(.*)"]
+    found = next(filter(None, (re.fullmatch(form, word, re.DOTALL) for form in forms)), None)
+    return (found[1], found[2]) if found else ("", "")
+
+
+def _without_prefix(name: str, value: str) -> str:
+    """rock has every build search the prefix, and gives what it installs a relative RPATH."""
+    if not re.fullmatch(r"(?i)CMAKE_(PREFIX_PATH|INSTALL_RPATH)|PKG_CONFIG_PATH", name):
+        return value
+    known = {PREFIX + each for each in ("", "/lib", "/lib64", "/lib/pkgconfig", "/share/pkgconfig")}
+    separator = ";" if name.upper().startswith("CMAKE") else ":"
+    return separator.join(each for each in value.split(separator) if each.rstrip("/") not in known)
+
+
+def _under_destdir(text: str, system: str) -> str:
+    """Recipes install through DESTDIR, so an install folder is given relative to the prefix."""
+    if system == "autotools":
+        return text.replace(INSTALL, "${prefix}")
+    return text.replace(f"{INSTALL}/", "").replace(INSTALL, ".")
+
+
+def _typed(value: str, system: str) -> bool | str | list[str]:
+    booleans = {"cmake": ("OFF", "ON", "FALSE", "TRUE"), "meson": ("false", "true")}.get(system, ())
+    if value in booleans:
+        return bool(booleans.index(value) % 2)
+    return value.split(";") if system == "cmake" and ";" in value else value
