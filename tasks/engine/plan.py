@@ -89,7 +89,7 @@ class Fetcher:
         """Why the pin's address must be contacted even if the unit's result is cached, or ""."""
         table = self.workspace.selection.table(unit)
         assert table.source
-        if not self.sources.is_checked(table.source):
+        if not self.sources.is_checked(table.source, self.workspace.stat_cache):
             return "its pin has not been fetched from this address"
         if table.build.version_stamp and self.sources.stamp(table.source) is None:
             return "its version stamp needs the tags of its repository"

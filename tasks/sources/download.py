@@ -18,7 +18,7 @@ from tasks.capture import capture
 from tasks.fs.checksums import sha256_of
 from tasks.fs.digests import CHUNK
 from tasks.keys.key import download_name
-from tasks.sources.origins import Mirrors, Origin, addresses
+from tasks.sources.origins import Mirrors, Origin, addresses, is_in_workspace
 from tasks.steps.retry import Permanent, Transient, with_retries
 from tasks.steps.step import Context, StepFailed
 from topology.model.artifacts import Source
@@ -88,9 +88,7 @@ def candidates(source: Source, mirrors: Mirrors, root: Path) -> Iterator[Candida
     if source.pypi and source.file:
         yield Candidate(first, _index_page(source.pypi), source.file)
     for url in source.urls:
-        yield Candidate(
-            url, url if "://" in url or url.startswith("file:") else (root / url).as_uri()
-        )
+        yield Candidate(url, (root / url).as_uri() if is_in_workspace(url) else url)
 
 
 def _mirror_variable(source: Source) -> str:

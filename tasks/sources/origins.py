@@ -42,6 +42,10 @@ def addresses(source: Source, mirrors: Mirrors) -> list[str]:
     return [f"pypi {source.pypi} {source.file}", *source.urls] if source.pypi else [*source.urls]
 
 
+def is_in_workspace(url: str) -> bool:
+    return "://" not in url and not url.startswith("file:")
+
+
 def is_checked(origins: list[Origin], store: Store, offline: bool) -> bool:
     """True if one of a pin's addresses has served its content.
 
@@ -49,7 +53,7 @@ def is_checked(origins: list[Origin], store: Store, offline: bool) -> bool:
     """
     if any(store.get_record(_SECTION, _key(each), OriginRecord) for each in origins):
         return True
-    return offline and not store.has(_SECTION, digest_value(origins[0].content))
+    return offline and any(not store.has(_SECTION, digest_value(each.content)) for each in origins)
 
 
 def record(origin: Origin, store: Store) -> None:

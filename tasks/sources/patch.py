@@ -10,7 +10,10 @@ from tasks.steps.step import StepFailed
 def normalised(content: bytes) -> bytes:
     text = content.removeprefix(b"\xef\xbb\xbf")
     # A patch whose own lines end in CRLF was converted by an editor or a checkout.
-    return text.replace(b"\r\n", b"\n") if text.count(b"\r\n") == text.count(b"\n") else text
+    if text.count(b"\r\n") == text.count(b"\n"):
+        text = text.replace(b"\r\n", b"\n")
+    # Some editors drop the last newline. A file without one is marked in the patch itself.
+    return text.removesuffix(b"\n") + b"\n"
 
 
 def apply(name: str, content: bytes, folder: Path) -> None:

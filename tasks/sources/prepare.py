@@ -10,6 +10,7 @@ import msgspec
 
 from tasks.cache.store import Store
 from tasks.fs import manifests
+from tasks.fs.checksums import sha256_of
 from tasks.fs.digests import digest_bytes, digest_value
 from tasks.fs.synced_dir import SyncedDir
 from tasks.http_client import without_password
@@ -18,6 +19,8 @@ from tasks.sources import git_clone, lfs, origins, patch
 from tasks.sources.origins import Mirrors, Origin
 from tasks.sources.scan import SOURCE, place_of
 from tasks.sources.snapshot import Snapshot, SourceChanged
+from tasks.statcache.cache import StatCache
+from tasks.statcache.stat_set import StatSet
 from tasks.steps.step import Context, StepFailed
 from topology import globs
 from topology.model.artifacts import Source
@@ -53,10 +56,15 @@ class Sources:
         self._offline = offline
         self._locks: dict[str, threading.Lock] = {}
 
-    def is_checked(self, source: Source) -> bool:
+    def is_checked(self, source: Source, stat_cache: StatCache | None = None) -> bool:
         """True if the pin's address has been seen to serve its checksum or commit."""
         content = _content(source)
-        declared = [Origin(each, content) for each in origins.addresses(source, self._mirrors)]
+        # A file of the workspace can be edited, so it is checked on every run.
+        files = set(filter(origins.is_in_workspace, source.urls))
+        if any(_sha256(self._root / each, stat_cache) == content for each in files):
+            return True
+        addresses = origins.addresses(source, self._mirrors)
+        declared = [Origin(each, content) for each in addresses if each not in files]
         return origins.is_checked(declared, self._store, self._offline)
 
     def check(self, source: Source, context: Context) -> None:
@@ -156,7 +164,7 @@ class Sources:
         archive = download.stored(source, self._store)
         if archive and self.is_checked(source):
             return archive
-        if source.file or any("://" in url for url in source.urls):
+        if source.file or not any(map(origins.is_in_workspace, source.urls)):
             self._need_network(download_name(source), in_store=bool(archive))
         archive, origin = download.download(source, self._mirrors, self._root, self._store, context)
         origins.record(origin, self._store)
@@ -211,6 +219,15 @@ class Sources:
 
 def _content(source: Source) -> str:
     return (source.commit or source.sha256 or "").lower()
+
+
+def _sha256(file: Path, stat_cache: StatCache | None) -> str:
+    def compute(stats: StatSet) -> str:
+        return sha256_of(file) if stats.stat(file) and file.is_file() else ""
+
+    if not stat_cache:
+        return compute(StatSet(None))
+    return stat_cache.remembered(("sha256", str(file)), compute)
 
 
 def _key(identity: str, patches: Patches) -> str:

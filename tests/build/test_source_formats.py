@@ -76,10 +76,14 @@ def test_an_archive_from_pzstd_unpacks(tmp_path):
     assert unpacked(tmp_path / "a.tar.zst") == ["a.c"]
 
 
-def test_an_archive_in_the_workspace_needs_no_network(workspace):
+def test_an_archive_in_the_workspace_needs_no_network_and_is_checked_again_after_an_edit(workspace):
     checksum = archive(workspace.root / "vendor/a b.tar.gz", {"value": "1"})
     workspace.script("a", source={"url": "vendor/a b.tar.gz", "sha256": checksum})
     assert tree(workspace, "--offline") == {"value": "1"}
+    for _ in ("a run", "its replay"):
+        workspace.rock("build")
+    edited = archive(workspace.root / "vendor/a b.tar.gz", {"value": "2"})
+    assert edited in workspace.rock("build", code=1).step("a", "fetch")["error"]
 
 
 def test_a_sha256_commit_can_be_pinned(workspace, tmp_path):

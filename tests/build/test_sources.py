@@ -80,7 +80,7 @@ def test_each_build_patches_pristine_files(workspace, tmp_path, pinned):
     source = local(tmp_path, {"value": "1\n"}) if pinned else {"path": "files"}
     workspace.script("a", source=source | {"patches": ["fix.patch"]})
     workspace.commit()
-    workspace.write("fix.patch", PATCH.format(1, 2))
+    workspace.write("fix.patch", PATCH.format(1, 2).rstrip())
     assert tree(workspace) == {"value": "2\n"}
     workspace.write("fix.patch", PATCH.format(1, 3).replace("\n", "\r\n").encode("utf-8-sig"))
     assert tree(workspace) == {"value": "3\n"}
