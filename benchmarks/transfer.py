@@ -20,11 +20,10 @@ from tasks.cache.archive import LEVEL
 ROCK = [sys.executable, "-m", "rock"]
 STORE_AND_PUSH = """
 import sys, pathlib
-from tasks import manifests
 from tasks.cache import store
 folder, remote, tree = sys.argv[1:]
 pushing = store.Store(pathlib.Path(folder), remote, push=True)
-pushing.put_tree(manifests.scan(pathlib.Path(tree)), pathlib.Path(tree))
+pushing.put_folder(pathlib.Path(tree))
 assert pushing.flush()
 """
 TOPOLOGY = """[artifacts.big]

@@ -6,6 +6,7 @@ With `push`, every record and tree that is added or used is uploaded too.
 
 import json
 import os
+import shutil
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -17,9 +18,10 @@ import msgspec
 from tasks.cache import archive
 from tasks.cache.objects import ObjectStore, relative_path
 from tasks.cache.variants import Variants
-from tasks.fs.digests import canonical, digest_value
+from tasks.fs import manifests
+from tasks.fs.digests import CHUNK, canonical, digest_bytes, digest_value
 from tasks.fs.files import remove
-from tasks.fs.manifests import Manifest, scan, tree_digest
+from tasks.fs.manifests import Manifest, tree_digest
 from tasks.fs.state_file import write_atomically
 from tasks.fs.synced_dir import Supply, SyncedDir
 from tasks.steps.events import Emit, Note
@@ -217,12 +219,28 @@ class Store(ObjectStore):
         self.has_tree(digest)
         return digest
 
+    def put_folder(self, root: Path) -> Manifest:
+        """Like `scan` and then `put_tree`, but it reads each file once."""
+        listing = manifests.list_files(root)
+        with self.scratch() as scratch, (scratch / "files").open("wb+") as files:
+            sizes = manifests.content_sizes(listing)
+            digests = dict(manifests.read_files(root, sizes, archive.frame, files.write))
+            encoded = manifests.encode(manifest := manifests.with_digests(listing, digests))
+            digest = digest_bytes(encoded)
+            with self.arriving(TREES, digest) as partial, partial.open("wb") as file:
+                file.write(archive.head(encoded))
+                files.seek(0)
+                shutil.copyfileobj(files, file, CHUNK)
+        self._verified.add(digest)
+        self.has_tree(digest)
+        return manifest
+
     def put_supplied(self, manifest: Manifest, supply: Supply) -> str:
         """Store files that are not under one root. The tree gains parent folders and file sizes."""
         with self.scratch() as scratch:
             folder = SyncedDir(scratch / "files")
             folder.sync(manifest, supply)
-            return self.put_tree(scan(folder.path), folder.path)
+            return tree_digest(self.put_folder(folder.path))
 
     def fetch_tree(self, digest: str) -> None:
         """Download the tree unless it is local. Raises `archive.Damaged`."""

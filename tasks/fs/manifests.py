@@ -3,11 +3,12 @@
 import json
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from tasks.fs.digests import canonical, digest_bytes, digest_file
+from tasks.fs import batches
+from tasks.fs.digests import canonical, digest_bytes
 from tasks.fs.files import entries
 from topology.errors import RockError
 
@@ -34,6 +35,12 @@ def source_mode(mode: int) -> int:
 
 
 def scan(root: Path) -> Manifest:
+    manifest = list_files(root)
+    return with_digests(manifest, dict(read_files(root, content_sizes(manifest))))
+
+
+def list_files(root: Path) -> Manifest:
+    """A folder's manifest, without the digests."""
     manifest: Manifest = {}
     first_name: dict[int, str] = {}
     for path, status in sorted(entries(root)):
@@ -44,11 +51,43 @@ def scan(root: Path) -> Manifest:
             manifest[path] = Entry(LINK, value=os.readlink(f"{root}/{path}"))
         elif not stat.S_ISREG(status.st_mode):
             raise RockError(f"{path} is a device, socket or pipe", "a tree cannot hold one")
-        elif status.st_nlink > 1 and (twin := first_name.setdefault(status.st_ino, path)) != path:
-            manifest[path] = manifest[twin]._replace(twin=twin)
         else:
-            manifest[path] = Entry(FILE, mode, digest_file(f"{root}/{path}"), status.st_size)
+            first = first_name.setdefault(status.st_ino, path) if status.st_nlink > 1 else path
+            manifest[path] = Entry(FILE, mode, "", status.st_size, "" if first == path else first)
     return manifest
+
+
+def with_digests(manifest: Manifest, digests: Mapping[str, str]) -> Manifest:
+    return {
+        path: Entry(kind, mode, digests[twin or path] if kind == FILE else value, size, twin)
+        for path, (kind, mode, value, size, twin) in manifest.items()
+    }
+
+
+def content_sizes(manifest: Manifest) -> dict[str, int]:
+    """The size of each file that is not a hard link of another, sorted by path."""
+    files = (
+        (p, entry.size) for p, entry in manifest.items() if entry.kind == FILE and not entry.twin
+    )
+    return dict(sorted(files))
+
+
+def read_files(
+    root: Path,
+    sizes: Mapping[str, int],
+    convert: Callable[[bytearray], bytes] = lambda _: b"",
+    write: Callable[[bytes], object] = len,
+) -> Iterator[tuple[str, str]]:
+    """Yield each file's digest. Each batch of bytes is also converted, then written in order."""
+
+    def read(batch: batches.Batch) -> tuple[batches.Hashed, bytes]:
+        content = batches.read_batch(batch, f"{root}/".__add__)
+        return batches.hash_batch(batch, content), convert(content)
+
+    digests = batches.Digests(sizes)
+    for hashed, converted in batches.parallel_map(read, batches.split(sizes)):
+        write(converted)
+        yield from digests.add(hashed)
 
 
 def encode(manifest: Manifest) -> bytes:

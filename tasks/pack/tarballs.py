@@ -1,18 +1,21 @@
 """One component as an archive in TheRock's layout. The same files give the same bytes."""
 
+import hashlib
 import io
 import lzma
 import os
 import tarfile
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
-from tasks.cache.archive import compressing, copy_into
-from tasks.fs import state_file
+import zstandard
+
+from tasks.cache.archive import LEVEL
+from tasks.fs import batches, state_file
 from tasks.fs.checksums import sha256_of
 from tasks.fs.digests import digest_value
 from tasks.fs.files import remove
@@ -22,6 +25,7 @@ from tasks.steps.step import StepFailed, Stopped
 
 MANIFEST_NAME = "artifact_manifest.txt"
 XZ_LEVEL = 6
+_THREADS_FROM_BYTES = 8 << 20
 _TYPES = {FILE: tarfile.REGTYPE, FOLDER: tarfile.DIRTYPE, LINK: tarfile.SYMTYPE}
 
 
@@ -48,9 +52,9 @@ class Tarball:
         if state_file.load(record) != (inputs, present):
             partial = folder / f".{self.name}.{os.urandom(6).hex()}.part"
             try:
-                with partial.open("wb") as stream:
+                with _ChecksummedFile(partial) as stream:
                     self._write(stream, paths, stop)
-                checksum = sha256_of(partial)
+                checksum = stream.sha256.hexdigest()
                 _publish(partial, file, checksum, replace)
             finally:
                 remove(partial)
@@ -59,27 +63,58 @@ class Tarball:
         return checksum
 
     def _write(self, stream: IO[bytes], paths: list[str], stop: threading.Event) -> None:
-        """`tarfile` makes the headers. Its own writer keeps each in memory, and copies slowly."""
-        manifest, listing = self.package.manifest, f"{self.base}\n".encode()
-        first_name: dict[str, str] = {}
+        listing = f"{self.base}\n".encode()
         with self._compressor(stream) as packed:
             packed.write(_header(MANIFEST_NAME, Entry(FILE, 0o644, size=len(listing))))
             packed.write(listing + _padding(len(listing)))
-            for path in paths:
+            for members in self._members(paths):
                 if stop.is_set():
                     raise Stopped
-                entry, name = manifest[path], f"{self.base}/{path}"
-                first = first_name.setdefault(entry.twin or path, name)
-                packed.write(_header(name, entry, first if first != name else ""))
-                if entry.kind == FILE and first == name:
-                    copy_into(packed, self.package.file(path), entry.size)
-                    packed.write(_padding(entry.size))
+                packed.write(members)
             packed.write(bytes(2 * tarfile.BLOCKSIZE))
+
+    def _members(self, paths: list[str]) -> Iterator[bytes]:
+        """The tar stream in batches. `tarfile`'s writer is slow, and keeps all its headers."""
+        manifest = self.package.manifest
+        first_name: dict[str, str] = {}
+        links = {
+            path: f"{self.base}/{first}"
+            for path in paths
+            if (first := first_name.setdefault(manifest[path].twin or path, path)) != path
+        }
+        sizes = {path: 0 if path in links else manifest[path].size for path in paths}
+
+        def assemble(batch: batches.Batch) -> bytes:
+            parts: list[bytes | memoryview] = []
+            content = batches.read_batch(batch, self.package.file)
+            for (path, offset, size, _), view in batches.views(batch, content):
+                if not offset:
+                    parts.append(
+                        _header(f"{self.base}/{path}", manifest[path], links.get(path, ""))
+                    )
+                parts += (view, _padding(size))  # Only a file's last piece ends inside a block.
+            return b"".join(parts)
+
+        return batches.parallel_map(assemble, batches.split(sizes))
 
     def _compressor(self, stream: IO[bytes]) -> IO[bytes] | io.BufferedIOBase:
         if self.compression == "xz":
             return lzma.LZMAFile(stream, "wb", preset=XZ_LEVEL)
-        return compressing(stream, sum(self.package.manifest[each].size for each in self.paths))
+        # zstd writes the same bytes with any number of threads, so long as it has one.
+        size = sum(self.package.manifest[each].size for each in self.paths)
+        threads = batches.thread_count() if size > _THREADS_FROM_BYTES else 0
+        compressor = zstandard.ZstdCompressor(level=LEVEL, threads=threads, write_checksum=True)
+        return compressor.stream_writer(stream, closefd=False)
+
+
+class _ChecksummedFile(io.BufferedWriter):
+    def __init__(self, path: Path) -> None:
+        super().__init__(io.FileIO(path, "wb"))
+        self.sha256 = hashlib.sha256()
+
+    def write(self, content: Any) -> int:
+        self.sha256.update(content)
+        return super().write(content)
 
 
 def _header(name: str, entry: Entry, twin: str = "") -> bytes:
