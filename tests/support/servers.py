@@ -62,8 +62,11 @@ def s3_server(folder):
         endpoint_url=environment["AWS_ENDPOINT_URL"],
         region_name="us-east-1",
     )
+    # By default it creates seven volumes for each collection, in the background. On a busy machine
+    # the first writes wait behind those until they time out, or get a 500.
+    variables = os.environ | {"WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}
     with (folder / "log").open("wb") as log:
-        server = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log)
+        server = subprocess.Popen(command, cwd=folder, env=variables, stdout=log, stderr=log)
     try:
         deadline = time.monotonic() + 120
         while not _accepts(ports["-s3.port"]):
