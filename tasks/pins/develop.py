@@ -56,6 +56,8 @@ class Checkout:
     def __post_init__(self) -> None:
         self._root = self.topology.root
         self._pin = pin_of_artifact(self.topology, self.name)
+        if self._pin.unpinned:
+            raise RockError(f"the source of {self.name} is not pinned yet", "run `rock pin`")
         self._resolver = PinResolver(self._root, self.topology.document.mirrors, self.store)
         self._top = self._root / FOLDER / re.sub(r"[^\w+-]", "_", self.name)
         # Patches have paths from `subdir`, so the repository starts there.

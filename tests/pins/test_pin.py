@@ -78,6 +78,7 @@ def test_an_unpinned_source_is_listed_but_not_built_until_it_is_pinned(workspace
     mark(f"MD5={'0' * 32}")
     assert rock(workspace, "list").code == 0
     assert "rock pin" in rock(workspace, "build", "--only", "a").stderr
+    assert "not pinned yet" in rock(workspace, "develop", "a").stderr
     assert f"the md5 of a.tar is {md5}" in rock(workspace, "pin").stderr
     file = mark(f"MD5={md5}")
     assert rock(workspace, "pin").code == 0
