@@ -269,3 +269,30 @@ def test_a_top_project_with_code_of_its_own_is_an_artifact_too(workspace):
     artifacts, notes = imported(workspace, code + "add_executable(own a/a.c)")
     assert artifacts["workspace"]["artifact_deps"] == ["a"]
     assert "CMakeLists.txt:6: the top project has targets of its own" in notes
+
+
+def test_scripts_install_into_an_unnamed_shared_folder_and_their_programs_run(workspace):
+    workspace.write("low/low.c", "int low(void) { return 7; }\n")
+    workspace.write(
+        "app/app.c", '#include <stdio.h>\nint low();\nint main() { printf("%d", low()); }'
+    )
+    workspace.write(
+        "app/CMakeLists.txt",
+        HEAD.replace("NONE", "C")
+        + "add_executable(app app.c)\ntarget_link_libraries(app ${LOW})\ninstall(TARGETS app)",
+    )
+    artifacts, notes = imported(
+        workspace,
+        """\
+        set(stage ${CMAKE_BINARY_DIR}/stage)
+        ExternalProject_Add(low URL ${CMAKE_SOURCE_DIR}/low CONFIGURE_COMMAND ""
+          BUILD_COMMAND cc -shared -fPIC -Wl,-soname,liblow.so -o liblow.so <SOURCE_DIR>/low.c
+          INSTALL_COMMAND install -D liblow.so ${stage}/lib/liblow.so)
+        ExternalProject_Add(app URL ${CMAKE_SOURCE_DIR}/app DEPENDS low
+          PATCH_COMMAND sed -i s/%d/%d!/ app.c
+          CMAKE_ARGS -DCMAKE_INSTALL_PREFIX=<INSTALL_DIR> -DLOW=${stage}/lib/liblow.so)
+        """,
+    )
+    assert notes == "" and "commands" in artifacts["app"]["build"]
+    prefix = workspace.rock("prefix", "app").json["prefix"]
+    assert subprocess.check_output(f"{prefix}/bin/app", env={}) == b"7!"

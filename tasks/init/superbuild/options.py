@@ -15,10 +15,14 @@ _LONG_FLAGS_WITH_VALUE = re.compile(
 )
 # rock sets these for every build.
 _SET_BY_ROCK = re.compile(
-    r"CMAKE_(INSTALL_PREFIX|INSTALL_LIBDIR|MAKE_PROGRAM|GENERATOR\w*|EXPORT_COMPILE_COMMANDS"
-    r"|\w+_COMPILER_LAUNCHER)|prefix|libdir|backend"
+    r"(CMAKE_(INSTALL_PREFIX|MAKE_PROGRAM|GENERATOR\w*|EXPORT_COMPILE_COMMANDS)|prefix|backend)=.*"
+    r"|(CMAKE_INSTALL_LIBDIR|libdir)=(.*/)?lib/?"
 )
-_COMPILERS = {"CMAKE_C_COMPILER": "cc", "CC": "cc", "CMAKE_CXX_COMPILER": "cxx", "CXX": "cxx"}
+_TOOLCHAIN = {
+    **dict.fromkeys(("CMAKE_C_COMPILER", "CC"), "cc"),
+    **dict.fromkeys(("CMAKE_CXX_COMPILER", "CXX"), "cxx"),
+    **dict.fromkeys(("CMAKE_C_COMPILER_LAUNCHER", "CMAKE_CXX_COMPILER_LAUNCHER"), "launcher"),
+}
 _MESON_BUILD_TYPES = {
     "release": "Release",
     "debug": "Debug",
@@ -50,8 +54,10 @@ class ConfigureArguments:
             types = _MESON_BUILD_TYPES | {each.lower(): each for each in get_args(BuildType)}
             if name in ("CMAKE_BUILD_TYPE", "buildtype") and value.lower() in types:
                 table |= {} if value.lower() == "release" else {"build_type": types[value.lower()]}
-            elif name in _COMPILERS and value and not re.search(r"[\s$]", value):
-                table.setdefault("toolchain", {})[_COMPILERS[name]] = value
+            elif name in _TOOLCHAIN and re.fullmatch(
+                "s?ccache" if _TOOLCHAIN[name] == "launcher" else r"[^\s$]+", value
+            ):
+                table.setdefault("toolchain", {})[_TOOLCHAIN[name]] = value
             else:
                 options[name] = _typed(_under_destdir(value, system), system)
         return table | {
@@ -89,11 +95,11 @@ def parse(
     parsed = ConfigureArguments()
     for word in words:
         name, value = _definition(word, system)
-        if name in _COMPILERS and os.path.isabs(value) and os.path.isfile(value):
+        if name in _TOOLCHAIN and os.path.isabs(value) and os.path.isfile(value):
             word = word.replace(value, value := os.path.basename(value))
-        if name in _COMPILERS and value in ("cc", "c++"):
+        if name in _TOOLCHAIN and value in ("cc", "c++"):
             continue
-        if _SET_BY_ROCK.fullmatch(name) or re.match(r"-[GATB]|--install-prefix", word):
+        if _SET_BY_ROCK.fullmatch(f"{name}={value}") or re.match(r"-[GATB]|--install-prefix", word):
             continue
         if (portable := rewrite(word)) is None:
             continue

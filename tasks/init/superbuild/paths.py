@@ -42,6 +42,8 @@ class Folders:
                 head, slash, tail = word.partition("/")
                 if slash and _SETS_PREFIX.search(head or f"{before} "):
                     self.add_prefix(project.name, slash + tail)
+        for project in build.projects.values():
+            self._add_copy_destinations(project)
         known = {str(root), str(build.source), str(build.scratch), *self.installers}
         known |= {folder for each in build.projects.values() for folder in each.folders.values()}
         folders = "|".join(map(re.escape, sorted(known - {"/"}, key=len, reverse=True)))
@@ -53,6 +55,16 @@ class Folders:
     def add_prefix(self, project: str, folder: str) -> None:
         if (folder := os.path.normpath(folder)) not in ("/", "/usr"):
             self.installers.setdefault(folder, set()).add(project)
+
+    def _add_copy_destinations(self, project: ExternalProject) -> None:
+        """An install command may fill a folder that no project names as its prefix."""
+        projects, scratch = self.build.projects.values(), re.escape(str(self.build.scratch))
+        known = [*self.installers, *(f for each in projects for f in each.folders.values())]
+        for word in project.values("INSTALL_COMMAND"):
+            found = re.search(rf"({scratch}/.+?)(/(bin|lib|lib64|include|share)(/.*)?)?$", word)
+            is_new = found and not any(_within(found[0], each) for each in known)
+            if found and is_new and (found[2] or word.startswith("DESTDIR=")):
+                self.add_prefix(project.name, found[1])
 
     def owner(self, path: str) -> str | None:
         """The one project that builds or installs into the folder around a path, if any."""
