@@ -37,6 +37,7 @@ _LOCAL_FILE_SYSTEMS = {
 }
 _WATCH_LIMIT = Path("/proc/sys/fs/inotify/max_user_watches")
 _ABSENT = b""
+_FEW_PATHS = 64
 _MARK_BYTES = len(mark(os.stat("/")))
 
 
@@ -55,6 +56,9 @@ class StatMirror:
         self._mounts = _read_mounts()
         self._is_local = _local_mount_points(self._mounts)
         self._marks: dict[bytes, bytes] = {}
+        self._dropped: list[bytes] = []
+        self._verified: dict[Frozen, list[tuple[bytes, bytes]]] = {}
+        """The sets whose covered paths are unchanged, each with its other paths and their marks."""
         self._watches: dict[bytes, int | None] = {}
         """The watch of each covered path. An absent path needs none beside its parent's."""
         self._paths: dict[int, set[bytes]] = defaultdict(set)
@@ -77,27 +81,38 @@ class StatMirror:
             self.close()
             self._start()
             return True
-        cached = len(self._marks)
+        self._dropped.clear()
         for event in events:
             for path in list(self._paths.get(event.wd, ())):
                 if not event.name:
                     self._forget(path)
                 elif event.mask & _ENTRY_EVENTS:
-                    self._marks.pop(path, None)
+                    self._drop_mark(path)
                     self._forget(os.path.join(path, os.fsencode(event.name)))
-        return len(self._marks) < cached
+        if len(self._dropped) > _FEW_PATHS:
+            self._verified.clear()
+        for path in self._dropped:
+            # A path that is only part of another matches too, which costs one more comparison.
+            self._verified = {s: rest for s, rest in self._verified.items() if path not in s[0]}
+        return bool(self._dropped)
 
     def changed(self, frozen: Frozen) -> list[bytes]:
         """The paths of a stat set that differ from it, as of the last `synchronize`."""
         joined, marks, absent = frozen
-        paths = joined.split(b"\0") if joined else []
-        known = self._marks.get
-        now = [known(path) or self._mark(path) for path in paths]
-        changed = [path for path in map(os.fsencode, absent) if self._mark(path)]
-        if b"".join(now) != marks:
-            before = (marks[at : at + _MARK_BYTES] for at in range(0, len(marks), _MARK_BYTES))
-            changed += (path for path, a, b in zip(paths, before, now, strict=True) if a != b)
-        return changed
+        if (expected := self._verified.get(frozen)) is None:
+            starts = range(0, len(marks), _MARK_BYTES)
+            pieces = (marks[start : start + _MARK_BYTES] for start in starts)
+            expected = list(zip(joined.split(b"\0") if joined else (), pieces, strict=True))
+        changed = [path for path, before in expected if self._mark(path) != before]
+        if changed:
+            self._verified.pop(frozen, None)
+        else:
+            self._verified[frozen] = [each for each in expected if each[0] not in self._marks]
+        return changed + [path for path in map(os.fsencode, absent) if self._mark(path)]
+
+    def _drop_mark(self, path: bytes) -> None:
+        if self._marks.pop(path, None) is not None:
+            self._dropped.append(path)
 
     def _mark(self, path: bytes) -> bytes:
         if path in self._marks:
@@ -147,7 +162,7 @@ class StatMirror:
         for child in self._children.pop(path, ()):
             self._forget(child)
         self._children.get(os.path.dirname(path), set()).discard(path)
-        self._marks.pop(path, None)
+        self._drop_mark(path)
         if (watch := self._watches.pop(path)) is not None:
             self._paths[watch].discard(path)
             if not self._paths[watch]:
