@@ -210,13 +210,13 @@ READERS = [
         + deps_record(b"a.o\0\xff\xff\xff\xff", True)
         + deps_record(b"a.c\0\xfe\xff\xff\xff", True)
         + deps_record(struct.pack("<IQI", 0, 5, 1), False),
-        lambda file: NinjaDirectory(file.parent, "ninja").dependencies,
+        lambda file: NinjaDirectory(file.parent, "ninja").deps(),
         Unreadable,
     ),
     Reader(
         ".ninja_log",
         b"# ninja log v7\n1\t20\t30\ta.o\tabc\n",
-        lambda file: NinjaDirectory(file.parent, "ninja").milliseconds(0),
+        lambda file: NinjaDirectory(file.parent, "ninja").log(),
     ),
     Reader(
         "build.log",

@@ -10,6 +10,7 @@ from tasks.build.lookup import ResultFinder, ResultPolicy
 from tasks.cache.results import Result
 from tasks.cache.run_manifest import Outputs
 from tasks.cache.store import Store
+from tasks.host.files import HostFiles
 from tasks.sources.prepare import Sources
 from tasks.statcache.cache import StatCache
 from tasks.test.results_cache import SuiteKeys, has_passed
@@ -55,7 +56,9 @@ class Cached(Known):
         installed, policy = InstalledTrees(workspace, store), ResultPolicy(workspace_records=False)
         self._sources = Sources(topology.root, topology.document.mirrors, store, offline=False)
         scanner = InputScanner(workspace, self._sources)
-        self._finder = ResultFinder(workspace, store, scanner, installed, policy)
+        self._finder = ResultFinder(
+            workspace, store, scanner, installed, HostFiles(stat_cache), policy
+        )
         self._selection = selection
         self._store = store
         self._suite_keys = SuiteKeys(topology, selection, stat_cache)

@@ -29,6 +29,7 @@ _FOLDER: dict[str, Any] = {
 )
 @click.option("--force", is_flag=True, help="Replace archives in DIR whose contents differ.")
 @click.option("--flatten", **_FOLDER, help="Create this one folder instead of archives.")
+@click.option("--allow-incremental", is_flag=True, help="Also pack what no clean build made.")
 @with_run_options
 @with_request(planning=False)
 def command(
@@ -39,10 +40,11 @@ def command(
     compression: str | None,
     force: bool,
     flatten: Path | None,
+    allow_incremental: bool,
 ) -> int:
     if flatten and (output or compression or force):
         raise click.UsageError("--flatten cannot be used with -o, --compression or --force")
-    with running(request, options, scope.names(request)) as run:
+    with running(request, options, scope.names(request), clean=not allow_incremental) as run:
         session = run.session
         run.terminal.introduce(session.selection)
         packer = Packer(session.workspace, session.installed, session.jobs.count, flatten)

@@ -16,6 +16,11 @@ from tasks.keys.key import Key
 from topology.graph.options import named
 from topology.graph.units import Unit
 
+_KINDS = {
+    True: "its result is of a clean build, and may be shared",
+    False: "its result is of an incremental build, and stays in this workspace",
+}
+
 
 @click.command()
 @name_argument
@@ -48,6 +53,8 @@ def _rebuild(request: Request, options: RunOptions, name: str) -> int:
         print(f"{unit} {verbs.get(each['status'], 'is up to date')}: {each['reason']}")
         for line in each["changes"] if len(each["changes"]) > 1 else ():
             print(f"  {line}")
+        if each["clean"] is not None:
+            print(f"  {_KINDS[each['clean']]}")
         for waited in each["waits_for"]:
             print(f"  {waited['unit']} would be built first: {waited['reason']}")
         for part, value in each["parts"].items() if options.verbose else ():
@@ -64,6 +71,7 @@ def _explain(session: Session, unit: Unit) -> dict[str, Any]:
         "target": unit.target,
         "status": lookup.status,
         "reason": lookup.reason,
+        "clean": lookup.result.clean if lookup.result else None,
         "changes": session.finder.changes(unit, lookup.key),
         "waits_for": [
             {"unit": str(each), "reason": found.reason}

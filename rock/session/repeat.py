@@ -20,7 +20,13 @@ def remember_answer(run: Run, verbose: bool) -> None:
     outcomes = {
         step: Outcome(status="up-to-date", reason=NO_FETCH)
         if step.kind == "fetch"
-        else Outcome(status="up-to-date", reason=UNCHANGED, key=done.key, digest=done.digest)
+        else Outcome(
+            status="up-to-date",
+            reason=UNCHANGED,
+            key=done.key,
+            digest=done.digest,
+            details={"clean": done.details["clean"]},
+        )
         for step, done in session.outcomes.items()
     }
     text = io.StringIO()

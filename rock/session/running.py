@@ -151,6 +151,7 @@ def running(
     *,
     lock: bool = True,
     stream: TextIO | None = None,
+    clean: bool = False,
 ) -> Iterator[Run]:
     """`only` None means the profile's artifacts. Without `lock`, nothing may be built."""
     require_linux()
@@ -192,7 +193,13 @@ def running(
         if options.cluster is not None:
             cluster = stack.enter_context(closing(_cluster(options, local, layout)))
         settings = Settings(
-            options.jobs, options.keep_going, options.offline, exchange, options.sandbox, cluster
+            options.jobs,
+            options.keep_going,
+            options.offline,
+            exchange,
+            options.sandbox,
+            cluster,
+            clean,
         )
         session = Session(Workspace(topology, selection, stat_cache), local, settings, terminal)
         yield Run(request, session, terminal)

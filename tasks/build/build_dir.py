@@ -1,53 +1,49 @@
-"""One unit's folder, and the compiling that is done there.
+"""Builds a unit in its folder: choose a rebuild mode, stage, configure, compile, install.
 
 The build sees a copy of exactly the files in its key. So it may write into its source, cannot see
-the repository or ignored files, and is not disturbed by edits made while it runs.
+the repository or ignored files, and is not disturbed by edits that are made while it runs.
 """
 
 import os
-import stat
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tasks import recipes
-from tasks.build.incremental.mode import Memory, Verdict, Way, judge
-from tasks.build.incremental.ninja import NinjaDirectory, Unreadable
-from tasks.build.incremental.reads import recording
-from tasks.build.incremental.salvage import salvage
+from tasks.build import reports
+from tasks.build.commands import RecipeCommands
+from tasks.build.incremental import configured
+from tasks.build.incremental.evidence import PreviousBuild, UnitFiles
+from tasks.build.incremental.mode import RebuildDecision, RebuildMode, why_clean, why_reconfigure
+from tasks.build.incremental.ninja import NinjaDirectory, Unreadable, in_batches
+from tasks.build.incremental.opened import recording_opens
+from tasks.build.incremental.reuse import Reuse, discard_previous, retire_build
+from tasks.build.incremental.state import BuildDirState, Completed, Configuration
 from tasks.build.request import BuildRequest
-from tasks.build.sandbox import confined, what_to_declare
-from tasks.fs.files import entries, remove
-from tasks.fs.manifests import FOLDER, Manifest
-from tasks.fs.synced_dir import Supply, SyncedDir
+from tasks.fs.files import remove
+from tasks.fs.manifests import FOLDER, Manifest, as_tuples
+from tasks.fs.synced_dir import SourceCopy, Supply, SyncedDir
+from tasks.host.files import HostFiles
 from tasks.keys.key import Kind
-from tasks.process.commands import Commands, TimedOut, describe_exit, end_processes
+from tasks.process.commands import Commands, end_processes
 from tasks.process.jobserver import JobSlot
 from tasks.recipes.base import Command, Recipe, shell
 from tasks.recipes.build_env import BuildEnv
 from tasks.recipes.prefix import Merged
 from tasks.recipes.wrappers import provide_programs
 from tasks.sources.scan import SOURCE, WORKSPACE
-from tasks.steps import logs
 from tasks.steps.step import Context, StepFailed
 from tasks.workspace.paths import LOG
-from topology.model.fields import seconds
 
-_GOALS_AT_ONCE = 500
-_FOUNDATION = (
-    Kind.ROCK,
-    Kind.TOOLCHAIN,
-    Kind.VARIABLE,
-    Kind.TARGET,
-    Kind.HOST_PACKAGE,
-    Kind.IMAGE,
-    Kind.PLATFORM,
+_ENVIRONMENT_PARTS = (
+    *(Kind.ROCK, Kind.TOOLCHAIN, Kind.VARIABLE, Kind.TARGET),
+    *(Kind.HOST_PACKAGE, Kind.IMAGE, Kind.PLATFORM),
 )
-
-
-class OutOfMemory(StepFailed):
-    """A compiler was killed, or could not allocate."""
+_SETTING_PARTS = (Kind.OPTION, Kind.RECIPE, Kind.STAMP)
+_RUNNING = "running"
+_INCREMENTAL_ATTEMPTS = 2
 
 
 @dataclass(frozen=True)
@@ -61,6 +57,7 @@ class BuildJob:
     supply: Supply
     prefix: Merged
     stage_prefix: Callable[[], None]
+    host_files: HostFiles
     bubblewrap: str | None
     """The program that sandboxes the commands, if any."""
 
@@ -69,210 +66,235 @@ class BuildJob:
 class BuildStats:
     clean: bool
     summary: str
-    """How much of a kept build directory was reused and why, where that needs saying."""
+    """How much of the last build was reused and why, where that needs saying."""
     peak_memory: int
     host_uses: dict[str, str]
+    host_files: dict[str, str]
+    warnings: tuple[str, ...]
     slowest: tuple[tuple[str, float], ...]
 
 
+class _UnsoundReuse(Exception):
+    """The build has changed something that a reused output was made from."""
+
+
 def built_key(root: Path) -> str:
-    """The key that a unit's build directory is complete for, if any."""
-    memory = Memory.load(root / "memory")
-    return memory.built if memory and (root / "build").is_dir() else ""
+    """The key of the finished build that a unit's build directory holds, if it holds one."""
+    completed = Completed.load(root)
+    return completed.key if completed and (root / "build").is_dir() else ""
+
+
+def is_clean(root: Path) -> bool:
+    """True if a unit's build directory holds a finished clean build."""
+    completed = Completed.load(root)
+    return bool(completed and completed.clean)
 
 
 def distrust(root: Path) -> None:
-    """Someone may run anything in a unit's build directory, so its next build configures anew."""
-    if memory := Memory.load(root / "memory"):
-        replace(memory, compile_read=None, built="").save(root / "memory")
+    """Something other than a build may now write to a unit's build directory."""
+    Completed.forget(root)
 
 
-def run_recipe(order: BuildJob, context: Context, lease: JobSlot) -> BuildStats:
-    """Leaves the install in `site.install`."""
-    root = order.env.root
-    if (root / "running").exists():
+def run_recipe(job: BuildJob, context: Context, slot: JobSlot) -> BuildStats:
+    """Leaves the install in `job.env.install`."""
+    root = job.env.root
+    if (root / _RUNNING).exists():
         end_processes(root)
     root.mkdir(parents=True, exist_ok=True)
-    (root / "running").touch()
+    (root / _RUNNING).touch()
     remove(root / LOG)
+    distrust(root)
     try:
-        with Commands(context, root, root / LOG, lease) as commands:
-            return _Bench(order, context, commands).run()
+        with Commands(context, root, root / LOG, slot) as commands:
+            cause = ""
+            for _ in range(_INCREMENTAL_ATTEMPTS):
+                try:
+                    return _Build(job, context, commands).run()
+                except _UnsoundReuse as error:
+                    commands.say(f"starting again, since {(cause := str(error))}")
+            return _Build(job, context, commands).run(why_clean=cause)
     finally:
-        remove(root / "running")
+        remove(root / _RUNNING)
 
 
-class _Bench:
-    def __init__(self, order: BuildJob, context: Context, commands: Commands) -> None:
-        self._order = order
-        self._site = site = order.env
+class _Build:
+    def __init__(self, job: BuildJob, context: Context, commands: Commands) -> None:
+        self._job = job
+        self._env = env = job.env
+        self._root = env.root
         self._context = context
         self._commands = commands
-        self._copies = {top: SyncedDir(site.root / top) for top in (WORKSPACE, SOURCE)}
-        self._prefix = SyncedDir(site.prefix)
-        self._engine: str | None = None
-        self._kept = site.root / "kept"
-        self._memory_file = site.root / "memory"
-        timeout = site.table.build.timeout
-        self._deadline = time.monotonic() + seconds(timeout) if timeout else None
+        self._recipe = _find_recipe(job)
+        # Ninja quotes its paths, and rock reads them back from its logs.
+        use_alias = not self._recipe.uses_ninja
+        self._run = RecipeCommands(
+            env, commands, context, job.request.workspace, job.bubblewrap, use_alias
+        ).run
+        self._copies = {top: SourceCopy(env.root / top) for top in (WORKSPACE, SOURCE)}
+        prefix = {f"prefix/{path}": entry for path, entry in job.prefix.manifest.items()}
+        self._inputs = job.files | prefix
+        self._settings = dict(job.request.key.only(*_SETTING_PARTS).parts)
+        self._began_ns = (env.root / _RUNNING).stat().st_mtime_ns
+        self._state = BuildDirState(self._environment(), job.request.sandbox)
 
-    def run(self) -> BuildStats:
-        site, recipe = self._site, self._recipe()
-        self._engine = recipe.engine
-        last = Memory.load(self._memory_file)
-        verdict = self._judge(last, recipe)
-        self._commands.say(verdict.way.value + (f": {verdict.cause}" if verdict.cause else ""))
-        self._set_up(verdict)
-        began = (site.root / "running").stat().st_mtime_ns
-
-        memory = verdict.memory
-        read_before = frozenset[str]()
-        if verdict.way is Way.CONTINUE:
-            read_before = last.compile_read if last and last.compile_read else read_before
+    def run(self, why_clean: str = "") -> BuildStats:
+        env, recipe, saved = self._env, self._recipe, Configuration.load(self._root)
+        if why_clean:
+            decision = RebuildDecision(RebuildMode.CLEAN, why_clean)
         else:
-            memory = self._configure(recipe, memory)
-        with recording(site.root, self._watched(recipe)) as reads:
-            try:
-                if not memory.ready:
-                    self._salvage(memory, verdict.memory)
-                    memory = replace(
-                        memory, ready=True, edited=frozenset(), moved=frozenset(), relinked=False
-                    )
-                    memory.save(self._memory_file)
-                    remove(self._kept)
-                self._run("compiling", recipe.compile(site))
-                failure = None
-            except StepFailed as error:
-                failure = error
-        # After a failure make may have left half a file that it will take for a whole one.
-        if memory.ready and reads.places is not None and (not failure or recipe.engine == "ninja"):
-            memory = replace(memory, compile_read=read_before | reads.places)
-            memory.save(self._memory_file)
-        if failure:
-            raise failure
-        self._run("installing", recipe.install(site))
-        recipe.unpack(site)
-        self._run("installing", shell(site.table.build.post_install))
+            decision = self._choose_rebuild_mode(saved)
+        summary = decision.mode.value + (f", since {decision.cause}" if decision.cause else "")
+        self._commands.say(summary)
+        previous = self._clear(decision.mode)
+        self._stage()
+        if saved and decision.mode is RebuildMode.INCREMENTAL:
+            configured.restore_files(self._root, configuration := saved)
+        else:
+            configuration = self._configure()
+        summary += self._compile(previous)
+        self._run("installing", recipe.install(env))
+        recipe.unpack(env)
+        self._run("installing", shell(env.table.build.post_install))
         self._commands.end_leftovers()
         self._refuse_altered_prefix()
-        replace(memory, built=self._order.request.key.digest).save(self._memory_file)
-        slowest = self._ninja(site.build).slowest(began)
+
+        ninja, clean = self._ninja(), decision.mode is RebuildMode.CLEAN
+        with suppress(Unreadable):
+            self._note_host_files(ninja.deps_paths())
+        self._note_host_files(reports.reported_files(env))
+        Completed(self._job.request.key.digest, clean).save(self._root)
         return BuildStats(
-            verdict.way is Way.CLEAN,
-            verdict.cause and f"{verdict.way.value}, since {verdict.cause}",
+            clean,
+            summary if decision.cause else "",
             self._commands.peak_memory,
-            memory.host_uses,
-            tuple((site.short_name(file), taken) for file, taken in slowest),
+            configuration.host_uses,
+            self._state.host_files,
+            configuration.warnings,
+            tuple((env.short_name(file), taken) for file, taken in ninja.slowest()),
         )
 
-    def _ninja(self, folder: Path) -> NinjaDirectory:
-        return NinjaDirectory(folder, self._site.tools.commands["ninja"][0])
-
-    def _recipe(self) -> Recipe:
-        folder = self._site.project.relative_to(self._site.root)
-        files = self._order.files
-        system = recipes.system_of(self._site.table.build, lambda n: f"{folder}/{n}" in files)
-        if system is None:
-            raise StepFailed(
-                "cannot tell how to build it: its source has no " + ", ".join(recipes.BUILD_FILES),
-                "set build.directory or build.project, or write build.commands",
-            )
-        return recipes.recipe_for(system)
-
-    def _judge(self, last: Memory | None, recipe: Recipe) -> Verdict:
-        order, site = self._order, self._site
-        key = order.request.key
-        foundation = {
-            **key.only(*_FOUNDATION).parts,
-            **{
-                f"toolchain from {name}": digest for name, digest in order.request.compilers.items()
-            },
-            "the workspace's path": str(site.root),
-            "the tools' paths": repr(site.tools.commands),
-            "the build system": type(recipe).__name__,
+    def _environment(self) -> dict[str, str]:
+        request = self._job.request
+        return {
+            **request.key.only(*_ENVIRONMENT_PARTS).parts,
+            **{f"the toolchain from {name}": tree for name, tree in request.compilers.items()},
+            "the workspace's path": str(self._root),
+            "the path of a tool": repr(self._env.tools.commands),
+            "the build system": type(self._recipe).__name__,
         }
-        prefix = {f"prefix/{path}": entry for path, entry in order.prefix.manifest.items()}
-        now = Memory(
-            foundation,
-            dict(key.only(Kind.OPTION, Kind.RECIPE, Kind.STAMP).parts),
-            order.files | prefix,
-        )
-        now = replace(now, sandboxed=bool(order.bubblewrap))
-        if order.request.clean or not (site.build.is_dir() or self._kept.is_dir()):
-            last = None
-        elif last and not site.build.is_dir():
-            last = replace(last, ready=False)
-        # Only what was there to be trusted can have been overwritten.
-        overwritten = [
-            f"{top}/{path}"
-            for top, folder in (self._copies | {"prefix": self._prefix}).items()
-            if last and recipe.engine
-            for path in folder.altered()[0]
-        ]
-        return judge(last, now, site, recipe.engine, overwritten)
 
-    def _set_up(self, verdict: Verdict) -> None:
-        site, order = self._site, self._order
-        if verdict.way is Way.CLEAN:
-            for path in (self._memory_file, self._kept, site.build):
-                remove(path)
+    def _choose_rebuild_mode(self, saved: Configuration | None) -> RebuildDecision:
+        last, recipe = BuildDirState.load(self._root), self._recipe
+        if self._job.request.clean or not last or not recipe.has_configure_step:
+            return RebuildDecision(RebuildMode.CLEAN)
+        if cause := why_clean(last, self._state, self._job.host_files.changed(last.host_files)):
+            return RebuildDecision(RebuildMode.CLEAN, cause)
+        cause = why_reconfigure(saved, self._settings, self._inputs)
+        if cause and not recipe.uses_ninja:
+            return RebuildDecision(RebuildMode.CLEAN, cause)
+        self._state = replace(self._state, host_files=last.host_files)
+        return RebuildDecision(RebuildMode.RECONFIGURE if cause else RebuildMode.INCREMENTAL, cause)
+
+    def _clear(self, mode: RebuildMode) -> PreviousBuild | None:
+        """Remove all that the mode does not keep. Gives the outputs that may be reused."""
+        root, previous = self._root, None
+        if mode is RebuildMode.CLEAN:
+            BuildDirState.forget(root)
+            discard_previous(root)
             for copy in self._copies.values():
                 copy.discard()
-        elif verdict.way is Way.CONTINUE:
-            remove(self._kept)
-        elif (last := Memory.load(self._memory_file)) and last.ready and site.build.is_dir():
-            remove(self._kept)
-            site.build.rename(self._kept)
-        verdict.memory.save(self._memory_file)
-        if verdict.way is Way.RECONFIGURE:
-            remove(site.build)
-        _wait_for_a_later_time(self._memory_file)
+        elif self._recipe.uses_ninja and self._env.build.is_dir():
+            previous = retire_build(self._env, self._ninja(), self._unit_files())
+        if mode is not RebuildMode.INCREMENTAL:
+            Configuration.forget(root)
+            remove(root / configured.FOLDER)
+        self._env.prepare()
+        self._state.save(root)
+        return previous
 
+    def _stage(self) -> None:
+        job = self._job
         self._context.progress("copying the source")
+        self._stage_sources()
+        job.stage_prefix()
+        provide_programs(job.env, job.request.compilers, self._recipe.uses_ninja)
+
+    def _stage_sources(self) -> None:
         for top, copy in self._copies.items():
-            files = {
-                place.removeprefix(f"{top}/"): entry
-                for place, entry in order.files.items()
-                if place.startswith(f"{top}/")
-            }
+            inside = (each for each in self._job.files.items() if each[0].startswith(f"{top}/"))
 
-            def supply(places: Mapping[str, str], top: str = top) -> None:
-                order.supply({f"{top}/{path}": place for path, place in places.items()})
+            def supply(destinations: Mapping[str, str], top: str = top) -> None:
+                self._job.supply({f"{top}/{path}": to for path, to in destinations.items()})
 
-            copy.sync(files, supply, keep_added=verdict.way is Way.CONTINUE)
-        order.stage_prefix()
-        self._prefix = SyncedDir(site.prefix)
-        site.prepare()
-        provide_programs(site, order.request.compilers)
+            copy.sync({path.removeprefix(f"{top}/"): entry for path, entry in inside}, supply)
+        self._env.source.mkdir(parents=True, exist_ok=True)
+        _wait_for_a_later_time(self._root / _RUNNING)
 
-    def _watched(self, recipe: Recipe) -> Iterable[str]:
-        for top, copy in self._copies.items() if recipe.engine else ():
-            yield top
-            yield from (f"{top}/{p}" for p, entry in copy.manifest.items() if entry.kind == FOLDER)
-
-    def _configure(self, recipe: Recipe, memory: Memory) -> Memory:
-        site = self._site
+    def _configure(self) -> Configuration:
+        env, recipe, root = self._env, self._recipe, self._root
         self._try_provided_compilers()
-        with recording(site.root, self._watched(recipe)) as reads:
-            self._run("configuring", recipe.configure(site))
-        made = [name for name, status in entries(site.build) if not stat.S_ISDIR(status.st_mode)]
-        made += (name for copy in self._copies.values() for name in copy.altered()[1])
-        return replace(
-            memory,
-            configure_read=None if reads.places is None else frozenset(reads.places),
-            configured=frozenset(made),
-            host_uses=recipe.host_uses(site),
+        began_ns = (root / _RUNNING).stat().st_mtime_ns
+        folders = list(self._input_folders()) if recipe.has_configure_step else []
+        with recording_opens(root, folders) as opened:
+            warnings = self._regenerate()
+            recipe.prepare(env)
+            self._run("configuring", recipe.configure(env))
+        host_uses = recipe.host_uses(env)
+        written: Sequence[str] = ()
+        removed: Sequence[str] = ()
+        changed: list[str] = []
+        if recipe.has_configure_step:
+            self._note_host_files({*reports.reported_files(env), *recipe.configure_inputs(env)})
+            changed = [
+                f"{t}/{p}" for t, c in self._copies.items() for ps in c.altered() for p in ps
+            ]
+            written, removed = configured.save_files(root, changed)
+        scripts = (path for path in opened.paths or () if recipe.is_script(os.path.basename(path)))
+        text = "\n".join(os.fsdecode((root / p).read_bytes()) for p in scripts if p not in removed)
+        configuration = Configuration(
+            self._settings,
+            as_tuples(self._inputs),
+            None if opened.paths is None else opened.paths.union(changed),
+            *recipe.unobserved_uses(text),
+            tuple(written),
+            tuple(removed),
+            began_ns,
+            host_uses,
+            warnings,
         )
+        if recipe.has_configure_step:
+            configuration.save(root)
+        return configuration
+
+    def _input_folders(self) -> Iterator[str]:
+        for top, folder in (*self._copies.items(), ("prefix", SyncedDir(self._env.prefix))):
+            yield top
+            yield from (
+                f"{top}/{p}" for p, entry in folder.manifest.items() if entry.kind == FOLDER
+            )
+
+    def _regenerate(self) -> tuple[str, ...]:
+        """Generate the build files again, where the recipe asks for that. Gives warnings."""
+        if not (plan := self._recipe.regeneration(self._env)):
+            return ()
+        try:
+            self._run("regenerating the build files", [plan.command])
+        except StepFailed:
+            if not plan.warning_if_failed:
+                raise
+            self._stage_sources()
+            return (plan.warning_if_failed,)
+        return (plan.warning,) if plan.warning else ()
 
     def _try_provided_compilers(self) -> None:
         """They may come from a machine with other libraries, or another CPU."""
-        site = self._site
-        provider = site.table.build.toolchain.artifact
-        for name, path in site.provided_compilers.items():
+        env = self._env
+        provider = env.table.build.toolchain.artifact
+        for name, path in env.provided_compilers.items():
             language = "c" if name == "cc" else "c++"
-            trial = [site.program(name), "-x", language, "-c", os.devnull, "-o", "trial.o"]
+            trial = [env.program(name), "-x", language, "-c", os.devnull, "-o", "trial.o"]
             try:
-                self._run("trying the compiler", [Command(trial, site.root / "tmp")])
+                self._run("trying the compiler", [Command(trial, env.root / "tmp")])
             except StepFailed as error:
                 raise StepFailed(
                     f"the compiler {path} of {provider} does not run on this machine",
@@ -281,72 +303,53 @@ class _Bench:
                     error.log,
                 ) from None
 
-    def _salvage(self, memory: Memory, earlier: Memory) -> None:
-        def generate(goals: list[str]) -> None:
-            starts = range(0, len(goals), _GOALS_AT_ONCE)
-            ninja = [self._site.program("ninja"), "--"]
-            self._run(
-                "generating", [Command(ninja + goals[n : n + _GOALS_AT_ONCE]) for n in starts]
-            )
-
-        if self._kept.is_dir():
-            suspects = earlier.suspects(self._site.root, memory.configured)
+    def _compile(self, previous: PreviousBuild | None) -> str:
+        """Gives the end of the summary: how many outputs were reused."""
+        reuse = None
+        if previous:
             try:
-                count = salvage(
-                    self._ninja(self._kept), self._ninja(self._site.build), suspects, generate
-                )
-                self._commands.say(f"objects kept from the last build: {count}")
+                reuse = Reuse(self._env, self._ninja(), self._unit_files(), previous)
             except Unreadable as error:
-                self._commands.say(f"no object is kept from the last build: {error}")
+                self._commands.say(f"no output of the last build is reused: {error}")
+        if not reuse:
+            discard_previous(self._root)
+            self._run("compiling", self._recipe.compile(self._env))
+            return ""
+        try:
+            reuse.place_outputs(self._make_goals)
+            objects = sum(not action.is_link for action in reuse.placed.values())
+            counts = f"reused objects: {objects}, links: {len(reuse.placed) - objects}"
+            self._commands.say(counts)
+            self._run("compiling", self._recipe.compile(self._env))
+        finally:
+            reuse.remove_placeholders()
+        if cause := reuse.why_unsound():
+            raise _UnsoundReuse(cause)
+        discard_previous(self._root)
+        return f"; {counts}"
 
-    def _run(self, phase: str, commands: Iterable[Command]) -> None:
-        site, log = self._site, self._commands.log
+    def _make_goals(self, goals: Sequence[str]) -> None:
+        ninja = [self._env.program("ninja"), "--"]
+        self._run("generating", [Command([*ninja, *batch]) for batch in in_batches(goals)])
 
-        def tick() -> None:
-            text, done, total = logs.progress(log, self._commands.offset)
-            self._context.progress(text if total else f"{phase}: {text}", done, total)
+    def _ninja(self) -> NinjaDirectory:
+        return NinjaDirectory(self._env.build, self._env.tools.commands["ninja"][0])
 
-        for command in commands:
-            own = {k: v for k, v in command.variables.items() if k not in site.table.build.env}
-            folder, environment = command.folder or site.build, site.environment | own
-            environment["PWD"] = str(folder)
-            arguments = command.arguments
-            # Ninja quotes its paths, and rock reads them back from its records.
-            if site.alias and self._engine != "ninja":
-                arguments = list(map(site.by_alias, arguments))
-                environment = {name: site.by_alias(text) for name, text in environment.items()}
-            if program := self._order.bubblewrap:
-                start, fifo = Path(environment["PWD"]), self._commands.jobserver_folder
-                workspace = self._order.request.workspace
-                arguments = confined(program, site, workspace, start, fifo) + arguments
-            try:
-                status = self._commands.run(arguments, folder, environment, self._deadline, tick)
-            except TimedOut:
-                message = f"it was still {phase} after its timeout of {site.table.build.timeout}"
-                raise StepFailed(message, "raise build.timeout", log=str(log)) from None
-            if status:
-                raise self._failure(f"{phase} failed with {describe_exit(status)}", status)
+    def _unit_files(self) -> UnitFiles:
+        return UnitFiles(self._env, {**self._copies, "prefix": SyncedDir(self._env.prefix)})
 
-    def _failure(self, message: str, status: int) -> StepFailed:
-        log, offset = self._commands.log, self._commands.offset
-        excerpt = logs.first_error(log, offset)
-        if alias := self._site.alias:
-            excerpt = excerpt.replace(str(alias), str(self._site.root))
-        workspace, sandboxed = self._order.request.workspace, bool(self._order.bubblewrap)
-        hint = what_to_declare(excerpt, self._site, workspace, sandboxed)
-        if workspace:
-            for copy in (f"{self._site.root}/{WORKSPACE}/", f"../{WORKSPACE}/"):
-                excerpt = excerpt.replace(copy, f"{workspace}/")
-        if status in (-9, 137) or logs.ran_out_of_memory(log, offset):
-            message += "; a process was killed, most likely for want of memory"
-            return OutOfMemory(message, "set build.memory_per_job", excerpt, str(log))
-        return StepFailed(message, hint, excerpt, str(log))
+    def _note_host_files(self, paths: Sequence[str] | set[str]) -> None:
+        known = self._state.host_files
+        if new := set(reports.on_host(set(paths) - known.keys(), self._env)) - known.keys():
+            used = known | self._job.host_files.record(new, self._began_ns)
+            self._state = replace(self._state, host_files=used)
+            self._state.save(self._root)
 
     def _refuse_altered_prefix(self) -> None:
-        changed, added = self._prefix.altered()
+        changed, added = SyncedDir(self._env.prefix).altered()
         if path := next((each for each in changed + added if "__pycache__" not in each), None):
-            remove(self._memory_file)
-            owner = self._order.prefix.owner(path)
+            BuildDirState.forget(self._root)
+            owner = self._job.prefix.owner(path)
             raise StepFailed(
                 f"it wrote to {path} in its prefix" + (f", a file of {owner}" if owner else ""),
                 "$ROCK_PREFIX holds the dependencies and is only to be read; use $ROCK_INSTALL",
@@ -354,8 +357,21 @@ class _Bench:
             )
 
 
-def _wait_for_a_later_time(file: Path) -> None:
-    """Where mtimes are whole seconds, an input must not get the time of the last outputs."""
-    written = os.stat(file).st_mtime_ns
-    if not written % 10**9:
-        time.sleep(2)
+def _find_recipe(job: BuildJob) -> Recipe:
+    folder = job.env.project.relative_to(job.env.root)
+    system = recipes.system_of(job.env.table.build, lambda name: f"{folder}/{name}" in job.files)
+    if system is None:
+        raise StepFailed(
+            "cannot tell how to build it: its source has no " + ", ".join(recipes.BUILD_FILES),
+            "set build.directory or build.project, or write build.commands",
+        )
+    return recipes.recipe_for(system)
+
+
+def _wait_for_a_later_time(clock: Path) -> None:
+    """Wait for the file system's clock to tick, so that any later write changes a ctime."""
+    clock.touch()
+    staged = clock.stat().st_mtime_ns
+    while clock.stat().st_mtime_ns == staged:
+        time.sleep(0.001)
+        clock.touch()

@@ -8,18 +8,20 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
 
-from tasks.build.build_dir import BuildJob, BuildStats, OutOfMemory, built_key, run_recipe
+from tasks.build.build_dir import BuildJob, BuildStats, built_key, is_clean, run_recipe
+from tasks.build.commands import OutOfMemory
 from tasks.build.leaks import library_name
 from tasks.build.relocate import RelocationReport, relocate
 from tasks.build.request import BuildRequest
 from tasks.build.sandbox import find_bubblewrap
 from tasks.build.trees import TreeFolders
-from tasks.cache.results import Result
+from tasks.cache.results import RESULTS, Result
 from tasks.cache.store import Store
 from tasks.fs import manifests
 from tasks.fs.files import make_writable, remove
 from tasks.fs.manifests import Manifest
 from tasks.fs.synced_dir import SyncedDir
+from tasks.host.files import HostFiles
 from tasks.host.toolchain import find_tools
 from tasks.keys.abi import interface_digest, provides_tools
 from tasks.process.jobserver import Jobserver
@@ -42,6 +44,7 @@ class LocalExecutor:
     trees: TreeFolders
     jobs: Jobserver
     stat_cache: StatCache
+    host_files: HostFiles
 
     def execute(self, request: BuildRequest, context: Context) -> tuple[Result, BuildStats]:
         job = self.prepare(request)
@@ -59,10 +62,11 @@ class LocalExecutor:
         tools = find_tools(table, self.tools_root, self.stat_cache, request.system)
         return BuildJob(
             request,
-            BuildEnv(folder, table, request.unit.target, tools, request.passed),
+            BuildEnv(folder, table, request.unit.target, tools, request.passed, request.patched),
             *request.sources.open(self.store),
             prefix=Merged(self.trees.restore_all(request.prefix)),
             stage_prefix=partial(self._stage_prefix, request),
+            host_files=self.host_files,
             bubblewrap=self._bubblewrap if request.sandbox else None,
         )
 
@@ -84,7 +88,8 @@ class LocalExecutor:
     def build_tree(self, request: BuildRequest, context: Context) -> BuildEnv:
         """Bring a unit's build directory up to date, and leave its result alone."""
         job = self.prepare(request)
-        if built_key(job.env.root) != request.key.digest:
+        root = job.env.root
+        if built_key(root) != request.key.digest or (request.clean and not is_clean(root)):
             self.compile(job, context)
         job.stage_prefix()  # A dependency that is keyed on its ABI may have changed since.
         return job.env
@@ -100,11 +105,16 @@ class LocalExecutor:
     def _store_install(
         self, job: BuildJob, manifest: Manifest, result: Result, context: Context
     ) -> None:
-        """Put the install into the store, then move it to the unit's tree."""
+        """Put the install into the store, then move it to the unit's tree.
+
+        Only a clean build's result is filed under its key. Any other tree can be found only
+        through this workspace's records.
+        """
         install, store = job.env.install, self.store
         try:
             store.put_tree(manifest, install)
-            store.put_record("results", result.name, result)
+            if result.clean:
+                store.put_variant(RESULTS, result.name, result.variant, result)
         except OSError as error:
             text = f"{job.request.unit} is built, but not kept in {store.root}: {error.strerror}"
             context.emit(Note(text, warning=True))
@@ -138,7 +148,9 @@ def _describe(
         host_uses=needed | stats.host_uses,
         bound_to=str(env.root) if report.bound else "",
         sandboxed=job.request.sandbox,
-        warnings=_warnings(report, manifest),
+        clean=stats.clean,
+        host_files=stats.host_files,
+        warnings=stats.warnings + _warnings(report, manifest),
         seconds=round(time.monotonic() - (context.began or time.monotonic()), 3),
         peak_memory=stats.peak_memory,
     )

@@ -1,8 +1,11 @@
 """Scans a unit's inputs in the topology, on disk and on the host, and computes its build key."""
 
+import os
 import platform
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 from tasks.cache.results import Result
 from tasks.fs.digests import digest_value
@@ -30,6 +33,8 @@ class UnitInputs:
 
     files: Snapshot
     patches: dict[str, str]
+    patched: tuple[str, ...]
+    """The files that the patches change."""
     system: System
     tools: Tools
     passed: dict[str, str]
@@ -44,6 +49,10 @@ def host_parts(table: Artifact, tools: Tools, stat_cache: StatCache) -> dict[str
         **{Kind.TOOLCHAIN.part(name): digest for name, digest in tools.fingerprint.items()},
         **{Kind.HOST_PACKAGE.part(name): versions.get(name, "") for name in table.host_packages},
     }
+
+
+def _patched_files(patch: Path) -> list[str]:
+    return re.findall(r'(?m)^\+\+\+ "?[^/\n]*/([^\t\r\n"]+)', os.fsdecode(patch.read_bytes()))
 
 
 class InputScanner:
@@ -78,6 +87,7 @@ class InputScanner:
         paths = claims(table)
         files = snapshot(root, paths, stat_cache, rescan)
         patches = {path: file_digest(root / path, stat_cache, rescan) for path in paths.patches}
+        patched = tuple(name for path in patches for name in _patched_files(root / path))
         system = likely_system(root, table)
         tools = find_tools(table, root, stat_cache, system)
         values = {name: stat_cache.getenv(name) for name in table.build.pass_env}
@@ -94,7 +104,7 @@ class InputScanner:
         parts |= {Kind.VARIABLE.part(f"{k} (passed)"): digest_value(v) for k, v in passed.items()}
         if table.build.version_stamp:
             parts[Kind.STAMP.part()] = passed["ROCK_VERSION"] = self._stamp(table)
-        return UnitInputs(files, patches, system, tools, passed, parts)
+        return UnitInputs(files, patches, patched, system, tools, passed, parts)
 
     def _stamp(self, table: Artifact) -> str:
         source = table.source

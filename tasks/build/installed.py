@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tasks.build.trees import MissingTree, PathLocks, TreeFolders, TreeRef
-from tasks.cache.results import Result
+from tasks.cache.results import RESULTS, Result
 from tasks.cache.store import Store
 from tasks.fs.synced_dir import SyncedDir
 from tasks.recipes.prefix import Merged
@@ -62,7 +62,8 @@ class InstalledTrees:
         if not self._store.has_tree(result.tree):
             tree = self.tree(unit, result)
             self._store.put_tree(tree.manifest, tree.path)
-        self._store.put_record("results", result.name, result)
+        if result.clean:
+            self._store.put_variant(RESULTS, result.name, result.variant, result)
 
     def note_rebuilt(self, result: Result) -> None:
         self._rebuilt |= self.lost & {result.tree}

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from tasks.build.inputs import InputScanner
 from tasks.build.installed import InstalledTrees
 from tasks.build.records import Records
-from tasks.cache.results import Result, bound_key
+from tasks.cache.results import RESULTS, Result, bound_key
 from tasks.cache.run_manifest import Outputs
 from tasks.cache.store import TREES, Store
+from tasks.host.files import HostFiles
 from tasks.keys.key import Key
 from tasks.steps.events import Outcome, Status
 from tasks.workspace.workspace import Workspace
@@ -40,6 +41,7 @@ class CacheLookup:
             digest=result.tree,
             size=result.size,
             warnings=() if self.status == "up-to-date" else result.warnings,
+            details={"clean": result.clean},
             saved=result.seconds if cached else 0.0,
         )
 
@@ -49,6 +51,8 @@ class ResultPolicy:
     """Which results a run accepts, and where it looks for them beside the store."""
 
     sandboxed: bool = False
+    clean: bool = False
+    """Whether results leave the workspace, so that only those of clean builds will do."""
     baseline: Outputs | None = None
     workspace_records: bool = True
     """False when planning for other machines, which see nothing of this workspace's state."""
@@ -61,6 +65,7 @@ class ResultFinder:
         store: Store,
         scanner: InputScanner,
         installed: InstalledTrees,
+        host_files: HostFiles,
         policy: ResultPolicy,
     ) -> None:
         self.policy = policy
@@ -68,6 +73,7 @@ class ResultFinder:
         self._store = store
         self._scanner = scanner
         self._installed = installed
+        self._host_files = host_files
         self._records = Records(workspace)
         self._rank = {unit: index for index, unit in enumerate(workspace.selection.units)}
         self._predictions: dict[Unit, CacheLookup] = {}
@@ -87,7 +93,7 @@ class ResultFinder:
         for file, result in offered:
             if result == record and not self._objection_to_record(unit, result):
                 return up_to_date
-            if self._is_available(result):
+            if result.clean and self._is_available(result):
                 return CacheLookup("cached", f"the baseline {file} has the result", key, result)
 
         if not record or record.name not in names:
@@ -95,14 +101,17 @@ class ResultFinder:
         elif not (why := self._objection_to_record(unit, record)):
             return up_to_date
         if offered:
-            why += "; the baseline's tree is in no cache"
+            why += f"; {self._why_not_baseline(offered[0][1])}"
         elif baseline and baseline.of(unit):
             why += f"; against the baseline, {few(baseline.differences(unit, key))}"
 
         for name in names:
-            if stored := self._store.get_record("results", name, Result, self._is_available):
+            if stored := self._store.get_variant(RESULTS, name, Result, self._is_available):
                 where = "store" if self._store.has(TREES, stored.tree) else "remote cache"
                 return CacheLookup("cached", f"{why}; the {where} has the result", key, stored)
+        for name in names if self.policy.workspace_records else ():
+            if (earlier := self._records.unshared(unit, name)) and self._is_available(earlier):
+                return CacheLookup("cached", f"{why}; this workspace has the result", key, earlier)
         return CacheLookup("pending", why, key)
 
     def look_up_record(self, unit: Unit, results: Mapping[Unit, Result]) -> CacheLookup | None:
@@ -149,10 +158,24 @@ class ResultFinder:
         changes = few(self.changes(unit, key))
         return changes or "its last build did not finish, or was made at another path"
 
+    def _why_not_baseline(self, result: Result) -> str:
+        if not result.clean:
+            return "the baseline's result is not of a clean build"
+        objection = self._objection(result)
+        return (
+            f"against the baseline, {objection}"
+            if objection
+            else "the baseline's tree is in no cache"
+        )
+
     def _objection(self, result: Result) -> str:
         """Why this run cannot use a result that has the right key. Empty if it can."""
         if self.policy.sandboxed and not result.sandboxed:
             return "its result was not made in the sandbox"
+        if changed := self._host_files.changed(result.host_files):
+            return f"the host's {few(changed)} changed"
+        if self.policy.clean and not result.clean:
+            return "its result is of an incremental build, and only a clean build is shared"
         return ""
 
     def _objection_to_record(self, unit: Unit, record: Result) -> str:

@@ -17,6 +17,8 @@ from topology.graph.units import Unit
 RECORD = "record"
 _WITHDRAWN = "record.withdrawn"
 _INPUTS = "inputs"
+_UNSHARED = "incremental-results"
+_MOST_UNSHARED = 100
 
 
 class Records:
@@ -44,6 +46,24 @@ class Records:
             remove(folder / _INPUTS)
         state_file.write_atomically(folder / RECORD, encode_record(RECORD, result))
         remove(folder / _WITHDRAWN)
+        if files and not result.clean:
+            self._keep_unshared(unit, result)
+
+    def unshared(self, unit: Unit, name: str) -> Result | None:
+        """An earlier incremental result of this workspace, such as that of another branch."""
+        return _load(self._folder(unit) / _UNSHARED / name)
+
+    def forget(self, unit: Unit, result: Result) -> None:
+        self.withdraw(unit)
+        remove(self._folder(unit) / _UNSHARED / result.name)
+
+    def _keep_unshared(self, unit: Unit, result: Result) -> None:
+        folder = self._folder(unit) / _UNSHARED
+        state_file.write_atomically(folder / result.name, encode_record(RECORD, result))
+        for old in sorted(folder.iterdir(), key=lambda each: each.stat().st_mtime)[
+            :-_MOST_UNSHARED
+        ]:
+            remove(old)
 
     def changes(self, unit: Unit, key: Key, files: Snapshot, own_only: bool = False) -> list[str]:
         """Describe how a key differs from the last record's. `own_only` ignores dependencies."""

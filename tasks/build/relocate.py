@@ -5,11 +5,11 @@ import posixpath
 import re
 import shutil
 import stat
-import subprocess
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from tasks.capture import capture
 from tasks.fs.digests import CHUNK
 from tasks.fs.elf import Dynamic, read_dynamic
 from tasks.fs.elf_skeleton import edited_through_skeleton
@@ -38,33 +38,33 @@ class RelocationReport:
     """Needed, and in neither the tree nor the prefix; with a file that needs each."""
 
 
-def relocate(site: BuildEnv, prefix_paths: Iterable[str]) -> RelocationReport:
-    _refuse_strays(site)
-    listed = dict(entries(site.install))
+def relocate(env: BuildEnv, prefix_paths: Iterable[str]) -> RelocationReport:
+    _refuse_strays(env)
+    listed = dict(entries(env.install))
     for path, status in listed.items():
         if stat.S_ISDIR(status.st_mode):
-            make_writable(site.install / path, status.st_mode)
-    relocator = _Relocator(site, [*listed, *prefix_paths])
+            make_writable(env.install / path, status.st_mode)
+    relocator = _Relocator(env, [*listed, *prefix_paths])
     names = Counter(status.st_ino for status in listed.values())
     for path, status in sorted(listed.items()):
         if stat.S_ISLNK(status.st_mode):
             relocator.link(path)
         elif stat.S_ISREG(status.st_mode):
             if status.st_nlink > names[status.st_ino]:
-                _unshare(f"{site.install}/{path}")
+                _unshare(f"{env.install}/{path}")
             relocator.file(path, status)
     for path, status in reversed(listed.items()):
         if stat.S_ISDIR(status.st_mode):
-            os.chmod(site.install / path, status.st_mode & 0o777 | 0o500)
+            os.chmod(env.install / path, status.st_mode & 0o777 | 0o500)
     return relocator.findings
 
 
-def _refuse_strays(site: BuildEnv) -> None:
-    for top in sorted(set(site.destination.iterdir()) - {site.install}):
+def _refuse_strays(env: BuildEnv) -> None:
+    for top in sorted(set(env.destination.iterdir()) - {env.install}):
         inside = [top / name for name, s in entries(top) if not stat.S_ISDIR(s.st_mode)]
         if strays := sorted(inside) if top.is_dir() else [top]:
             raise StepFailed(
-                f"it installs /{strays[0].relative_to(site.destination)}, outside its prefix",
+                f"it installs /{strays[0].relative_to(env.destination)}, outside its prefix",
                 'turn that off with an option, or move it in post_install from "$ROCK_INSTALL/.."',
             )
 
@@ -76,11 +76,11 @@ def _unshare(path: str) -> None:
 
 
 class _Relocator:
-    def __init__(self, site: BuildEnv, paths: list[str]) -> None:
-        self._site = site
-        self._homes = (str(site.root), *([str(site.alias)] if site.alias else []))
-        own = (str(site.install), str(site.prefix))
-        roots = dict.fromkeys([*own, *map(site.by_alias, own), INSTALL_PREFIX])
+    def __init__(self, env: BuildEnv, paths: list[str]) -> None:
+        self._env = env
+        self._homes = (str(env.root), *([str(env.alias)] if env.alias else []))
+        own = (str(env.install), str(env.prefix))
+        roots = dict.fromkeys([*own, *map(env.by_alias, own), INSTALL_PREFIX])
         self._root = re.compile(f"(?:{'|'.join(map(re.escape, roots))})(?![\\w.-])")
         self._folders: dict[str, list[str]] = {}
         for path in sorted(paths, key=lambda each: (not each.startswith("lib"), len(each), each)):
@@ -95,7 +95,7 @@ class _Relocator:
         return posixpath.relpath(absolute[match.end() :] or "/", posixpath.dirname(f"/{path}"))
 
     def link(self, path: str) -> None:
-        place = self._site.install / path
+        place = self._env.install / path
         target = os.readlink(place)
         if relative := self._relative(target, path):
             place.unlink()
@@ -104,7 +104,7 @@ class _Relocator:
             self.findings.bound.append(path)
 
     def file(self, path: str, status: os.stat_result) -> None:
-        place = f"{self._site.install}/{path}"
+        place = f"{self._env.install}/{path}"
         if path.endswith(".la"):
             # libtool archives are lists of absolute paths, and linkers do without them.
             return os.unlink(place)
@@ -116,7 +116,7 @@ class _Relocator:
         bound, prefixed = self._holds(place)
         if (bound or prefixed) and not dynamic and self._rewrite(path):
             bound, prefixed = self._holds(place)
-        if (bound or prefixed) and not globs.matches(self._site.table.build.harmless_paths, path):
+        if (bound or prefixed) and not globs.matches(self._env.table.build.harmless_paths, path):
             if bound:
                 self.findings.bound.append(path)
             elif not path.startswith(_DOCUMENTATION):
@@ -129,7 +129,7 @@ class _Relocator:
         return not found.isdisjoint(homes), prefix in found
 
     def _rewrite(self, path: str) -> bool:
-        place = self._site.install / path
+        place = self._env.install / path
         anchor = _ANCHORS.get(place.suffix)
         with place.open("rb") as file:
             if not anchor and file.read(2) != b"#!":
@@ -177,7 +177,7 @@ class _Relocator:
         # The tree's own folders come first, or a copy on the host would win.
         folders = sorted(dict.fromkeys(folders), key=lambda each: not each.startswith("$ORIGIN"))
         if tuple(folders) != dynamic.run_path:
-            _patch(f"{self._site.install}/{path}", path, ":".join(folders))
+            _patch(f"{self._env.install}/{path}", path, ":".join(folders))
 
     def _reached(self, path: str, folders: list[str]) -> set[str]:
         origin = posixpath.dirname(path) or "."
@@ -198,7 +198,7 @@ def _search(file_path: str, texts: list[bytes]) -> set[bytes]:
 def _patch(place: str, path: str, run_path: str) -> None:
     with edited_through_skeleton(place) as file:
         command = [bundled("patchelf"), "--set-rpath", run_path, file]
-        done = subprocess.run(command, capture_output=True, check=False)
+        done = capture(command, env={}, timeout=None)
     if done.returncode:
         said = done.stderr.decode(errors="replace")
         raise StepFailed(f"cannot set the RUNPATH of {path}", excerpt=said)

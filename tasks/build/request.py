@@ -6,6 +6,7 @@ from pathlib import Path
 
 from tasks.build.inputs import InputScanner
 from tasks.build.installed import InstalledTrees
+from tasks.build.lookup import ResultPolicy
 from tasks.build.records import Records
 from tasks.build.trees import TreeRef, needing
 from tasks.cache.store import Store
@@ -80,6 +81,7 @@ class BuildRequest:
     system: System
     key: Key
     passed: Mapping[str, str]
+    patched: tuple[str, ...]
     sources: SourceFiles
     prefix: tuple[TreeRef, ...]
     compilers: Mapping[str, str]
@@ -90,8 +92,8 @@ class BuildRequest:
     sandbox: bool
     was_bound: bool
     """Whether the unit's last tree held the path of its folder."""
-    clean: bool = False
-    """Whether to ignore a kept build directory."""
+    clean: bool
+    """Whether to reuse nothing of an earlier build."""
 
 
 @dataclass(frozen=True)
@@ -101,7 +103,7 @@ class RequestFactory:
     installed: InstalledTrees
     sources: Sources
     measures: Measures
-    sandbox: bool
+    policy: ResultPolicy
 
     def request(self, unit: Unit, key: Key, reason: str, context: Context) -> BuildRequest:
         """Every unit of the prefix must have been built."""
@@ -117,13 +119,15 @@ class RequestFactory:
             system=inputs.system,
             key=key,
             passed=inputs.passed,
+            patched=inputs.patched,
             sources=self.source_files(unit, context),
             prefix=tuple(map(self.installed.reference, workspace.selection.prefix(unit))),
             compilers=self._compilers(unit),
             workspace=workspace.root,
             memory_per_job=size_in_bytes(declared) if declared else measured,
-            sandbox=self.sandbox,
+            sandbox=self.policy.sandboxed,
             was_bound=bool(last and last.bound_to),
+            clean=self.policy.clean,
         )
 
     def repeat(self, unit: Unit, reason: str, context: Context) -> BuildRequest:

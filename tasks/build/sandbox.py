@@ -6,10 +6,10 @@ This finds undeclared reads. It is no defence against a build that means harm.
 import os
 import re
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
+from tasks.capture import capture
 from tasks.host.errors import HostError
 from tasks.recipes.build_env import BuildEnv
 from tasks.sources.scan import WORKSPACE
@@ -24,7 +24,7 @@ def find_bubblewrap() -> str:
     if not (program := shutil.which("bwrap")):
         raise HostError("--sandbox needs bubblewrap", "install the package bubblewrap")
     trial = [program, "--unshare-net", "--ro-bind", "/", "/", "true"]
-    done = subprocess.run(trial, capture_output=True, check=False)
+    done = capture(trial)
     if done.returncode:
         raise HostError(
             f"bubblewrap cannot run here: {done.stderr.decode(errors='replace').strip()}",
@@ -34,7 +34,7 @@ def find_bubblewrap() -> str:
 
 
 def confined(
-    bubblewrap: str, site: BuildEnv, workspace: Path | None, folder: Path, jobserver: str | None
+    bubblewrap: str, env: BuildEnv, workspace: Path | None, folder: Path, jobserver: str | None
 ) -> list[str]:
     """What to put before a command's arguments."""
     arguments = [bubblewrap, "--unshare-net", "--dev", "/dev", "--tmpfs", "/tmp"]
@@ -43,50 +43,50 @@ def confined(
         arguments += ("--ro-bind-try", each, each)
     if workspace:
         arguments += ("--tmpfs", str(workspace))
-    for each in sorted(_installations(site, workspace)):
+    for each in sorted(_installations(env, workspace)):
         arguments += ("--ro-bind-try", each, each)
-    arguments += ("--bind", str(site.root), str(site.root))
+    arguments += ("--bind", str(env.root), str(env.root))
     if jobserver:
         arguments += ("--bind", jobserver, jobserver)
-    if site.alias:
-        arguments += ("--symlink", str(site.root), str(site.alias))
+    if env.alias:
+        arguments += ("--symlink", str(env.root), str(env.alias))
     return [
         *arguments,
         "--ro-bind",
-        str(site.prefix),
-        str(site.prefix),
+        str(env.prefix),
+        str(env.prefix),
         "--chdir",
         str(folder),
         "--",
     ]
 
 
-def _installations(site: BuildEnv, workspace: Path | None) -> set[str]:
+def _installations(env: BuildEnv, workspace: Path | None) -> set[str]:
     """Each tool with what is installed beside it, unless that would show the workspace or home."""
     private = [Path.home(), *([workspace] if workspace else [])]
     shown = {sys.prefix, sys.base_prefix}
-    for command in site.tools.commands.values():
+    for command in env.tools.commands.values():
         for program in (Path(command[0]), Path(command[0]).resolve()):
             top = program.parent.parent if program.parent.name == "bin" else program
             shown.add(str(program if any(p.is_relative_to(top) for p in private) else top))
     return {each for each in shown if not any(Path(each).is_relative_to(s) for s in _SYSTEM)}
 
 
-def what_to_declare(error: str, site: BuildEnv, workspace: Path | None, sandboxed: bool) -> str:
+def what_to_declare(error: str, env: BuildEnv, workspace: Path | None, sandboxed: bool) -> str:
     """A hint, if an error names a file that exists but that the build was not shown."""
-    copy = site.root / WORKSPACE
+    copy = env.root / WORKSPACE
     for word in _PATH.findall(error):
-        for base in (site.build, site.project):
+        for base in (env.build, env.project):
             path = Path(os.path.normpath(base / word))
             if workspace and path.is_relative_to(copy) and not path.exists():
                 if (workspace / path.relative_to(copy)).exists():
                     relative = path.relative_to(copy)
                     return f'the build sees only declared files: add "{relative}" to its inputs'
-            elif sandboxed and path.exists() and not path.is_relative_to(site.root):
+            elif sandboxed and path.exists() and not path.is_relative_to(env.root):
                 if workspace and path.is_relative_to(workspace):
                     relative = path.relative_to(workspace)
                     return f'add "{relative}" to its inputs, and read it below $ROCK_WORKSPACE'
-                shown = (*_SYSTEM, "/dev", "/proc", *_installations(site, workspace))
+                shown = (*_SYSTEM, "/dev", "/proc", *_installations(env, workspace))
                 if not any(map(path.is_relative_to, shown)):
                     return f"the sandbox hides {path}: make it an input, a tool or an artifact"
     if sandboxed and _NO_NETWORK.search(error):

@@ -4,6 +4,9 @@ import msgspec
 
 from tasks.fs.digests import digest_value
 
+RESULTS = "results"
+"""The section of the store that holds them."""
+
 
 class Result(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     key: str
@@ -16,8 +19,12 @@ class Result(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     host_uses: dict[str, str] = {}
     """Packages and libraries that came from the host, with where each showed."""
     bound_to: str = ""
-    """The folder that it was built in, if the tree holds that path and so serves nowhere else."""
+    """The folder that it was built in, if the tree holds that path and so works nowhere else."""
     sandboxed: bool = False
+    clean: bool = False
+    """Whether a clean build made it. No other result is shared."""
+    host_files: dict[str, str] = {}
+    """The digest of each file outside the unit's folder that the build used, by path."""
     warnings: tuple[str, ...] = ()
     seconds: float = 0.0
     peak_memory: int = 0
@@ -26,6 +33,11 @@ class Result(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     def name(self) -> str:
         """What the store keeps it under."""
         return bound_key(self.key, self.bound_to) if self.bound_to else self.key
+
+    @property
+    def variant(self) -> str:
+        """Tells it from the results that other machines store under the same name."""
+        return digest_value(self.host_files)
 
 
 def bound_key(key: str, folder: object) -> str:

@@ -21,6 +21,7 @@ from tasks.cluster import machine
 from tasks.cluster.protocol import TestRequest, WorkerMismatch, WorkerRequirements, WorkRequest
 from tasks.cluster.stores import StorePool
 from tasks.host.errors import HostError
+from tasks.host.files import HostFiles
 from tasks.host.toolchain import find_tools
 from tasks.process.commands import end_processes
 from tasks.process.jobserver import Jobserver
@@ -77,7 +78,9 @@ class WorkerExecutor:
             if store.remote and not store.remote.is_up():
                 raise WorkerMismatch(f"it cannot use {store.remote.url} ({store.remote.failure})")
             task, trees = work.task, TreeFolders(self.folder, store, self._locks)
-            executor = LocalExecutor(self.folder, self.folder, store, trees, self.jobs, stat_cache)
+            executor = LocalExecutor(
+                self.folder, self.folder, store, trees, self.jobs, stat_cache, HostFiles(stat_cache)
+            )
             try:
                 with self._locks.holding([self.folder / task.folder], context):
                     if isinstance(task, TestRequest):

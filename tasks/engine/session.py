@@ -9,6 +9,8 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from msgspec import structs
+
 from tasks.build.from_manifest import ManifestRestorer
 from tasks.build.inputs import InputScanner
 from tasks.build.installed import InstalledTrees
@@ -26,6 +28,7 @@ from tasks.engine.runner import StepRunner
 from tasks.fs.sizes import size_text
 from tasks.host import resources
 from tasks.host.errors import HostError
+from tasks.host.files import HostFiles
 from tasks.process.jobserver import Jobserver
 from tasks.sources.prepare import Sources
 from tasks.steps.events import Emit, Finished, Note, Outcome, Planned, StepId
@@ -52,6 +55,8 @@ class Settings:
     manifests: ManifestOptions = field(default_factory=ManifestOptions)
     sandbox: bool = False
     cluster: "Cluster | None" = None
+    clean: bool = False
+    """Whether only the results of clean builds will do, although the run shares none itself."""
 
 
 class Session:
@@ -73,11 +78,13 @@ class Session:
         sources = Sources(topology.root, topology.document.mirrors, store, settings.offline)
         self.scanner = scanner = InputScanner(workspace, sources)
         self.installed = installed = InstalledTrees(workspace, store, not manifests.given)
-        policy = ResultPolicy(settings.sandbox, manifests.baseline)
-        self.finder = ResultFinder(workspace, store, scanner, installed, policy)
+        self.host_files = HostFiles(workspace.stat_cache)
+        shares = store.pushing or bool(manifests.manifest or settings.cluster)
+        policy = ResultPolicy(settings.sandbox, shares or settings.clean, manifests.baseline)
+        self.finder = ResultFinder(workspace, store, scanner, installed, self.host_files, policy)
         self.fetcher = plan.Fetcher(workspace, store, sources, self.finder.dry_run)
         self.requests = RequestFactory(
-            workspace, scanner, installed, sources, self.measures, settings.sandbox
+            workspace, scanner, installed, sources, self.measures, policy
         )
         self.pipeline: BuildPipeline | ManifestRestorer
         if manifests.given:
@@ -94,7 +101,7 @@ class Session:
                 Leaks(topology),
                 self.records,
                 installed,
-                shares_results=store.pushing or bool(manifests.manifest),
+                shares_results=shares,
             )
 
     @cached_property
@@ -103,7 +110,13 @@ class Session:
 
         workspace, trees = self.workspace, self.installed.folders
         return LocalExecutor(
-            workspace.paths.root, workspace.root, self.store, trees, self.jobs, workspace.stat_cache
+            workspace.paths.root,
+            workspace.root,
+            self.store,
+            trees,
+            self.jobs,
+            workspace.stat_cache,
+            self.host_files,
         )
 
     @cached_property
@@ -133,6 +146,11 @@ class Session:
         if self.manifests.given:
             for unit in self._wanted:
                 file, result = self.manifests.given.exactly(unit)
+                if self.settings.clean and not result.clean:
+                    raise StepFailed(
+                        f"{unit} of {file} is not known to be a clean build",
+                        "build it again with this rock, or give --allow-incremental",
+                    )
                 if result.bound_to not in ("", str(self.workspace.folder(unit))):
                     text = f"{unit} of {file} holds the path {result.bound_to}"
                     self.emit(Note(f"{text}, and may not work here", warning=True))
@@ -189,7 +207,7 @@ class Session:
         if step.kind == "fetch":
             return self.fetcher.predict(step.unit)
         found = self.predict(step.unit).outcome()
-        return Outcome(status=found.status, reason=found.reason, key=found.key, digest=found.digest)
+        return structs.replace(found, saved=0.0, warnings=())
 
     def dry_run(self, steps: Sequence[Step]) -> None:
         """Report what fetch and build steps would do."""

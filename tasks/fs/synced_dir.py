@@ -19,6 +19,9 @@ from tasks.fs.manifests import FILE, FOLDER, LINK, Entry, Manifest, from_tuples,
 Supply = Callable[[Mapping[str, str]], None]
 """Given where to put each of some files of the manifest, creates them with the right content."""
 
+SOURCE_DATE_EPOCH = 315532800
+"""1980, the earliest time that a zip file can hold."""
+
 Mark = tuple[int, ...]
 _PLAIN_FOLDER = Entry(FOLDER, 0o755)
 
@@ -31,6 +34,9 @@ def mark(status: os.stat_result) -> Mark:
 
 
 class SyncedDir:
+    _mark = staticmethod(mark)
+    _fixed_mtime_ns: int | None = None
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self._index_file = path.with_name(f"{path.name}.index")
@@ -68,9 +74,12 @@ class SyncedDir:
 
     def altered(self) -> tuple[list[str], list[str]]:
         """What has changed or gone since the last `sync`, and what has been added."""
-        found = {path: mark(status) for path, status in entries(self.path)}
+        found = {path: self._mark(status) for path, status in entries(self.path)}
         changed = [path for path, known in self.marks.items() if found.get(path) != known]
         return changed, sorted(found.keys() - self.marks.keys())
+
+    def is_unaltered(self, path: str, status: os.stat_result) -> bool:
+        return self.marks.get(path) == self._mark(status)
 
     def holds(self, label: str) -> bool:
         return self.label == label and self.altered() == ([], [])
@@ -81,7 +90,6 @@ class SyncedDir:
         supply: Supply,
         label: str = "",
         *,
-        keep_added: bool = False,
         shared: bool = False,
     ) -> None:
         """`shared` files are second names of others', whose mode and mtime must be left alone."""
@@ -92,7 +100,7 @@ class SyncedDir:
                     break
                 wanted[parent] = _PLAIN_FOLDER
         self.path.mkdir(parents=True, exist_ok=True)
-        marks = self._remove_what_differs(wanted, keep_added)
+        marks = self._remove_what_differs(wanted)
 
         missing = {path: f"{self.path}/{path}" for path in sorted(wanted.keys() - marks.keys())}
         for path, place in missing.items():
@@ -104,7 +112,7 @@ class SyncedDir:
         if files:
             supply(files)
         # One time for all, or make would think a generated `configure` older than its sources.
-        now = time.time_ns()
+        now = self._fixed_mtime_ns or time.time_ns()
         for path, place in missing.items():
             entry = wanted[path]
             if entry.kind == LINK:
@@ -115,25 +123,29 @@ class SyncedDir:
                 os.chmod(place, entry.mode)
                 os.utime(place, ns=(now, now))
         folders = [path for path, entry in wanted.items() if entry.kind == FOLDER]
-        for path in sorted(folders, reverse=True):
-            os.chmod(f"{self.path}/{path}", wanted[path].mode)
-        marks |= {path: mark(os.lstat(f"{self.path}/{path}")) for path in {*missing, *folders}}
+        for path in [*sorted(folders, reverse=True), ""]:
+            os.chmod(f"{self.path}/{path}", wanted.get(path, _PLAIN_FOLDER).mode)
+            if self._fixed_mtime_ns:
+                os.utime(f"{self.path}/{path}", ns=(now, now))
+        marks |= {
+            path: self._mark(os.lstat(f"{self.path}/{path}")) for path in {*missing, *folders}
+        }
         stored = {path: tuple(entry) for path, entry in wanted.items()}
         self._index = {"label": label, "entries": stored, "marks": marks}
         state_file.save(self._index_file, self._index)
         self._index_mark = self._stat_index()
 
-    def _remove_what_differs(self, wanted: Manifest, keep_added: bool) -> dict[str, Mark]:
+    def _remove_what_differs(self, wanted: Manifest) -> dict[str, Mark]:
         known = self._index["entries"]
         kept = {}
         for path, status in entries(self.path):
             entry, place = wanted.get(path), f"{self.path}/{path}"
             if stat.S_ISDIR(status.st_mode) and entry and entry.kind == FOLDER:
                 make_writable(place, status.st_mode)
-                kept[path] = mark(status)
-            elif entry and known.get(path) == entry and self.marks[path] == mark(status):
+                kept[path] = self._mark(status)
+            elif entry and known.get(path) == entry and self.is_unaltered(path, status):
                 kept[path] = self.marks[path]
-            elif entry or path in known or not keep_added:
+            else:
                 remove(place)
         for path in [p for p in kept if wanted[p].twin and wanted[p].twin not in kept]:
             remove(f"{self.path}/{path}")
@@ -144,3 +156,14 @@ class SyncedDir:
         remove(self._index_file)
         remove(self.path)
         self.__dict__.pop("_index", None)
+
+
+class SourceCopy(SyncedDir):
+    """Every file has the same mtime in every build, so no result depends on the order of edits."""
+
+    _fixed_mtime_ns = SOURCE_DATE_EPOCH * 10**9
+
+    @staticmethod
+    def _mark(status: os.stat_result) -> Mark:
+        """With the ctime, since `cp -p` from one source to another changes nothing else."""
+        return mark(status) + (() if stat.S_ISDIR(status.st_mode) else (status.st_ctime_ns,))

@@ -3,10 +3,10 @@
 import os
 import shlex
 import shutil
-import subprocess
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from tasks.capture import capture
 from tasks.statcache.cache import StatCache
 from tasks.statcache.stat_set import StatSet
 
@@ -50,7 +50,7 @@ def installed(stat_cache: StatCache) -> dict[str, str]:
             return {}
         for database in manager.databases:
             watch.stat(database)
-        said = subprocess.run([program, *manager.query[1:]], capture_output=True, check=False)
+        said = capture([program, *manager.query[1:]])
         rows = (line.split() for line in os.fsdecode(said.stdout).splitlines())
         return {row[1]: row[2] for row in rows if len(row) == 3 and row[0] == "installed"}
 

@@ -6,7 +6,6 @@ The fingerprint is of contents, never of paths or times, so equal machines share
 import os
 import re
 import shlex
-import subprocess
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from functools import cache
 from importlib import import_module
 from pathlib import Path
 
+from tasks.capture import capture
 from tasks.fs.digests import digest_file, digest_value
 from tasks.statcache.cache import StatCache
 from tasks.statcache.stat_set import StatSet
@@ -27,6 +27,7 @@ LENT_TO_PYTHON = ("build", "packaging", "pyproject_hooks", "setuptools", "tomli"
 """All that a `python` recipe sees of the packages that are installed beside rock."""
 _LAUNCHERS = ("ccache", "sccache", "distcc")
 _COMMON = ("ar", "as", "ld", "make", "nm", "objcopy", "pkg-config", "ranlib", "strip")
+_AUTOTOOLS = ("autoreconf", "autoconf", "automake", "libtoolize")
 _DEFAULTS = {"cc": (("cc", "gcc"), ("clang",)), "c++": (("c++", "g++"), ("clang++",))}
 _COMPILER_OPTION = re.compile(r"CMAKE_\w+_COMPILER(:\w+)?|CC|CXX|FC")
 _WHERE_PYTHON_IS = "import os, sys; print(os.path.realpath(sys._base_executable))"
@@ -41,6 +42,8 @@ class Tools:
     fingerprint: dict[str, str]
     missing: tuple[str, ...]
     """Programs that were asked for by name and not found."""
+    linker_lists_inputs: bool
+    """Whether the linker has `--dependency-file`, as GNU ld has since 2.35."""
 
 
 def find_tools(table: Artifact, root: Path, stat_cache: StatCache, system: System) -> Tools:
@@ -57,12 +60,21 @@ def find_tools(table: Artifact, root: Path, stat_cache: StatCache, system: Syste
             asked[os.path.basename(tool.split()[0])] = tool.split()[:1]
     if chain.cmake:
         asked["cmake"] = [chain.cmake]
+    if system == "autotools" and _may_regenerate(table):
+        asked |= dict.fromkeys(_AUTOTOOLS)
     if system == "python":
         asked[INTERPRETER] = [chain.python or sys.executable]
     folders = [each for each in (stat_cache.getenv("PATH") or "").split(os.pathsep) if each]
     question = ("tools", asked, folders, str(root), sys.executable)
     found = stat_cache.remembered(question, lambda watch: _Probe(root, folders, watch).run(asked))
     return Tools(*found)
+
+
+def _may_regenerate(table: Artifact) -> bool:
+    """A release archive that is not patched comes with current build files."""
+    if table.build.autoreconf is not None:
+        return table.build.autoreconf
+    return not (table.source and table.source.sha256 and not table.source.patches)
 
 
 def _words(chosen: str | None, stat_cache: StatCache, variable: str) -> list[str] | None:
@@ -107,7 +119,7 @@ class _Probe:
 
     def run(
         self, asked: dict[str, list[str] | None]
-    ) -> tuple[dict[str, tuple[str, ...]], dict[str, str], tuple[str, ...]]:
+    ) -> tuple[dict[str, tuple[str, ...]], dict[str, str], tuple[str, ...], bool]:
         own = ("cmake", "ctest", "meson", "ninja", "patchelf")
         commands: dict[str, tuple[str, ...]] = {name: (bundled(name),) for name in own}
         missing = []
@@ -128,7 +140,8 @@ class _Probe:
         fingerprint["libc"] = digest_value(sorted(map(self._content, self._loads("/bin/sh"))))
         if INTERPRETER in commands:
             commands[INTERPRETER], fingerprint[INTERPRETER] = self._python(commands[INTERPRETER])
-        return commands, fingerprint, tuple(missing)
+        linker = [*commands["cc"], "-Wl,--help"] if "cc" in commands else ["ld", "--help"]
+        return commands, fingerprint, tuple(missing), "--dependency-file" in self._ask(linker)
 
     def _python(self, command: tuple[str, ...]) -> tuple[tuple[str], str]:
         """The interpreter behind a shim or a virtual environment, and what it is lent."""
@@ -174,14 +187,9 @@ class _Probe:
 
     def _ask(self, command: list[str]) -> str:
         path = os.pathsep.join([*self._folders, os.defpath])
+        variables = {"PATH": path, "LC_ALL": "C", "HOME": os.path.expanduser("~")}
         try:
-            done = subprocess.run(
-                command,
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                env={"PATH": path, "LC_ALL": "C", "HOME": os.path.expanduser("~")},
-                check=False,
-            )
+            done = capture(command, env=variables)
         except OSError:
             return ""
         return os.fsdecode(done.stdout).strip()

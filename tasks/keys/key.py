@@ -15,7 +15,7 @@ from tasks.fs.digests import canonical, digest_value
 from topology.graph.units import Unit
 from topology.model.artifacts import Artifact, Source
 
-RECIPES_VERSION = "1"
+RECIPES_VERSION = "2"
 """Raise this when a change to rock alters what a build installs. It empties everyone's cache."""
 
 # Not hashed: these fields only limit a build, and cannot change what it installs.
@@ -92,6 +92,8 @@ def declared_parts(unit: Unit, table: Artifact) -> dict[str, str]:
     parts = {Kind.ROCK.part(): RECIPES_VERSION, Kind.TARGET.part(): unit.target or "none"}
     parts |= {Kind.OPTION.part(name): _text(value) for name, value in build.pop("options").items()}
     parts |= {Kind.VARIABLE.part(name): value for name, value in build.pop("env").items()}
+    if table.build.autoreconf is False:
+        build["autoreconf"] = "never"
     # An unset field is left out, so that a field which a later rock adds changes no key.
     parts |= {
         Kind.RECIPE.part(name): _text(value)

@@ -2,41 +2,73 @@
 
 import os
 
-from tasks.recipes.base import OPTIMISATION, Command, Recipe, option_text
+from tasks.recipes.base import OPTIMISATION, Command, Recipe, Regeneration, option_text
 from tasks.recipes.build_env import BuildEnv
 from tasks.workspace.paths import INSTALL_PREFIX
 from topology.model.artifacts import Option
 
 
 class Autotools(Recipe):
-    engine = "make"
+    has_configure_step = True
 
-    def configure(self, site: BuildEnv) -> list[Command]:
-        build = site.table.build
-        script = os.path.relpath(site.project / "configure", site.build)
+    def regeneration(self, env: BuildEnv) -> Regeneration | None:
+        """No mtime says whether shipped files are current, so the kind of source decides."""
+        chosen, source = env.table.build.autoreconf, env.table.source
+        command = Command(["autoreconf", "--force", "--install"], env.project)
+        if chosen is not None:
+            return Regeneration(command) if chosen else None
+        if not (env.project / "configure").exists():
+            return Regeneration(command)
+        if not any((env.project / name).exists() for name in ("configure.ac", "configure.in")):
+            return None
+        if source and source.pinned:
+            return Regeneration(command) if _outdates_generated_files(env.patched) else None
+        return Regeneration(
+            command,
+            "autoreconf replaced its configure and Makefile.in, so edits of those have no effect; "
+            "set build.autoreconf to true to accept that, or to false to use them",
+            "autoreconf failed, so edits of configure.ac and Makefile.am have no effect; "
+            "see the log, or set build.autoreconf to false to accept that",
+        )
+
+    def configure(self, env: BuildEnv) -> list[Command]:
+        build = env.table.build
+        script = os.path.relpath(env.project / "configure", env.build)
         arguments = [
-            *([] if os.access(site.project / "configure", os.X_OK) else ["/bin/sh"]),
+            *([] if os.access(env.project / "configure", os.X_OK) else ["/bin/sh"]),
             *(script, f"--prefix={INSTALL_PREFIX}", f"--libdir={INSTALL_PREFIX}/lib"),
-            *(_argument(site, name, value) for name, value in build.options.items()),
-            *map(site.expand, build.args),
+            *(_argument(env, name, value) for name, value in build.options.items()),
+            *map(env.expand, build.args),
         ]
         flags = OPTIMISATION[build.build_type or "None"]
-        commands = [Command(arguments, variables={"CFLAGS": flags, "CXXFLAGS": flags})]
-        if not (site.project / "configure").exists():
-            commands.insert(0, Command(["autoreconf", "--install"], site.project))
-        return commands
+        return [Command(arguments, variables={"CFLAGS": flags, "CXXFLAGS": flags})]
 
-    def compile(self, site: BuildEnv) -> list[Command]:
-        return [Command([site.program("make"), *site.table.build.goals])]
+    def compile(self, env: BuildEnv) -> list[Command]:
+        return [Command([env.program("make"), *env.table.build.goals])]
 
-    def install(self, site: BuildEnv) -> list[Command]:
+    def install(self, env: BuildEnv) -> list[Command]:
         # Install rules are seldom safe in parallel.
-        return [Command([site.program("make"), "-j1", "install", f"DESTDIR={site.destination}"])]
+        return [Command([env.program("make"), "-j1", "install", f"DESTDIR={env.destination}"])]
+
+    def is_script(self, name: str) -> bool:
+        return name == "configure"
+
+    def unobserved_uses(self, scripts: str) -> tuple[bool, str]:
+        """Any line of a shell script may run a program."""
+        return False, " ".join(set(scripts.split()))
 
 
-def _argument(site: BuildEnv, name: str, value: Option) -> str:
+def _outdates_generated_files(patched: tuple[str, ...]) -> bool:
+    """True if patches change an input of autoreconf, and not the file that is made from it."""
+    names = set(map(os.path.basename, patched))
+    if "configure" not in names and any(name.endswith((".ac", ".m4")) for name in names):
+        return True
+    return any(path.endswith(".am") and f"{path[:-3]}.in" not in patched for path in patched)
+
+
+def _argument(env: BuildEnv, name: str, value: Option) -> str:
     """`CFLAGS` is a variable, and `enable-foo` an option."""
-    text = option_text(site, value, ("no", "yes"), " ")
+    text = option_text(env, value, ("no", "yes"), " ")
     if name.isupper() or "_cv_" in name:
         return f"{name}={text}"
     return f"--{name.lstrip('-')}" + ("" if value is True else f"={text}")

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from tasks.recipes.build_env import BuildEnv
 from topology.model.artifacts import Option
@@ -24,34 +24,66 @@ class Command(NamedTuple):
     """Set for this command, unless the artifact's `env` sets them."""
 
 
-class Recipe:
-    engine: Literal["ninja", "make"] | None = None
-    """What decides what to recompile. Without one, every build starts from nothing."""
+class Regeneration(NamedTuple):
+    """A command that generates the build files again, before they are run."""
 
-    def configure(self, site: BuildEnv) -> list[Command]:
+    command: Command
+    warning: str = ""
+    warning_if_failed: str = ""
+    """If this is given, a failure is no error: the build uses the shipped files."""
+
+
+class Recipe:
+    uses_ninja = False
+    """Only Ninja records what each output was made from, so only its outputs can be reused."""
+    has_configure_step = False
+    """Whether a configuration is worth saving. Without one, every build is a clean build."""
+
+    def regeneration(self, env: BuildEnv) -> Regeneration | None:
+        return None
+
+    def prepare(self, env: BuildEnv) -> None:
+        """Writes what configuring expects to find in the build directory."""
+
+    def configure(self, env: BuildEnv) -> list[Command]:
         """Runs once in a build directory, never twice."""
         return []
 
-    def compile(self, site: BuildEnv) -> list[Command]:
+    def compile(self, env: BuildEnv) -> list[Command]:
         return []
 
-    def install(self, site: BuildEnv) -> list[Command]:
-        """Fills `site.install`, which is empty."""
+    def install(self, env: BuildEnv) -> list[Command]:
+        """Fills `env.install`, which is empty."""
         return []
 
-    def unpack(self, site: BuildEnv) -> None:
-        """Adds to `site.install` what no command can, before `post_install`."""
+    def unpack(self, env: BuildEnv) -> None:
+        """Adds to `env.install` what no command can, before `post_install`."""
 
-    def host_uses(self, site: BuildEnv) -> dict[str, str]:
+    def host_uses(self, env: BuildEnv) -> dict[str, str]:
         """After configuring: what was found outside the prefix, and where."""
         return {}
+
+    def configure_inputs(self, env: BuildEnv) -> list[str]:
+        """After configuring: the build system's own list of the files that it read."""
+        return []
+
+    def is_script(self, name: str) -> bool:
+        """Whether a file of this name is a part of the project's build description."""
+        return False
+
+    def unobserved_uses(self, scripts: str) -> tuple[bool, str]:
+        """Whether the scripts ask for a file's size, and their commands that run a program.
+
+        Either can depend on a file without opening it.
+        """
+        return False, ""
 
 
 def shell(lines: Iterable[str]) -> list[Command]:
     return [Command(["/bin/sh", "-e", "-c", line]) for line in lines]
 
 
-def option_text(site: BuildEnv, value: Option, booleans: tuple[str, str], separator: str) -> str:
+def option_text(env: BuildEnv, value: Option, booleans: tuple[str, str], separator: str) -> str:
     if isinstance(value, bool):
         return booleans[value]
-    return site.expand(separator.join(value) if isinstance(value, tuple) else str(value))
+    return env.expand(separator.join(value) if isinstance(value, tuple) else str(value))

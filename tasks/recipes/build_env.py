@@ -1,6 +1,6 @@
-"""The world as one unit's commands see it: its folders, its environment and its programs.
+"""The folders, variables and programs that one unit's commands see.
 
-Nothing of the caller's gets in unless it is in the key.
+Nothing of the caller's environment reaches them unless it is in the key.
 """
 
 import os
@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from tasks.fs.files import empty_folder
+from tasks.fs.files import remove
+from tasks.fs.synced_dir import SOURCE_DATE_EPOCH
 from tasks.host.toolchain import COMPILERS, Tools
 from tasks.recipes.aliases import alias_for
 from tasks.recipes.prefix import search_paths
@@ -26,7 +27,7 @@ FIXED_ENVIRONMENT = {
     "LC_ALL": "C.UTF-8",
     "TZ": "UTC",
     "TERM": "dumb",
-    "SOURCE_DATE_EPOCH": "315532800",  # 1980, the earliest that a zip file can hold.
+    "SOURCE_DATE_EPOCH": str(SOURCE_DATE_EPOCH),
     "PYTHONDONTWRITEBYTECODE": "1",
     "PYTHONHASHSEED": "0",
 }
@@ -53,6 +54,8 @@ class BuildEnv:
     tools: Tools
     passed: Mapping[str, str]
     """Variables from outside the topology, all of which are in the key."""
+    patched: tuple[str, ...] = ()
+    """The files of the source that its patches change."""
 
     @property
     def source(self) -> Path:
@@ -90,6 +93,11 @@ class BuildEnv:
     @property
     def programs(self) -> Path:
         return self.root / "programs"
+
+    @property
+    def reports(self) -> Path:
+        """Where the compiler wrappers list the files that each command used."""
+        return self.root / "reports"
 
     @property
     def compilers(self) -> Path:
@@ -137,6 +145,8 @@ class BuildEnv:
             "LD_RUN_PATH": RUN_PATH,
             "ACLOCAL_PATH": f"{prefix}/share/aclocal",
             "CMAKE_GENERATOR": "Ninja",
+            # Otherwise, of two files with equal mtimes that go to one path, the first one stays.
+            "CMAKE_INSTALL_ALWAYS": "1",
             "CMAKE_BUILD_TYPE": self.variables["ROCK_BUILD_TYPE"],
             **self.variables,
         }
@@ -160,7 +170,12 @@ class BuildEnv:
         return {"cc": chain.cc or "bin/cc", **({"c++": cxx} if cxx else {})}
 
     def prepare(self) -> None:
-        for folder in (self.programs, self.root / "home", self.root / "tmp", self.destination):
-            empty_folder(folder)
-        for folder in (self.source, self.build, self.install, self.compilers):
-            folder.mkdir(parents=True, exist_ok=True)
+        """Empty every folder that a build writes to. A shell that is in one of them stays valid."""
+        scratch = (self.build, self.root / "home", self.root / "tmp", self.reports)
+        for folder in (*scratch, self.programs, self.compilers, self.destination, self.install):
+            if folder.is_symlink() or not folder.is_dir():
+                remove(folder)
+                folder.mkdir()
+            folder.chmod(0o755)  # Whatever the caller's umask is.
+            for path in folder.iterdir():
+                remove(path)

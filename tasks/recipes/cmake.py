@@ -1,5 +1,6 @@
 """CMake, with Ninja."""
 
+import json
 import os
 import re
 from glob import glob
@@ -19,16 +20,26 @@ _DEFAULTS = {
     "CMAKE_FIND_USE_PACKAGE_REGISTRY": "OFF",
     "CMAKE_FIND_USE_SYSTEM_PACKAGE_REGISTRY": "OFF",
     "CMAKE_INSTALL_MESSAGE": "NEVER",
+    # rock's wrapper asks the linker for its inputs, and a linker writes only one such list.
+    "CMAKE_LINK_DEPENDS_USE_LINKER": "OFF",
 }
+_FILE_API = ".cmake/api/v1"
+_ASKS_SIZE = re.compile(r"\b(?i:file)\s*\(\s*(SIZE|[\"$])")
+_RUNS_PROGRAM = re.compile(r"\b(?i:execute_process|exec_program|try_run)\s*\([^)]*")
 _CACHE_ENTRY = re.compile(r"^([^#/\s][^:\n]*):(\w+)=(/.*)$", re.MULTILINE)
 
 
 class CMake(Recipe):
-    engine = "ninja"
+    uses_ninja = has_configure_step = True
 
-    def configure(self, site: BuildEnv) -> list[Command]:
-        build = site.table.build
-        options = {k: option_text(site, v, ("OFF", "ON"), ";") for k, v in build.options.items()}
+    def prepare(self, env: BuildEnv) -> None:
+        query = env.build / _FILE_API / "query/client-rock/cmakeFiles-v1"
+        query.parent.mkdir(parents=True)
+        query.touch()
+
+    def configure(self, env: BuildEnv) -> list[Command]:
+        build = env.table.build
+        options = {k: option_text(env, v, ("OFF", "ON"), ";") for k, v in build.options.items()}
         searched = [each for each in options.pop("CMAKE_PREFIX_PATH", "").split(";") if each]
         allowed = set(map(os.path.realpath, searched))
         host_rocm = {"/opt/rocm", *glob("/opt/rocm*")}
@@ -38,36 +49,36 @@ class CMake(Recipe):
                 sorted(each for each in host_rocm if os.path.realpath(each) not in allowed)
             ),
             # Or else the prefix enters the RPATH that is linked, and its length shapes the file.
-            "CMAKE_PLATFORM_IMPLICIT_LINK_DIRECTORIES": f"{site.prefix}/lib",
-            "ROCK_SOURCE": str(site.source),
-            "ROCK_TARGET": site.target or "",
+            "CMAKE_PLATFORM_IMPLICIT_LINK_DIRECTORIES": f"{env.prefix}/lib",
+            "ROCK_SOURCE": str(env.source),
+            "ROCK_TARGET": env.target or "",
             **options,
-            "CMAKE_PREFIX_PATH": ";".join([str(site.prefix), *searched]),
+            "CMAKE_PREFIX_PATH": ";".join([str(env.prefix), *searched]),
             "CMAKE_INSTALL_PREFIX": INSTALL_PREFIX,
-            "CMAKE_MAKE_PROGRAM": site.program("ninja"),
+            "CMAKE_MAKE_PROGRAM": env.program("ninja"),
         }
         arguments = [
-            *(site.program("cmake"), "-S", str(site.project), "-B", str(site.build), "-G", "Ninja"),
+            *(env.program("cmake"), "-S", str(env.project), "-B", str(env.build), "-G", "Ninja"),
             *(["--preset", build.preset] if build.preset else []),
             "--no-warn-unused-cli",
             *(f"-D{name}={value}" for name, value in settings.items()),
-            *map(site.expand, build.args),
+            *map(env.expand, build.args),
         ]
         return [Command(arguments)]
 
-    def compile(self, site: BuildEnv) -> list[Command]:
-        return [Command([site.program("ninja"), *site.table.build.goals])]
+    def compile(self, env: BuildEnv) -> list[Command]:
+        return [Command([env.program("ninja"), *env.table.build.goals])]
 
-    def install(self, site: BuildEnv) -> list[Command]:
-        arguments = [site.program("cmake"), "--install", str(site.build)]
-        return [Command(arguments, variables={"DESTDIR": str(site.destination)})]
+    def install(self, env: BuildEnv) -> list[Command]:
+        arguments = [env.program("cmake"), "--install", str(env.build)]
+        return [Command(arguments, variables={"DESTDIR": str(env.destination)})]
 
-    def host_uses(self, site: BuildEnv) -> dict[str, str]:
-        cache = os.fsdecode((site.build / "CMakeCache.txt").read_bytes())
-        known = {os.path.realpath(command[0]) for command in site.tools.commands.values()}
+    def host_uses(self, env: BuildEnv) -> dict[str, str]:
+        cache = os.fsdecode((env.build / "CMakeCache.txt").read_bytes())
+        known = {os.path.realpath(command[0]) for command in env.tools.commands.values()}
         uses = {}
         for name, kind, path in _CACHE_ENTRY.findall(cache):
-            if path.startswith((f"{site.root}/", INSTALL_PREFIX)):
+            if path.startswith((f"{env.root}/", INSTALL_PREFIX)):
                 continue
             if re.fullmatch(r"CMAKE_\w+_COMPILER", name) and os.path.realpath(path) not in known:
                 raise StepFailed(
@@ -79,6 +90,18 @@ class CMake(Recipe):
             elif library := re.fullmatch(r"lib(.+?)\.(a|so[.\d]*)", os.path.basename(path)):
                 uses[library[1]] = path
         return uses
+
+    def configure_inputs(self, env: BuildEnv) -> list[str]:
+        """CMake's own modules are left out, since the key has the CMake that they come with."""
+        replies = (env.build / _FILE_API / "reply").glob("cmakeFiles-v1-*.json")
+        documents = (json.loads(os.fsdecode(each.read_bytes())) for each in replies)
+        return [e["path"] for each in documents for e in each["inputs"] if not e.get("isCMake")]
+
+    def is_script(self, name: str) -> bool:
+        return name == "CMakeLists.txt" or name.endswith(".cmake")
+
+    def unobserved_uses(self, scripts: str) -> tuple[bool, str]:
+        return bool(_ASKS_SIZE.search(scripts)), "".join(_RUNS_PROGRAM.findall(scripts))
 
 
 RECIPE = CMake()

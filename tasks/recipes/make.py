@@ -6,29 +6,25 @@ from tasks.workspace.paths import INSTALL_PREFIX
 
 
 class Make(Recipe):
-    engine = "make"
+    def compile(self, env: BuildEnv) -> list[Command]:
+        return [_make(env, *env.table.build.goals)]
 
-    def compile(self, site: BuildEnv) -> list[Command]:
-        return [_make(site, *site.table.build.goals)]
-
-    def install(self, site: BuildEnv) -> list[Command]:
-        return [_make(site, "-j1", "install", f"DESTDIR={site.destination}")]
+    def install(self, env: BuildEnv) -> list[Command]:
+        return [_make(env, "-j1", "install", f"DESTDIR={env.destination}")]
 
 
-def _make(site: BuildEnv, *goals: str) -> Command:
-    build = site.table.build
+def _make(env: BuildEnv, *goals: str) -> Command:
+    build = env.table.build
     settings = {
         "PREFIX": INSTALL_PREFIX,
         "prefix": INSTALL_PREFIX,
-        **{
-            name: option_text(site, value, ("0", "1"), " ") for name, value in build.options.items()
-        },
+        **{name: option_text(env, value, ("0", "1"), " ") for name, value in build.options.items()},
     }
     arguments = [f"{name}={value}" for name, value in settings.items()]
     flags = OPTIMISATION[build.build_type or "None"]
     return Command(
-        [site.program("make"), *arguments, *map(site.expand, build.args), *goals],
-        site.project,
+        [env.program("make"), *arguments, *map(env.expand, build.args), *goals],
+        env.project,
         {"CFLAGS": flags, "CXXFLAGS": flags},
     )
 

@@ -1,9 +1,13 @@
 """Meson, with Ninja."""
 
+import re
+
 from tasks.recipes.base import Command, Recipe, option_text
 from tasks.recipes.build_env import BuildEnv
 from tasks.workspace.paths import INSTALL_PREFIX
 
+_ASKS_SIZE = re.compile(r"\.\s*size\s*\(")
+_RUNS_PROGRAM = re.compile(r"(?:run_command|configure_file|\.run)\s*\([^)]*")
 _BUILD_TYPES = {
     "Release": "release",
     "Debug": "debug",
@@ -14,33 +18,39 @@ _BUILD_TYPES = {
 
 
 class Meson(Recipe):
-    engine = "ninja"
+    uses_ninja = has_configure_step = True
 
-    def configure(self, site: BuildEnv) -> list[Command]:
-        build = site.table.build
+    def configure(self, env: BuildEnv) -> list[Command]:
+        build = env.table.build
         settings = {
             "buildtype": _BUILD_TYPES[build.build_type or "None"],
             "libdir": "lib",
             # A subproject that Meson downloaded would be in no key.
             "wrap_mode": "nodownload",
-            **{k: option_text(site, v, ("false", "true"), ",") for k, v in build.options.items()},
+            **{k: option_text(env, v, ("false", "true"), ",") for k, v in build.options.items()},
             "prefix": INSTALL_PREFIX,
         }
         arguments = [
-            *(site.program("meson"), "setup", str(site.build), str(site.project)),
+            *(env.program("meson"), "setup", str(env.build), str(env.project)),
             *(f"-D{name}={value}" for name, value in settings.items()),
-            *map(site.expand, build.args),
+            *map(env.expand, build.args),
         ]
         # Or else the prefix enters the RPATH that is linked, and its length shapes the file.
-        variables = {"NINJA": site.program("ninja"), "LIBRARY_PATH": f"{site.prefix}/lib"}
+        variables = {"NINJA": env.program("ninja"), "LIBRARY_PATH": f"{env.prefix}/lib"}
         return [Command(arguments, variables=variables)]
 
-    def compile(self, site: BuildEnv) -> list[Command]:
-        return [Command([site.program("ninja"), *site.table.build.goals])]
+    def compile(self, env: BuildEnv) -> list[Command]:
+        return [Command([env.program("ninja"), *env.table.build.goals])]
 
-    def install(self, site: BuildEnv) -> list[Command]:
-        options = ["--no-rebuild", "--quiet", "--destdir", str(site.destination)]
-        return [Command([site.program("meson"), "install", *options])]
+    def install(self, env: BuildEnv) -> list[Command]:
+        options = ["--no-rebuild", "--quiet", "--destdir", str(env.destination)]
+        return [Command([env.program("meson"), "install", *options])]
+
+    def is_script(self, name: str) -> bool:
+        return name == "meson.build"
+
+    def unobserved_uses(self, scripts: str) -> tuple[bool, str]:
+        return bool(_ASKS_SIZE.search(scripts)), "".join(_RUNS_PROGRAM.findall(scripts))
 
 
 RECIPE = Meson()

@@ -16,39 +16,39 @@ from tasks.steps.step import StepFailed
 
 
 class Python(Recipe):
-    def configure(self, site: BuildEnv) -> list[Command]:
-        if INTERPRETER not in site.tools.commands:
+    def configure(self, env: BuildEnv) -> list[Command]:
+        if INTERPRETER not in env.tools.commands:
             raise StepFailed(
                 "it is a Python project, which rock must know before it has the source",
                 'set build.system = "python", so that Python is in its key',
             )
-        if not _has_project(site):
+        if not _has_project(env):
             return []
         return [
-            Command([site.program(INTERPRETER), "-Im", "venv", "--without-pip", "python"]),
+            Command([env.program(INTERPRETER), "-Im", "venv", "--without-pip", "python"]),
             Command(["mkdir", "lent"]),
             Command(["ln", "-s", *_lent(), "lent"]),
         ]
 
-    def compile(self, site: BuildEnv) -> list[Command]:
-        if not _has_project(site):
+    def compile(self, env: BuildEnv) -> list[Command]:
+        if not _has_project(env):
             return []
-        build = site.table.build
+        build = env.table.build
         settings = {
-            k: option_text(site, v, ("false", "true"), ";") for k, v in build.options.items()
+            k: option_text(env, v, ("false", "true"), ";") for k, v in build.options.items()
         }
         arguments = [
-            *(f"{site.build}/python/bin/python", "-m", "build", "--wheel", "--no-isolation"),
-            *("--outdir", str(site.build / "wheels")),
+            *(f"{env.build}/python/bin/python", "-m", "build", "--wheel", "--no-isolation"),
+            *("--outdir", str(env.build / "wheels")),
             *(f"--config-setting={name}={value}" for name, value in settings.items()),
-            *map(site.expand, build.args),
-            str(site.project),
+            *map(env.expand, build.args),
+            str(env.project),
         ]
-        packages = os.pathsep.join([f"{site.prefix}/{PYTHON_PACKAGES}", f"{site.build}/lent"])
+        packages = os.pathsep.join([f"{env.prefix}/{PYTHON_PACKAGES}", f"{env.build}/lent"])
         return [Command(arguments, variables={"PYTHONPATH": packages})]
 
-    def unpack(self, site: BuildEnv) -> None:
-        folder = site.build / "wheels" if _has_project(site) else site.project
+    def unpack(self, env: BuildEnv) -> None:
+        folder = env.build / "wheels" if _has_project(env) else env.project
         wheels = sorted(folder.glob("*.whl"))
         if not wheels:
             raise StepFailed(
@@ -56,11 +56,11 @@ class Python(Recipe):
                 "set build.directory, or for a wheel source.unpack = false",
             )
         for wheel in wheels:
-            install_wheel(wheel, site.install)
+            install_wheel(wheel, env.install)
 
 
-def _has_project(site: BuildEnv) -> bool:
-    return any((site.project / name).exists() for name in SIGNS["python"])
+def _has_project(env: BuildEnv) -> bool:
+    return any((env.project / name).exists() for name in SIGNS["python"])
 
 
 def _lent() -> list[str]:

@@ -5,8 +5,8 @@ from tasks.recipes.build_env import BuildEnv
 
 
 class Script(Recipe):
-    def compile(self, site: BuildEnv) -> list[Command]:
-        return shell(site.table.build.commands)
+    def compile(self, env: BuildEnv) -> list[Command]:
+        return shell(env.table.build.commands)
 
 
 RECIPE = Script()

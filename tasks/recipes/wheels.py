@@ -1,6 +1,7 @@
 """Installs a wheel so that it works from any folder."""
 
 import io
+import os
 import re
 import zipfile
 from pathlib import Path
@@ -12,6 +13,8 @@ from installer.records import RecordEntry
 from installer.sources import WheelFile
 from installer.utils import Scheme, parse_wheel_filename
 
+from tasks.fs.files import entries
+from tasks.fs.manifests import source_mode
 from tasks.recipes.prefix import PYTHON_PACKAGES
 from tasks.steps.step import StepFailed
 
@@ -57,5 +60,8 @@ def install_wheel(wheel: Path, tree: Path) -> None:
         scheme = {kind: str(tree / folder) for kind, folder in folders.items()}
         with WheelFile.open(wheel) as source:
             install(source, _Tree(scheme, interpreter, "posix"), {"INSTALLER": b"rock\n"})
+        # The installer runs in rock's own process, under the caller's umask.
+        for path, status in entries(tree):
+            os.chmod(tree / path, source_mode(status.st_mode))
     except (InstallerError, ValueError, KeyError, FileExistsError, zipfile.BadZipFile) as error:
         raise StepFailed(f"cannot install {wheel.name}: {error}") from None

@@ -12,18 +12,63 @@ from tasks.recipes.build_env import SYSTEM_PATH, BuildEnv
 from tasks.workspace.paths import MAPPED_UNIT
 
 # Flags go in through a wrapper, because projects overwrite CFLAGS or bake it into what they
-# install. Clang warns of -L when it does not link.
+# install. The wrapper also has each command list what it reads: see `tasks/build/reports.py`.
 _COMPILER = """\
 #!/bin/sh
 {preamble}
 {naming}
+previous= output= source= depfile= links=yes compiles= inputs= lists= partial=
 for argument; do
-    case $argument in -c | -E | -S | -M | -MM | -fsyntax-only | --precompile)
-        {launch} {command} "$@"
+    case $previous in
+        -o) output=$argument previous=; continue ;;
+        -MF) depfile=$argument previous=; continue ;;
     esac
+    case $argument in
+        -c) links= compiles=yes ;;
+        -E | -S | -fsyntax-only | --precompile) links= ;;
+        -M | -MM) exec {command} "$@" ;;
+        -MD) lists=yes ;;
+        -MMD) lists=yes partial=yes ;;
+        -Wp,-MD,* | -Wp,-MMD,*) lists=yes partial=yes depfile=${{argument#-Wp,*,}} ;;
+        -MF?*) depfile=${{argument#-MF}} ;;
+        - | -l?* | @* | *.o | *.obj | *.a | *.so | *.so.*) inputs=yes ;;
+        -*) ;;
+        *.[cCsSfFm] | *.cc | *.cpp | *.cxx | *.hip | *.cu) inputs=yes source=$argument ;;
+    esac
+    previous=$argument
 done
-exec {command} "$@" {libraries}
+# -MMD leaves out system headers, and the prefix is a system folder.
+[ -z "$partial" ] || for argument; do
+    shift
+    case $argument in -MMD) argument=-MD ;; -Wp,-MMD,*) argument=-Wp,-MD,$depfile ;; esac
+    set -- "$@" "$argument"
+done
+# No compiler cache sees what the assembler includes.
+case $source in *.[sS]) compiles= ;; esac
+if [ "$compiles" ] && [ "$depfile" = "$output.d" ] && [ "$PWD" = {ninja_folder} ]; then
+    {launch} exec {launcher} {command} "$@"
+fi
+
+report={reports}/$$
+while [ -e "$report" ]; do report=$report+; done
+: 2>/dev/null >"$report" || exec {command} "$@" ${{links:+{libraries}}}
+if [ "$compiles" ] && [ {launcher_name} ]; then
+    [ "$lists" ] || set -- -MD -MF "$report.depfile" "$@"
+    {launch} {launcher} {command} "$@"
+else
+    [ -z "$links" ] || set -- {list_link_inputs} "$@" {libraries}
+    SUNPRO_DEPENDENCIES=$report.depfile CC_PRINT_HEADERS=1 CC_PRINT_HEADERS_FILE=$report.headers \\
+        {command} "$@"
+fi || exit
+if [ "$lists" ]; then
+    : "${{output:=${{source##*/}}}}" "${{depfile:=${{output%.*}}.d}}"
+    [ ! -f "$depfile" ] || /bin/cat -- "$depfile" >>"$report.depfile"
+fi
+if [ "$links" ] && [ "$PWD" = {ninja_folder} ] && [ -f "$output" ]; then
+    command -p stat -c '%i %s %.9Y %n' -- "$output" >"$report.output" || :
+fi
 """
+_LIST_LINK_INPUTS = '${inputs:+-Xlinker "--dependency-file=$report.link"}'
 
 # Clang puts a symbol into each HIP object that is a hash of its absolute paths. This hashes the
 # command without them, and without the part of a CMake object's name that repeats them.
@@ -46,17 +91,17 @@ case " $* " in
 esac"""
 
 
-def provide_programs(site: BuildEnv, providers: Mapping[str, str]) -> None:
+def provide_programs(env: BuildEnv, providers: Mapping[str, str], uses_ninja: bool) -> None:
     """`providers` are the digests of the trees that provide the compilers, if any do."""
-    commands = dict(site.tools.commands)
-    for name, path in site.provided_compilers.items():
+    commands = dict(env.tools.commands)
+    for name, path in env.provided_compilers.items():
         # A Makefile that says gcc must not get the host's, which is not in the key.
         twin = "gcc" if name == "cc" else "g++"
-        commands[name] = commands[twin] = (str(site.prefix / path),)
+        commands[name] = commands[twin] = (str(env.prefix / path),)
     for name, command in commands.items():
-        file = Path(site.program(name))
+        file = Path(env.program(name))
         if name in COMPILERS:
-            _write(file, _compiler(site, command, providers))
+            _write(file, _compiler(env, command, providers, uses_ninja))
         elif os.path.dirname(command[0]) in SYSTEM_PATH:
             file.symlink_to(command[0])
         else:
@@ -69,29 +114,36 @@ def _write(file: Path, text: str) -> None:
     file.chmod(0o755)
 
 
-def _compiler(site: BuildEnv, command: tuple[str, ...], providers: Mapping[str, str]) -> str:
-    homes = [str(each) for each in (site.root, site.alias) if each]
+def _compiler(
+    env: BuildEnv, command: tuple[str, ...], providers: Mapping[str, str], uses_ninja: bool
+) -> str:
+    homes = [str(each) for each in (env.root, env.alias) if each]
     mapping = [f"-ffile-prefix-map={each}={MAPPED_UNIT}" for each in homes]
-    launch = "exec"
-    if launcher := site.table.build.toolchain.launcher:
-        identity = digest_value([site.tools.fingerprint, dict(providers)])
-        settings = (_ccache if launcher == "ccache" else _sccache)(site, identity)
-        assignments = " ".join(f"{name}={shlex.quote(text)}" for name, text in settings.items())
-        launch = f"{assignments} exec {shlex.join(site.tools.commands[launcher])}"
+    settings: dict[str, str] = {}
+    if launcher := env.table.build.toolchain.launcher:
+        identity = digest_value([env.tools.fingerprint, dict(providers)])
+        settings = (_ccache if launcher == "ccache" else _sccache)(env, identity)
     return _COMPILER.format(
         # A provided compiler may be a script that calls the host's, and must not find itself.
         preamble="PATH=${PATH#*/programs/compilers:}" if providers else "",
         naming=_HIP_UNIT_ID.format(homes=shlex.join(homes)),
-        launch=launch,
+        # Ninja keeps the depfile of a compile that it runs in its own folder.
+        ninja_folder=shlex.quote(str(env.build) if uses_ninja else ""),
+        # GCC splits SUNPRO_DEPENDENCIES at a space.
+        reports=shlex.quote(env.by_alias(str(env.reports))),
+        launch=" ".join(f"{name}={shlex.quote(text)}" for name, text in settings.items()),
+        launcher=shlex.join(env.tools.commands[launcher]) if launcher else "",
+        launcher_name=shlex.quote(launcher or ""),
         command=shlex.join([*command, *mapping]),
-        libraries=shlex.quote(f"-L{site.prefix}/lib"),
+        list_link_inputs=_LIST_LINK_INPUTS if env.tools.linker_lists_inputs else "",
+        libraries=shlex.quote(f"-L{env.prefix}/lib"),
     )
 
 
-def _ccache(site: BuildEnv, compiler: str) -> dict[str, str]:
+def _ccache(env: BuildEnv, compiler: str) -> dict[str, str]:
     return {
         "CCACHE_DIR": os.path.abspath(os.environ.get("CCACHE_DIR") or default_folder() / "ccache"),
-        "CCACHE_BASEDIR": str(site.root),
+        "CCACHE_BASEDIR": str(env.root),
         "CCACHE_COMPILERCHECK": f"string:{compiler}",
         # The direct mode overlooks a new header that hides an old one.
         "CCACHE_NODIRECT": "1",
@@ -100,9 +152,9 @@ def _ccache(site: BuildEnv, compiler: str) -> dict[str, str]:
     }
 
 
-def _sccache(site: BuildEnv, compiler: str) -> dict[str, str]:
+def _sccache(env: BuildEnv, compiler: str) -> dict[str, str]:
     """A server ends with its step, and a folder takes one server, so each unit has both."""
-    unit = digest_value(os.fsencode(site.root).hex())[:24]
+    unit = digest_value(os.fsencode(env.root).hex())[:24]
     return {
         "SCCACHE_DIR": str(default_folder() / "sccache" / unit),
         "SCCACHE_SERVER_UDS": f"\\x00rock-sccache-{unit}",

@@ -11,9 +11,9 @@ from pathlib import Path
 
 from tasks.build.build_dir import distrust
 from tasks.build.execute import LocalExecutor
+from tasks.build.incremental.state import Completed
 from tasks.build.pipeline import replanning_on_loss
 from tasks.build.request import RequestFactory
-from tasks.fs import state_file
 from tasks.fs.files import entries, remove
 from tasks.fs.synced_dir import Mark, mark
 from tasks.recipes.build_env import BuildEnv
@@ -30,23 +30,23 @@ _NINJA_LOGS = (".ninja_log", ".ninja_deps")
 class BuildTreeSnapshot:
     env: BuildEnv
     key: str
-    state: bytes
+    completed: Completed | None
     marks: dict[str, Mark]
 
     @classmethod
     def of(cls, env: BuildEnv, key: str) -> "BuildTreeSnapshot":
-        state = (env.root / "memory").read_bytes()
+        completed = Completed.load(env.root)
         distrust(env.root)  # In case this run is killed.
-        return cls(env, key, state, _marks(env.root))
+        return cls(env, key, completed, _marks(env.root))
 
     def restore(self) -> None:
-        """If a test has changed a file, the tree stays distrusted and is reconfigured."""
+        """If a test has changed a file, the tree stays distrusted and is built again."""
         root = self.env.root
         now = _marks(root)
         for path in sorted(now.keys() - self.marks.keys()):
             remove(root / path)
-        if all(now.get(path) == known for path, known in self.marks.items()):
-            state_file.write_atomically(root / "memory", self.state)
+        if self.completed and all(now.get(path) == known for path, known in self.marks.items()):
+            self.completed.save(root)
 
 
 class BuildTrees:

@@ -39,6 +39,16 @@ def test_no_key_or_digest_has_moved_by_accident(workspace, stored):
 
     def portable(result):
         parts = result["parts"].items()
-        return {name: v for name, v in parts if not name.startswith(("toolchain", "platform"))}
+        return {
+            name: v for name, v in parts if not name.startswith(("toolchain", "platform", "rock"))
+        }
 
     assert (portable(now), now["tree"]) == (portable(stored), stored["tree"])
+    assert now["parts"]["rock"] == "2"
+
+
+def test_an_earlier_releases_result_is_not_taken_for_a_clean_build(workspace, stored):
+    given = ("--from", "manifest.json", "--remote-cache", "store")
+    assert "--allow-incremental" in workspace.plain("pack", *given, code=1).stderr
+    assert workspace.rock("pack", *given, "--allow-incremental").json["archives"]
+    assert workspace.rock("build", "--baseline", *given[1:]).status("a") == "built"

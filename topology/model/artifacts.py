@@ -100,6 +100,10 @@ class Build(Table, frozen=True):
     ] = {}
     args: Annotated[Strings, doc("More arguments for the configure command.")] = ()
     preset: Annotated[str | None, doc("A CMake configure preset.")] = None
+    autoreconf: Annotated[
+        bool | None,
+        doc("Whether to generate `configure` again. Default: if it may be out of date."),
+    ] = None
     goals: Annotated[Strings, doc("The inner build's targets to make. Default: all.")] = ()
     commands: Annotated[Strings, doc("The shell lines of a `script` recipe.")] = ()
     post_install: Annotated[Strings, doc("Shell lines to run after the install.")] = ()

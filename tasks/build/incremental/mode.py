@@ -1,161 +1,74 @@
-"""How much of a kept build directory can be trusted.
+"""Chooses how much of a unit's last build to reuse.
 
-The inner tools trust mtimes, and know only the files that they read last time. So there are three
-ways on, from the cheapest:
-
-- `CONTINUE`: only files were edited that the inner tool is known to track. It does the rest.
-- `RECONFIGURE`: configure from nothing, and keep the objects that cannot have changed.
-- `CLEAN`: keep nothing.
+No mode runs the inner tool on what the last build left. Each starts from a freshly configured
+build directory, or from a saved copy of one. `reuse.py` then adds single outputs, on evidence.
 """
 
-from dataclasses import dataclass, field, replace
+import os
+from dataclasses import dataclass
 from enum import Enum
-from pathlib import Path
-from typing import Any
 
-from tasks.build.incremental.ninja import NinjaDirectory, Unreadable
-from tasks.build.incremental.salvage import Suspects
-from tasks.build.incremental.tracking import untracked_by_make, untracked_by_ninja
-from tasks.fs import state_file
-from tasks.fs.manifests import FOLDER, LINK, Manifest, as_tuples, from_tuples
-from tasks.recipes.build_env import BuildEnv
+from tasks.build.incremental.state import BuildDirState, Configuration
+from tasks.fs.manifests import FILE, Manifest
+
+# Configure scripts name these to say what to compile or link, and not to measure them.
+_CODE = (".c", ".cc", ".cpp", ".cxx", ".cu", ".hip", ".h", ".hh", ".hpp", ".hxx", ".a", ".so")
 
 
-class Way(Enum):
-    CONTINUE = "continued in the kept build directory"
-    RECONFIGURE = "configured from nothing, keeping the objects that cannot differ"
-    CLEAN = "built from nothing"
+class RebuildMode(Enum):
+    INCREMENTAL = "configuration reused"
+    RECONFIGURE = "reconfigured"
+    CLEAN = "clean build"
 
 
 @dataclass(frozen=True)
-class Memory:
-    """What a build directory was last given, and what it did with it.
-
-    It is saved before anything is touched, so it holds whenever the build is cut off.
-    """
-
-    foundation: dict[str, str]
-    """What objects depend on without their commands showing it."""
-    settings: dict[str, str]
-    files: Manifest
-    """The source copy and the prefix, by their paths in the unit's folder."""
-    sandboxed: bool = False
-    """Whether all of it was made in the sandbox."""
-    ready: bool = False
-    """Whether it is configured for these settings and files."""
-    configure_read: frozenset[str] | None = None
-    compile_read: frozenset[str] | None = None
-    """None where that is not known, as after a kill."""
-    configured: frozenset[str] = frozenset()
-    """The files that configuring made."""
-    host_uses: dict[str, str] = field(default_factory=dict)
-    edited: frozenset[str] = frozenset()
-    moved: frozenset[str] = frozenset()
-    relinked: bool = False
-    """These three: what has changed since the objects were last held against their inputs."""
-    built: str = ""
-    """The key of the last build, if that one succeeded."""
-
-    def save(self, file: Path) -> None:
-        state_file.save(file, vars(self) | {"files": as_tuples(self.files)})
-
-    @classmethod
-    def load(cls, file: Path) -> "Memory | None":
-        stored: dict[str, Any] | None = state_file.load(file)
-        if not stored or stored.keys() != cls.__dataclass_fields__.keys():
-            return None
-        stored["files"] = from_tuples(stored["files"])
-        return cls(**stored)
-
-    def suspects(self, root: Path, configured: frozenset[str]) -> Suspects:
-        moved = self.moved | (self.configured ^ configured)
-        return Suspects(frozenset(f"{root}/{each}" for each in self.edited), moved, self.relinked)
+class RebuildDecision:
+    mode: RebuildMode
+    cause: str = ""
 
 
-@dataclass(frozen=True)
-class Verdict:
-    way: Way
-    cause: str
-    memory: Memory
-    """To save before the first change."""
-
-
-def judge(
-    last: Memory | None, now: Memory, site: BuildEnv, engine: str | None, overwritten: list[str]
-) -> Verdict:
-    """`overwritten` are the source files that the last build itself changed or removed."""
-    if last is None or engine is None:
-        return Verdict(Way.CLEAN, "", now)
-    if changed := sorted({name for name, _ in last.foundation.items() ^ now.foundation.items()}):
-        return Verdict(Way.CLEAN, f"{changed[0]} changed", now)
+def why_clean(last: BuildDirState, now: BuildDirState, changed_host_files: list[str]) -> str:
+    """Why nothing of the last build can be reused. Empty if something may be."""
+    if changed := sorted({name for name, _ in last.environment.items() ^ now.environment.items()}):
+        return f"{changed[0]} changed"
     if now.sandboxed and not last.sandboxed:
-        return Verdict(Way.CLEAN, "the last build was not sandboxed", now)
-
-    before, after = (
-        {path: entry for path, entry in each.files.items() if entry.kind != FOLDER}
-        for each in (last, now)
-    )
-    differing = {path for path, _ in before.items() ^ after.items()}
-    links = {p for p in differing for side in (before, after) if p in side and side[p].kind == LINK}
-    moved = (before.keys() ^ after.keys()) | links
-    edited = (differing - moved).union(overwritten)
-    cause = _cause(last, now, moved, edited, overwritten) or _unnoticed(last, site, engine, edited)
-    if not cause:
-        return Verdict(
-            Way.CONTINUE,
-            "",
-            replace(last, files=now.files, sandboxed=now.sandboxed, compile_read=None, built=""),
-        )
-    if engine != "ninja":
-        return Verdict(Way.CLEAN, cause, now)
-    memory = replace(
-        now,
-        configured=last.configured,
-        edited=last.edited | edited,
-        moved=last.moved | moved,
-        relinked=last.relinked or bool(links),
-    )
-    return Verdict(Way.RECONFIGURE, cause, memory)
+        return "the last build was not sandboxed"
+    return f"{changed_host_files[0]} changed" if changed_host_files else ""
 
 
-def _cause(
-    last: Memory, now: Memory, moved: set[str], edited: set[str], overwritten: list[str]
-) -> str:
-    if not last.ready or last.compile_read is None or last.configure_read is None:
-        return "what the last build read is not known"
-    if last.settings != now.settings:
+def why_reconfigure(saved: Configuration | None, settings: dict[str, str], inputs: Manifest) -> str:
+    """Why configuring might now give another result. Empty if it cannot."""
+    if saved is None:
+        return "the last configuration did not finish"
+    if saved.settings != settings:
         return "the recipe changed"
-    # Folders too, which hold nothing for a compiler but may be tested for.
-    moved = moved | (last.files.keys() ^ now.files.keys())
-    if any(path.startswith("prefix/") for path in moved | edited):
-        return "the prefix changed"
-    if moved:
-        return f"{shown(max(moved))} came or went"
-    if overwritten:
-        return f"the last build changed {shown(overwritten[0])}"
-    if modes := [path for path in edited if last.files[path].mode != now.files[path].mode]:
-        return f"the mode of {shown(min(modes))} changed"
-    if read := edited & last.configure_read:
-        return f"configuring read {shown(min(read))}"
+    before = saved.inputs
+    if added_or_removed := before.keys() ^ inputs.keys():
+        path = max(added_or_removed)
+        return f"{_shown(path)} was {'added' if path in inputs else 'removed'}"
+    for path in sorted(path for path, entry in inputs.items() if before[path] != entry):
+        (kind, mode, *_), entry = before[path], inputs[path]
+        if (kind, mode) != (FILE, entry.mode) or entry.kind != FILE:
+            return f"the type or mode of {_shown(path)} changed"
+        if saved.opened is None:
+            return "the limit on inotify watches hid what configuring read"
+        if path in saved.opened:
+            return f"configuring read {_shown(path)}"
+        if _may_measure(saved, path):
+            return f"configuring may depend on the size of {_shown(path)}"
     return ""
 
 
-def _unnoticed(last: Memory, site: BuildEnv, engine: str, edited: set[str]) -> str:
-    opened = {f"{site.root}/{path}" for path in last.compile_read or ()}
-    real = opened & {f"{site.root}/{path}" for path in edited}
-    try:
-        if real and engine == "ninja":
-            directory = NinjaDirectory(site.build, site.tools.commands["ninja"][0])
-            real = untracked_by_ninja(directory, real, opened)
-        elif real:
-            real = untracked_by_make(site.build, real, opened)
-    except Unreadable:
-        return "the build directory cannot be read"
-    if not real:
-        return ""
-    return f"{engine} may not notice an edit of {shown(min(real).removeprefix(f'{site.root}/'))}"
+def _may_measure(saved: Configuration, path: str) -> bool:
+    """A file's size can be had without opening the file, so the kernel does not report that."""
+    name = os.path.basename(path)
+    is_code = name.endswith(_CODE) or ".so." in name
+    if saved.asks_sizes or name in saved.program_calls:
+        return True
+    return bool(saved.program_calls) and not is_code
 
 
-def shown(place: str) -> str:
-    """A place in a unit's copy, as the user knows it."""
-    return place.partition("/")[2]
+def _shown(path: str) -> str:
+    """A path in a unit's folder, as the user knows it."""
+    top, _, rest = path.partition("/")
+    return f"{rest} of its prefix" if top == "prefix" else rest

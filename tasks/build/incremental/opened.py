@@ -1,28 +1,29 @@
-"""Which files of a unit's source copy its commands open, as the kernel reports it.
+"""Records which files a command opens, with inotify.
 
-Build tools know the files that compilers read. They do not know those that a configure step reads
-by hand, or that a rule forgot to declare.
+A build system lists some of the files that configuring reads, but not those of `file(READ)` or of
+a program that it runs.
 """
 
 import os
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from inotify_simple import INotify, flags
 
 
-class Reads:
-    def __init__(self) -> None:
-        self.places: set[str] | None = None
-        """Once the block has ended: what was opened, or None if that could not be told."""
+@dataclass
+class Opened:
+    paths: frozenset[str] | None = None
+    """Set when the block ends. It stays None if the kernel could not report everything."""
 
 
 @contextmanager
-def recording(root: Path, folders: Iterable[str]) -> Iterator[Reads]:
-    reads = Reads()
-    notifier = None
+def recording_opens(root: Path, folders: Iterable[str]) -> Iterator[Opened]:
+    """Watch the files that lie directly in some folders. All paths are relative to `root`."""
+    opened, notifier = Opened(), None
     try:
         notifier = INotify()
         watched = {notifier.add_watch(f"{root}/{each}", flags.OPEN): each for each in folders}
@@ -31,7 +32,7 @@ def recording(root: Path, folders: Iterable[str]) -> Iterator[Reads]:
     if notifier is None or watched is None:
         if notifier:
             notifier.close()
-        yield reads
+        yield opened
         return
 
     seen: set[tuple[int, str]] = set()
@@ -52,10 +53,10 @@ def recording(root: Path, folders: Iterable[str]) -> Iterator[Reads]:
 
     threading.Thread(target=keep_draining, daemon=True).start()
     try:
-        yield reads
+        yield opened
     finally:
         drain()
         done.set()
-        # An event of no watch says that the queue overflowed.
+        # An event that belongs to no watch says that the queue overflowed.
         if all(watch in watched for watch, _ in seen):
-            reads.places = {os.path.join(watched[watch], name) for watch, name in seen if name}
+            opened.paths = frozenset(os.path.join(watched[w], name) for w, name in seen if name)

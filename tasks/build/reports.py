@@ -1,0 +1,65 @@
+"""Reads what the compiler wrappers report: the headers and libraries that each command used.
+
+`tasks/recipes/wrappers.py` writes up to four files for a command, named alike but for the suffix.
+"""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from tasks.recipes.build_env import BuildEnv
+
+_DEPFILE_WORD = re.compile(r"(?:\\[ #]|[^\s])+")
+_DEPFILE_ESCAPE = re.compile(r"\\([ #])|\$(\$)")
+_LINKER_INPUT = re.compile(r"^(\S.*):$", re.MULTILINE)
+_LINKER_OUTPUT = re.compile(r"(\d+) (\d+) (\d+)\.(\d{9}) (.+)\n")
+_NOT_FILES = ("/dev/", "/proc/", "/sys/")
+
+
+def reported_files(env: BuildEnv) -> set[str]:
+    """Every path that a compiler or linker has named."""
+    files: set[str] = set()
+    for report in env.reports.iterdir():
+        if report.suffix == ".depfile":
+            files.update(_DEPFILE_WORD.findall(_text(report)))
+        elif report.suffix == ".headers":
+            files.update(_text(report).splitlines())
+        elif report.suffix == ".link":
+            files.update(_LINKER_INPUT.findall(_text(report)))
+    return set(map(_unescaped, files))
+
+
+def reported_links(env: BuildEnv) -> dict[str, tuple[int, list[str]]]:
+    """The mtime and inputs of each linked file that is still as its linker left it."""
+    links = {}
+    for report in env.reports.glob("*.output"):
+        listing = report.with_suffix(".link")
+        if not (written := _LINKER_OUTPUT.fullmatch(_text(report))) or not listing.exists():
+            continue
+        inode, size, seconds, nanoseconds, output = written.groups()
+        mtime = int(seconds + nanoseconds)
+        status = (env.build / output).stat() if (env.build / output).exists() else None
+        if status and (status.st_ino, status.st_size) == (int(inode), int(size)):
+            inputs = map(_unescaped, _LINKER_INPUT.findall(_text(listing)))
+            links[output] = (mtime, list(dict.fromkeys(inputs)))
+    return links
+
+
+def on_host(paths: Iterable[str], env: BuildEnv) -> Iterator[str]:
+    """Those of the paths that are files outside the unit's folder."""
+    homes = tuple(f"{each}/" for each in (env.root, env.root.resolve(), env.alias) if each)
+    for path in (each for each in paths if each.startswith("/")):
+        if "/../" in path:
+            folder, name = os.path.split(path)
+            path = os.path.join(os.path.realpath(folder), name)
+        if not path.startswith(homes + _NOT_FILES) and os.path.isfile(path):
+            yield os.path.normpath(path)
+
+
+def _text(file: Path) -> str:
+    return os.fsdecode(file.read_bytes())
+
+
+def _unescaped(word: str) -> str:
+    return _DEPFILE_ESCAPE.sub(lambda match: match[1] or match[2], word)
