@@ -13,7 +13,8 @@ from tasks.cache.store import Store
 from tasks.host.files import HostFiles
 from tasks.sources.prepare import Sources
 from tasks.statcache.cache import StatCache
-from tasks.test.results_cache import SuiteKeys, has_passed
+from tasks.test.keys import SuiteKeys
+from tasks.test.pending import has_passed
 from tasks.workspace.workspace import Workspace
 from topology.errors import RockError
 from topology.graph.units import Selection, Unit, walk

@@ -26,7 +26,8 @@ from tasks.cache.store import Store
 from tasks.fs.state_file import write_atomically
 from tasks.statcache.cache import StatCache
 from tasks.steps.events import Event, Note
-from tasks.test.results_cache import SuiteKeys, has_passed
+from tasks.test.keys import SuiteKeys
+from tasks.test.pending import has_passed
 from tasks.workspace.paths import WorkspacePaths
 from topology.errors import RockError
 from topology.graph.options import choose

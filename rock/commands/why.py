@@ -13,6 +13,7 @@ from tasks.cache.run_manifest import Outputs
 from tasks.doctor.preflight import refuse_absent_files
 from tasks.engine.session import Session
 from tasks.keys.key import Key
+from tasks.test.last_run import last_runs
 from topology.graph.options import named
 from topology.graph.units import Unit
 
@@ -57,6 +58,8 @@ def _rebuild(request: Request, options: RunOptions, name: str) -> int:
             print(f"  {_KINDS[each['clean']]}")
         for waited in each["waits_for"]:
             print(f"  {waited['unit']} would be built first: {waited['reason']}")
+        for ran in each["tests"]:
+            print(f"  suite {ran['suite']}: {ran['program']} ran because {ran['reason']}")
         for part, value in each["parts"].items() if options.verbose else ():
             print(f"  {part} = {value}")
     return 0
@@ -77,6 +80,11 @@ def _explain(session: Session, unit: Unit) -> dict[str, Any]:
             {"unit": str(each), "reason": found.reason}
             for each, found in earlier.items()
             if found.status == "pending"
+        ],
+        "tests": [
+            {"suite": suite, "program": program, "reason": reason}
+            for suite, last_run in last_runs(session.workspace.folder(unit)).items()
+            for program, reason in last_run.reasons.items()
         ],
         "parts": dict(lookup.key.parts if lookup.key else session.scanner.inputs(unit).parts),
     }

@@ -45,8 +45,7 @@ class TestSummary:
                 results = test_steps.results.get(step, [])
                 suite.results += results
                 suite.outcomes.append(outcomes[step])
-                if outcomes[step].status in ("cached", "up-to-date"):
-                    suite.reused.update(each.name for each in results if each.status != "excluded")
+                suite.reused.update(each.name for each in results if each.cached)
 
     @property
     def totals(self) -> dict[str, int]:
@@ -64,6 +63,7 @@ class TestSummary:
                 "status": each.status,
                 "seconds": each.seconds,
                 "message": each.message,
+                "cached": each.cached,
             }
             for suite in self.suites.values()
             for each in suite.results

@@ -9,6 +9,8 @@ from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
 from pathlib import Path
 
+from msgspec import structs
+
 from tasks.build.build_dir import BuildStats
 from tasks.build.execute import LocalExecutor
 from tasks.build.request import BuildRequest
@@ -122,14 +124,15 @@ class WorkerExecutor:
         follow: Follow,
     ) -> object:
         with ExitStack() as stack:
-            building = None
+            building, incremental = None, False
             if task.build:
                 folder = self.folder / task.build.folder
                 stack.enter_context(self._locks.holding([folder], context))
                 with follow(folder / LOG):
                     env = executor.build_tree(task.build, context)
-                stack.callback(BuildTreeSnapshot.of(env, task.build.key.digest).restore)
-                building = env.environment
+                snapshot = BuildTreeSnapshot.of(env, task.build.key.digest)
+                stack.callback(snapshot.restore)
+                building, incremental = env.environment, not snapshot.clean
             files, supply = task.files.open(executor.store)
             shard = replace(task.shard, files=files)
             own = executor.trees.restore_all(task.prefix)[shard.artifact].manifest
@@ -141,4 +144,6 @@ class WorkerExecutor:
             place, slot = stack.enter_context(reserve(shard, place, task.gpu, self.jobs, context))
             stack.enter_context(follow(place.log))
             context.begin(reason)
-            return (list_cases if task.listing else run_shard)(shard, place, context, slot)
+            action = list_cases if task.listing else run_shard
+            report = action(shard, place, HostFiles(executor.stat_cache), context, slot)
+            return structs.replace(report, incremental=incremental)

@@ -2,22 +2,20 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from tasks.build.execute import LocalExecutor
 from tasks.build.request import RequestFactory
-from tasks.build.trees import MissingTree
 from tasks.cluster import machine
 from tasks.cluster.builds import ClusterExecutor
 from tasks.cluster.protocol import TestRequest, WorkerRequirements
 from tasks.cluster.scheduler import StepNeeds
 from tasks.host import gpus
-from tasks.sources.snapshot import SourceChanged
-from tasks.steps.step import Context, Replan, StepFailed
-from tasks.test.cases import Case, CaseResult
-from tasks.test.local import LocalTestExecutor
-from tasks.test.results_cache import SuiteKeys, reads_source
-from tasks.test.test_env import LOG
+from tasks.steps.step import Context, StepFailed
+from tasks.test.cases import Case
+from tasks.test.footprints import TestedFiles
+from tasks.test.keys import SuiteKeys, reads_source
+from tasks.test.local import LocalTestExecutor, translating_errors
+from tasks.test.test_env import LOG, ShardReport
 from topology.testing.plan import SuitePlan, prefix_units
 
 
@@ -34,20 +32,15 @@ class ClusterTestExecutor(LocalTestExecutor):
     ) -> None:
         super().__init__(keys, requests, local, can_build)
         self._workers = workers
+        self._incremental: set[str] = set()
 
-    def list_cases(
-        self, plan: SuitePlan, folder: Path, reason: str, context: Context
-    ) -> list[Case]:
-        if self._must_run_locally(plan):
-            return super().list_cases(plan, folder, reason, context)
-        return list(self._run_on_worker(plan, None, folder, reason, context))
+    def tested_files(self, plan: SuitePlan, context: Context) -> TestedFiles | None:
+        """A build tree on a worker cannot be looked at from here."""
+        is_remote_tree = plan.suite.tree == "build" and not self._must_run_locally(plan)
+        return None if is_remote_tree else super().tested_files(plan, context)
 
-    def run(
-        self, plan: SuitePlan, cases: list[Case], folder: Path, reason: str, context: Context
-    ) -> list[CaseResult]:
-        if self._must_run_locally(plan):
-            return super().run(plan, cases, folder, reason, context)
-        return list(self._run_on_worker(plan, cases, folder, reason, context))
+    def used_clean_trees(self, plan: SuitePlan) -> bool:
+        return str(plan) not in self._incremental and super().used_clean_trees(plan)
 
     def _must_run_locally(self, plan: SuitePlan) -> bool:
         installed = self._requests.installed
@@ -63,13 +56,21 @@ class ClusterTestExecutor(LocalTestExecutor):
             raise StepFailed(f"no worker can take it, since {why}; and its GPU is on a worker")
         return True
 
-    def _run_on_worker(
-        self, plan: SuitePlan, cases: list[Case] | None, folder: Path, reason: str, context: Context
-    ) -> Any:
+    def _execute(
+        self,
+        plan: SuitePlan,
+        cases: tuple[Case, ...] | None,
+        listed: frozenset[str],
+        folder: Path,
+        reason: str,
+        context: Context,
+    ) -> ShardReport:
+        if self._must_run_locally(plan):
+            return super()._execute(plan, cases, listed, folder, reason, context)
         requests, workers, suite = self._requests, self._workers, plan.suite
         facts = machine.to_test(suite.kind == "pytest" and not suite.python)
         build, needs = None, StepNeeds(WorkerRequirements(facts))
-        try:
+        with translating_errors(plan):
             if suite.tree == "build":
                 request = requests.repeat(plan.unit, reason, context)
                 build, needs = workers.for_worker(request, context)
@@ -84,17 +85,11 @@ class ClusterTestExecutor(LocalTestExecutor):
             files = workers.upload_files(
                 f"{plan.unit.node} {plan.name}", shard.files, supply, prepared, context
             )
-        except SourceChanged as moved:
-            raise StepFailed(f"{moved} changed during the run", "test again") from None
-        except MissingTree as missing:
-            raise Replan(
-                f"the stored source of {plan.unit} is unusable ({missing.args[1]})"
-            ) from None
         units = prefix_units(self._keys.topology, self._keys.selection, plan)
         prefix = tuple(map(requests.installed.reference, units))
         workers.upload_trees(prefix, context)
         task = TestRequest(
-            shard=replace(shard, files={}, cases=tuple(cases or ())),
+            shard=replace(shard, files={}, cases=cases or (), listed=listed),
             folder=str(folder.relative_to(self._local.root)),
             files=files,
             prefix=prefix,
@@ -103,4 +98,7 @@ class ClusterTestExecutor(LocalTestExecutor):
             build=build,
         )
         needs = replace(needs, gpu=plan.gpu, cards=suite.requires.count)
-        return workers.cluster.perform(task, needs, reason, folder / LOG, context)
+        report: ShardReport = workers.cluster.perform(task, needs, reason, folder / LOG, context)
+        if report.incremental:
+            self._incremental.add(str(plan))
+        return report

@@ -43,8 +43,8 @@ if TYPE_CHECKING:
     from tasks.build.execute import LocalExecutor
     from tasks.cluster.builds import ClusterExecutor
     from tasks.cluster.client import Cluster
+    from tasks.test.keys import SuiteKeys
     from tasks.test.local import LocalTestExecutor
-    from tasks.test.results_cache import SuiteKeys
 
 
 @dataclass(frozen=True)

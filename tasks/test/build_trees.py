@@ -9,19 +9,20 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from tasks.build.build_dir import distrust
+from tasks.build.build_dir import built_key, distrust
 from tasks.build.execute import LocalExecutor
 from tasks.build.incremental.state import Completed
 from tasks.build.pipeline import replanning_on_loss
-from tasks.build.request import RequestFactory
+from tasks.build.request import RequestFactory, SourceFiles
 from tasks.fs.files import entries, remove
-from tasks.fs.synced_dir import Mark, mark
+from tasks.fs.synced_dir import Mark, SyncedDir, mark
 from tasks.recipes.build_env import BuildEnv
 from tasks.sources.scan import SOURCE, WORKSPACE
-from tasks.steps.step import Context, StepFailed
+from tasks.steps.step import Context
 from topology.graph.units import Unit
 
-_WRITABLE = ("build", WORKSPACE, SOURCE)
+TOPS = ("build", WORKSPACE, SOURCE, "prefix", "programs")
+"""The folders of a unit that a test in its build tree may use."""
 # Ninja rewrites its own records whenever it is asked what is to be done.
 _NINJA_LOGS = (".ninja_log", ".ninja_deps")
 
@@ -32,6 +33,7 @@ class BuildTreeSnapshot:
     key: str
     completed: Completed | None
     marks: dict[str, Mark]
+    clean: bool = True
 
     @classmethod
     def of(cls, env: BuildEnv, key: str) -> "BuildTreeSnapshot":
@@ -50,30 +52,46 @@ class BuildTreeSnapshot:
 
 
 class BuildTrees:
-    def __init__(self, requests: RequestFactory, executor: LocalExecutor, can_build: bool) -> None:
+    def __init__(self, requests: RequestFactory, executor: LocalExecutor) -> None:
         self._requests = requests
         self._executor = executor
-        self._can_build = can_build
         self._locks = {unit: threading.Lock() for unit in requests.workspace.selection.units}
         self._snapshots: dict[Unit, BuildTreeSnapshot] = {}
 
-    def acquire(self, unit: Unit, context: Context) -> Mapping[str, str]:
-        """The environment of a unit's build, which is compiled first if it is out of date."""
-        if not self._can_build:
-            raise StepFailed(
-                "it needs the build tree, and --from builds nothing",
-                "run it where the artifact is built, with --push to share its pass",
-            )
+    def acquire(self, unit: Unit, context: Context) -> BuildTreeSnapshot:
+        """A unit's build tree, which is compiled first if it is out of date."""
         installed = self._requests.installed
         key = installed.results[unit].key
         with self._locks[unit]:
             if unit not in self._snapshots or self._snapshots[unit].key != key:
-                request = self._requests.repeat(unit, "it needs the build tree", context)
+                request = self._requests.repeat(unit, f"it needs the build tree of {unit}", context)
                 with replanning_on_loss(request, installed):
-                    self._snapshots[unit] = BuildTreeSnapshot.of(
-                        self._executor.build_tree(request, context), key
-                    )
-            return self._snapshots[unit].env.environment
+                    env = self._executor.build_tree(request, context)
+                self._snapshots[unit] = BuildTreeSnapshot.of(env, key)
+            return self._snapshots[unit]
+
+    def is_clean(self, unit: Unit) -> bool:
+        """False if the unit's tree was acquired, and an incremental build had made it."""
+        return unit not in self._snapshots or self._snapshots[unit].clean
+
+    def copy_source(self, unit: Unit, available: bool, context: Context) -> None:
+        """For `--from`, which cannot compile: update a unit's source copy, or else empty it."""
+        root = self._requests.workspace.folder(unit)
+        result = self._requests.installed.results[unit]
+        with self._locks[unit]:
+            if result.bound_to != str(root) or built_key(root) == result.key:
+                return
+            distrust(root)
+            sources = self._requests.source_files(unit, context) if available else SourceFiles()
+            files, supply = sources.open(self._executor.store)
+            for top in (WORKSPACE, SOURCE):
+                inside = (each for each in files.items() if each[0].startswith(f"{top}/"))
+                manifest = {path.removeprefix(f"{top}/"): entry for path, entry in inside}
+
+                def supply_below(paths: Mapping[str, str], top: str = top) -> None:
+                    supply({f"{top}/{path}": to for path, to in paths.items()})
+
+                SyncedDir(root / top).sync(manifest, supply_below)
 
     def restore(self) -> None:
         while self._snapshots:
@@ -81,9 +99,9 @@ class BuildTrees:
 
 
 def _marks(root: Path) -> dict[str, Mark]:
-    return {
+    return {top: mark((root / top).lstat()) for top in TOPS if (root / top).is_dir()} | {
         f"{top}/{path}": mark(status)
-        for top in _WRITABLE
+        for top in TOPS
         for path, status in entries(root / top)
         if not (path in _NINJA_LOGS and stat.S_ISREG(status.st_mode))
     }

@@ -28,7 +28,11 @@ class Case(msgspec.Struct, frozen=True, omit_defaults=True):
     serial: bool = False
     """No other case of the artifact may run at the same time."""
     definition: str = ""
-    """What else the runner needs to identify the case."""
+    """What else identifies the case, such as a digest of its command. It is in the key."""
+    program: str = ""
+    """The cases of one program share a pass. Usually this is a path in the tested tree."""
+    needs: tuple[str, ...] = ()
+    """Other programs whose files count for this case, such as its fixtures."""
 
 
 class CaseResult(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -42,6 +46,8 @@ class CaseResult(msgspec.Struct, frozen=True, omit_defaults=True):
     """The part of a failing case's output that explains the failure."""
     missing: tuple[str, ...] = ()
     """Libraries that the case needs and the prefix lacks."""
+    cached: bool = False
+    """Whether this is the result of an earlier run."""
 
 
 def unique_names(names: Iterable[str]) -> list[str]:

@@ -2,28 +2,32 @@
 
 dirs = ShardDirs(folder, trees[shard.artifact].manifest, locks)
 set_up(shard, dirs, trees, supply)
-results = run_shard(shard, dirs, context, slot)
+report = run_shard(shard, dirs, host_files, context, slot)
 """
 
 import dataclasses
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import cache
 
 from msgspec.structs import replace
 
 from tasks.fs.files import empty_folder, remove
 from tasks.fs.synced_dir import Supply, SyncedDir
 from tasks.host import gpus
-from tasks.process.commands import Commands, end_processes
+from tasks.host.files import HostFiles
+from tasks.process.commands import end_processes
 from tasks.process.jobserver import Jobserver, JobSlot
 from tasks.recipes.prefix import Merged
-from tasks.steps.step import Context, StepFailed
+from tasks.steps.step import Context
 from tasks.test.cases import Case, CaseResult, any_failed
+from tasks.test.footprints import FILES, PREFIX, UNIT, Usage
 from tasks.test.locks import lock_gpus, lock_resources
+from tasks.test.observe.commands import Accesses, ObservedCommands
+from tasks.test.observe.usage import UsageCollector, linked_libraries
 from tasks.test.runners import runner_class
-from tasks.test.runners.base import Runner
-from tasks.test.test_env import Shard, ShardDirs, TestEnv
+from tasks.test.test_env import Shard, ShardDirs, ShardReport, TestEnv
 from topology.model.suites import CaseRule
 from topology.testing.filters import covers
 
@@ -50,41 +54,105 @@ def reserve(
         yield dataclasses.replace(dirs, gpus=held), slot
 
 
+class _Execution:
+    """A runner in a shard's folder, with the files that its commands have used."""
+
+    def __init__(self, env: TestEnv) -> None:
+        self.env, dirs = env, env.dirs
+        self.runner = runner_class(env.suite.kind)(env)
+        self._since_ns = dirs.scratch.stat().st_ctime_ns
+        units = {folder: f"{UNIT}{name}" for name, folder in dirs.unit_folders.items()}
+        private = [dirs.folder, *(folder / "tests" for folder in units)]
+        self.collector = UsageCollector({dirs.prefix: PREFIX, dirs.files: FILES, **units}, private)
+        if env.suite.observe:
+            # Only the paths that a test uses can tell whether it relies on a stale folder.
+            watch_paths = self.runner.scope == "libraries" and env.shard.stale_folders
+            env.commands.observe("files" if watch_paths else self.runner.scope)
+
+    def list_cases(self, listing: str) -> tuple[Case, ...]:
+        cases = tuple(self.runner.list_cases(listing))
+        self.collector.add([listing], Accesses([], set()))
+        for _, accesses in self.runner.attribute(self.env.commands.take_accesses(), ()):
+            self.collector.add([listing], accesses)
+        return cases
+
+    def run(self, cases: list[Case]) -> list[CaseResult]:
+        results = self.runner.run([case.name for case in cases])
+        for programs, accesses in self.runner.attribute(self.env.commands.take_accesses(), cases):
+            self.collector.add(programs, accesses)
+        return results
+
+    def usage(self, host_files: HostFiles) -> dict[str, Usage]:
+        env = self.env
+
+        @cache
+        def linked() -> set[str]:
+            own = env.own_files.items()
+            files = (path for path, entry in own if entry.mode & 0o100 or ".so" in path)
+            return linked_libraries((env.tree / path for path in files), env.environment)
+
+        return self.collector.usage(host_files, self._since_ns, linked)
+
+
 @contextmanager
-def _runner(
+def _executing(
     shard: Shard, dirs: ShardDirs, context: Context, slot: JobSlot | None
-) -> Iterator[Runner]:
+) -> Iterator[_Execution]:
     remove(dirs.log)
-    with Commands(context, dirs.folder, dirs.log, slot) as commands:
-        yield runner_class(shard.suite.kind)(TestEnv(shard, dirs, commands, context))
+    commands = ObservedCommands(context, dirs.folder, dirs.log, slot)
+    with commands:
+        yield _Execution(TestEnv(shard, dirs, commands, context))
 
 
-def list_cases(shard: Shard, dirs: ShardDirs, context: Context, slot: JobSlot | None) -> list[Case]:
-    """All the cases of a shard's suite. Raises `StepFailed`."""
-    with _runner(shard, dirs, context, slot) as runner:
-        cases = list({case.name: case for case in runner.list_cases()}.values())
-    if not cases and shard.suite.kind != "install":
-        raise StepFailed("it finds no test")
-    return cases
+def list_cases(
+    shard: Shard, dirs: ShardDirs, host_files: HostFiles, context: Context, slot: JobSlot | None
+) -> ShardReport:
+    """The lists of cases of a shard's suite, except `shard.listed`. Raises `StepFailed`."""
+    with _executing(shard, dirs, context, slot) as execution:
+        names = execution.runner.listings(shard.suite, execution.env.own_files)
+        listings = {n: execution.list_cases(n) for n in names if n not in shard.listed}
+    return ShardReport(execution.usage(host_files), listings=listings)
 
 
 def run_shard(
-    shard: Shard, dirs: ShardDirs, context: Context, slot: JobSlot | None
-) -> list[CaseResult]:
+    shard: Shard, dirs: ShardDirs, host_files: HostFiles, context: Context, slot: JobSlot | None
+) -> ShardReport:
     """A result for each case of the shard, and for whatever failed outside them."""
-    with _runner(shard, dirs, context, slot) as runner:
-        results = _run_once(runner, shard.cases)
+    with _executing(shard, dirs, context, slot) as execution:
+        results = _run_once(execution, shard.cases)
+        results = _rerun_unobserved(execution, results)
         for _ in range(shard.suite.retries):
-            results = _retry(runner, results)
+            results = _retry(execution, results)
     if changed := SyncedDir(dirs.prefix).altered()[0]:
         message = f"it changed {changed[0]} of the installed tree, which is read-only"
         results[shard.name] = CaseResult(shard.name, "failed", message=message)
-    return _apply_expected_failures(list(results.values()), shard.expected)
+    final = _apply_expected_failures(list(results.values()), shard.expected)
+    return ShardReport(execution.usage(host_files), results=final)
 
 
-def _run_once(runner: Runner, cases: tuple[Case, ...]) -> dict[str, CaseResult]:
+def _rerun_unobserved(
+    execution: _Execution, results: dict[str, CaseResult]
+) -> dict[str, CaseResult]:
+    """Run the programs again whose failure may be due to observation. The second result counts."""
+    env, cases = execution.env, execution.env.shard.cases
+    failed = {name for name, each in results.items() if each.status == "failed"}
+    is_outside_cases = bool(failed - {case.name for case in cases})
+    suspects = {case.program for case in cases if is_outside_cases or case.name in failed}
+    disturbed = set(filter(execution.collector.was_disturbed, suspects))
+    if not disturbed or env.expired:
+        return results
+    env.commands.stop_observing("observing it may have made it fail")
+    env.commands.say("running again without observation, which may have caused the failure")
+    if is_outside_cases:
+        return _run_once(execution, cases)
+    groups = {case.group for case in cases if case.group and case.program in disturbed}
+    again = tuple(c for c in cases if c.program in disturbed or c.group in groups)
+    return results | _run_once(execution, again)
+
+
+def _run_once(execution: _Execution, cases: tuple[Case, ...]) -> dict[str, CaseResult]:
     """Cases that need no lock run first, so that locks are held for as short as possible."""
-    env, results = runner.env, dict[str, CaseResult]()
+    env, results = execution.env, dict[str, CaseResult]()
     locking_groups = {case.group for case in cases if case.group and (case.locks or case.serial)}
     phases: dict[bool, list[Case]] = {False: [], True: []}
     for case in cases:
@@ -97,32 +165,33 @@ def _run_once(runner: Runner, cases: tuple[Case, ...]) -> dict[str, CaseResult]:
         with lock_resources(env.dirs.locks, locks, env.context):
             if env.deadline:
                 env.deadline += time.monotonic() - waiting_since
-            for batch in runner.batches([case.name for case in phase]):
-                _run_batch(runner, batch, results)
+            by_name = {case.name: case for case in phase}
+            for batch in execution.runner.batches(list(by_name)):
+                _run_batch(execution, [by_name[name] for name in batch], results)
             env.commands.end_leftovers()
     return results
 
 
-def _run_batch(runner: Runner, names: list[str], results: dict[str, CaseResult]) -> None:
+def _run_batch(execution: _Execution, cases: list[Case], results: dict[str, CaseResult]) -> None:
     """After a crash, continue with the cases that did not run."""
-    env, why = runner.env, "its runner ended without reaching it"
-    while names and not env.expired:
-        for result in runner.run(names):
+    env, why = execution.env, "its runner ended without reaching it"
+    while cases and not env.expired:
+        for result in execution.run(cases):
             if result.name not in results or result.status == "failed":
                 results[result.name] = result
         env.done = len(results)
-        rest = [] if runner.names_results else [name for name in names if name not in results]
-        if len(rest) == len(names):
+        rest = [] if execution.runner.names_results else [c for c in cases if c.name not in results]
+        if len(rest) == len(cases):
             break
-        names = rest
+        cases = rest
     if env.expired:
         why = f"the suite's timeout of {env.suite.timeout} came first"
-    results |= {name: CaseResult(name, "failed", message=f"it never ran: {why}") for name in names}
+    results |= {c.name: CaseResult(c.name, "failed", message=f"it never ran: {why}") for c in cases}
 
 
-def _retry(runner: Runner, results: dict[str, CaseResult]) -> dict[str, CaseResult]:
+def _retry(execution: _Execution, results: dict[str, CaseResult]) -> dict[str, CaseResult]:
     """Run the failed cases again. A failure outside any case is retried only for a command."""
-    shard = runner.env.shard
+    shard, runner = execution.env.shard, execution.runner
     failed = {
         name
         for name, each in results.items()
@@ -132,7 +201,7 @@ def _retry(runner: Runner, results: dict[str, CaseResult]) -> dict[str, CaseResu
     again = tuple(c for c in shard.cases if c.name in failed or c.group in groups)
     if not failed or runner.env.expired:
         return results
-    later = _run_once(runner, shard.cases if runner.names_results else again)
+    later = _run_once(execution, shard.cases if runner.names_results else again)
     if runner.names_results and shard.name in failed and not any_failed(later.values()):
         later.setdefault(shard.name, CaseResult(shard.name, "passed"))
     for name in failed & later.keys():

@@ -8,17 +8,20 @@ from pathlib import Path
 from tasks.build.execute import LocalExecutor
 from tasks.build.request import RequestFactory
 from tasks.build.trees import MissingTree
+from tasks.fs.digests import digest_value
 from tasks.fs.manifests import Manifest
 from tasks.fs.synced_dir import Supply
-from tasks.process.jobserver import JobSlot
 from tasks.sources.prepare import source_place
 from tasks.sources.snapshot import SourceChanged
 from tasks.steps.step import Context, Replan, StepFailed
-from tasks.test.build_trees import BuildTrees
-from tasks.test.cases import Case, CaseResult
+from tasks.test.build_trees import TOPS, BuildTrees, BuildTreeSnapshot
+from tasks.test.cases import Case
 from tasks.test.execute import list_cases, reserve, run_shard, set_up
-from tasks.test.results_cache import SOURCE_PARTS, SuiteKeys, reads_source
-from tasks.test.test_env import Shard, ShardDirs
+from tasks.test.footprints import FILES, PREFIX, UNIT, TestedFiles, TestedTree, UnitFolder, outline
+from tasks.test.keys import SOURCE_PARTS, SuiteKeys, reads_source
+from tasks.test.runners import runner_class
+from tasks.test.test_env import Shard, ShardDirs, ShardReport
+from topology.graph.units import Unit
 from topology.testing.plan import SuitePlan, prefix_units
 
 
@@ -30,24 +33,76 @@ class LocalTestExecutor:
         self._local = local
         self._can_build = can_build
         self._keys = keys
-        self.build_trees = BuildTrees(requests, local, can_build)
+        self.build_trees = BuildTrees(requests, local)
 
     def list_cases(
-        self, plan: SuitePlan, folder: Path, reason: str, context: Context
-    ) -> list[Case]:
-        with self._prepared(plan, folder, reason, context) as (shard, dirs, slot):
-            return list_cases(shard, dirs, context, slot)
+        self, plan: SuitePlan, listed: set[str], folder: Path, reason: str, context: Context
+    ) -> ShardReport:
+        return self._execute(plan, None, frozenset(listed), folder, reason, context)
 
     def run(
         self, plan: SuitePlan, cases: list[Case], folder: Path, reason: str, context: Context
-    ) -> list[CaseResult]:
-        with self._prepared(plan, folder, reason, context) as (shard, dirs, slot):
-            return run_shard(replace(shard, cases=tuple(cases)), dirs, context, slot)
+    ) -> ShardReport:
+        return self._execute(plan, tuple(cases), frozenset(), folder, reason, context)
+
+    def tested_files(self, plan: SuitePlan, context: Context) -> TestedFiles | None:
+        """The files that a suite's programs can use. None if its passes are not by program."""
+        if not runner_class(plan.suite.kind).per_program:
+            return None
+        with translating_errors(plan):
+            snapshots, digests = self._acquire(plan, context), self._keys.host_files
+            manifests = [self._requests.installed.tree(u).manifest for u in self._units(plan)]
+            trees = {
+                PREFIX: TestedTree(manifests),
+                FILES: TestedTree([self._files(plan, context)[0]]),
+            }
+        for unit, each in snapshots.items():
+            trees[f"{UNIT}{unit.name}"] = UnitFolder(each.env.root, TOPS, each.marks, digests)
+        if plan.suite.tree != "build":
+            return TestedFiles(trees, PREFIX, manifests[0])
+        own = snapshots[plan.unit]
+        marks = {p[6:]: mark for p, mark in own.marks.items() if p.startswith("build/")}
+        variables = {k: v.replace(str(own.env.root), "") for k, v in own.env.environment.items()}
+        main = f"{UNIT}{plan.unit.name}/build"
+        return TestedFiles(trees, main, outline(marks), digest_value(variables))
+
+    def used_clean_trees(self, plan: SuitePlan) -> bool:
+        """False if the suite was given a build tree that an incremental build made."""
+        return all(map(self.build_trees.is_clean, self._current_units(plan)))
+
+    def stale_folders(self, plan: SuitePlan) -> tuple[str, ...]:
+        """The artifacts whose build folders a test could reach, and that may be out of date."""
+        bound = self._keys.bound_units(plan, self._requests.installed.results)
+        return tuple(unit.name for unit in bound if unit not in self._current_units(plan))
+
+    def _current_units(self, plan: SuitePlan) -> list[Unit]:
+        needed = self._keys.needed_build_trees(plan, self._requests.installed.results)
+        return needed if self._can_build else []
+
+    def _units(self, plan: SuitePlan) -> list[Unit]:
+        return prefix_units(self._keys.topology, self._keys.selection, plan)
+
+    def _acquire(self, plan: SuitePlan, context: Context) -> dict[Unit, BuildTreeSnapshot]:
+        if not self._can_build:
+            if plan.suite.tree == "build":
+                raise StepFailed(
+                    "it needs the build tree, and --from builds nothing",
+                    "run it where the artifact is built, with --push to share its pass",
+                )
+            for unit in self._keys.needed_build_trees(plan, self._requests.installed.results):
+                self.build_trees.copy_source(unit, self._has_source(unit), context)
+        return {unit: self.build_trees.acquire(unit, context) for unit in self._current_units(plan)}
+
+    def _has_source(self, unit: Unit) -> bool:
+        """True if this checkout has the source that a unit's result was built from."""
+        here = self._requests.scanner.inputs(unit).parts
+        built = self._requests.installed.results[unit].parts
+        return all(here.get(part) == built.get(part) for part in SOURCE_PARTS)
 
     def describe(self, plan: SuitePlan, context: Context) -> tuple[Shard, Supply]:
         """A shard with no cases yet, and the function that copies its files."""
         workspace, suite = self._requests.workspace, plan.suite
-        units = prefix_units(workspace.topology, workspace.selection, plan)
+        units = self._units(plan)
         files, supply = self._files(plan, context)
         trees = {unit.name: self._requests.installed.results[unit].tree for unit in units}
         source = source_place(workspace.selection.table(plan.unit).source)
@@ -62,6 +117,7 @@ class LocalTestExecutor:
             source,
             passed,
             plan.expected,
+            self.stale_folders(plan),
         )
         return shard, supply
 
@@ -69,9 +125,7 @@ class LocalTestExecutor:
         requests, inputs = self._requests, self._keys.inputs(plan.suite)
         if not reads_source(plan.suite):
             return inputs.manifest, inputs.supply
-        here = requests.scanner.inputs(plan.unit).parts
-        built = requests.installed.results[plan.unit].parts
-        if any(here.get(part) != built.get(part) for part in SOURCE_PARTS):
+        if not self._has_source(plan.unit):
             raise StepFailed(
                 "it reads the source, which differs here from what was built",
                 "check out the same commit, or install the tests",
@@ -84,25 +138,46 @@ class LocalTestExecutor:
 
         return inputs.manifest | source, supply
 
-    @contextmanager
-    def _prepared(
-        self, plan: SuitePlan, folder: Path, reason: str, context: Context
-    ) -> Iterator[tuple[Shard, ShardDirs, JobSlot]]:
-        workspace, locks = self._requests.workspace, self._local.store.root / "locks"
-        try:
-            build_env = (
-                self.build_trees.acquire(plan.unit, context) if plan.suite.tree == "build" else None
-            )
+    def _execute(
+        self,
+        plan: SuitePlan,
+        cases: tuple[Case, ...] | None,
+        listed: frozenset[str],
+        folder: Path,
+        reason: str,
+        context: Context,
+    ) -> ShardReport:
+        """Lists the cases if there are none."""
+        installed = self._requests.installed
+        with translating_errors(plan):
+            snapshots = self._acquire(plan, context)
             shard, supply = self.describe(plan, context)
-            units = prefix_units(workspace.topology, workspace.selection, plan)
-            trees = {unit.name: self._requests.installed.tree(unit) for unit in units}
-            dirs = ShardDirs(folder, trees[plan.unit.name].manifest, locks, (), build_env)
+            shard = replace(shard, cases=cases or (), listed=listed)
+            trees = {unit.name: installed.tree(unit) for unit in self._units(plan)}
+            bound = self._keys.bound_units(plan, installed.results)
+            dirs = ShardDirs(
+                folder,
+                trees[plan.unit.name].manifest,
+                self._local.store.root / "locks",
+                build_env=snapshots[plan.unit].env.environment
+                if plan.suite.tree == "build"
+                else None,
+                unit_folders={unit.name: Path(installed.results[unit].bound_to) for unit in bound}
+                | {unit.name: each.env.root for unit, each in snapshots.items()},
+            )
             set_up(shard, dirs, trees, supply)
-        except SourceChanged as changed:
-            raise StepFailed(f"{changed} changed during the run", "test again") from None
-        except MissingTree as missing:
-            message = f"the stored source of {plan.unit} is unusable ({missing.args[1]})"
-            raise Replan(message) from None
         with reserve(shard, dirs, plan.gpu, self._local.jobs, context) as (dirs, slot):
             context.begin(reason)
-            yield shard, dirs, slot
+            action = list_cases if cases is None else run_shard
+            return action(shard, dirs, self._keys.host_files, context, slot)
+
+
+@contextmanager
+def translating_errors(plan: SuitePlan) -> Iterator[None]:
+    """For a block that reads a suite's source."""
+    try:
+        yield
+    except SourceChanged as changed:
+        raise StepFailed(f"{changed} changed during the run", "test again") from None
+    except MissingTree as missing:
+        raise Replan(f"the stored source of {plan.unit} is unusable ({missing.args[1]})") from None

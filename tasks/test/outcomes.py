@@ -39,9 +39,13 @@ def listing_failed(plan: SuitePlan, error: StepFailed) -> tuple[list[CaseResult]
     )
 
 
-def cached(plan: SuitePlan, results: list[CaseResult], here: bool) -> Outcome:
-    """`here` is true if this workspace's last run of the suite had the same key."""
+def cached(
+    plan: SuitePlan, results: list[CaseResult], here: bool, by_program: bool = False
+) -> Outcome:
+    """`here` is true if the pass is taken to be of this workspace's last run."""
     why = "nothing that it depends on has changed" if here else "the store has its pass"
+    if by_program:
+        why = "no file that its programs use has changed" if here else "the store has its passes"
     return _outcome(
         "up-to-date" if here else "cached",
         f"{_summary(plan, results)}; {why}",
@@ -54,7 +58,9 @@ def cached(plan: SuitePlan, results: list[CaseResult], here: bool) -> Outcome:
 def ran(plan: SuitePlan, results: list[CaseResult], why: str, folder: Path) -> Outcome:
     if any(each.status == "skipped" for each in results) and not any_ran(results):
         return skipped(results, "every case skipped itself")
-    slowest = heapq.nlargest(10, results, key=lambda each: each.seconds)
+    slowest = heapq.nlargest(
+        10, (each for each in results if not each.cached), key=lambda each: each.seconds
+    )
     failures = [each for each in results if each.status == "failed"]
     cases = _for_reports(failures[:_REPORTED_FAILURES] + slowest)
     timed = _for_reports([each for each in slowest if each.seconds])

@@ -1,151 +1,120 @@
-"""The key of a suite, and what is cached under it: the list of cases and the shards that passed.
+"""The cache of test results: lists of cases, and passes.
 
-A shard is recorded only if no case failed and at least one ran. The record's name includes all the
-cases selected for the run, so a filtered run never counts as a pass of the suite.
+It has two levels, which use the same records. A suite's key covers its entire trees, so a hit costs
+one lookup. A program's key leaves the trees out, and its record has the footprint in their place.
+At both levels a record names the host's libraries, and a key has one variant for each kind of host.
+
+A pass is filed under all the cases that were selected with it, so a filtered run never counts as a
+pass of the suite.
 """
 
-import platform
-import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from itertools import count
+from typing import TypeVar
 
 import msgspec
 
-from tasks.cache.results import Result
 from tasks.cache.store import Store
 from tasks.fs.digests import digest_value
-from tasks.keys.key import Key
-from tasks.sources.snapshot import Snapshot, snapshot
-from tasks.statcache.cache import StatCache
 from tasks.test.cases import Case, CaseResult
-from topology.graph.inputs import InputPaths
-from topology.graph.units import Selection, Unit
-from topology.model.artifacts import Topology
-from topology.model.suites import Suite
-from topology.testing.plan import TIERS, SuitePlan, is_below, prefix_units
+from tasks.test.footprints import Footprint
+from topology.testing.plan import TIERS, SuitePlan, is_below
 
 SECTION = "tests"
-TESTS_VERSION = "1"
-"""Raise this when a change to rock alters how a case is run or judged."""
-
-SOURCE_PARTS = ("source", "source pin", "patches")
-# Not hashed: these fields only select cases and hardware, and the selection is hashed instead.
-_NOT_IN_KEY = ("shards", "shard_budget", "tier", "exclude", "requires", "expected_failures")
+COMPLETE = 0
+"""The part number of a pass that has every selected case. Shards count from 1."""
 
 
 class CaseList(msgspec.Struct, frozen=True):
     cases: tuple[Case, ...]
+    footprint: Footprint
 
 
 class Pass(msgspec.Struct, frozen=True):
-    cases: tuple[str, ...]
-    results: tuple[CaseResult, ...]
+    cases: tuple[str, ...] = ()
+    results: tuple[CaseResult, ...] = ()
+    footprint: Footprint = Footprint()
 
 
-def reads_source(suite: Suite) -> bool:
-    """Only a suite that names the source gets it, so the others need no checkout."""
-    texts = (suite.command, suite.directory, suite.python, *suite.args, *suite.env.values())
-    default_directory = suite.kind == "pytest" and suite.directory is None
-    return suite.tree == "install" and (
-        default_directory or any("ROCK_SOURCE" in (t or "") for t in texts)
+TestRecord = TypeVar("TestRecord", CaseList, Pass)
+
+
+def joined(passes: Iterable[Pass]) -> Pass:
+    """One pass of a suite, from passes of its parts. Only the host's files are kept."""
+    passes = list(passes)
+    return Pass(
+        tuple(dict.fromkeys(name for each in passes for name in each.cases)),
+        tuple({result.name: result for each in passes for result in each.results}.values()),
+        of_host(each.footprint for each in passes),
     )
 
 
-@dataclass(frozen=True)
-class SuiteKeys:
-    topology: Topology
-    selection: Selection
-    stat_cache: StatCache
-
-    def units(self, plan: SuitePlan) -> list[Unit]:
-        """The units whose results are in the key."""
-        built_with = self.selection.prefix(plan.unit) if plan.suite.tree == "build" else []
-        return list(dict.fromkeys(prefix_units(self.topology, self.selection, plan) + built_with))
-
-    def inputs(self, suite: Suite) -> Snapshot:
-        return snapshot(self.topology.root, InputPaths((), suite.inputs, ()), self.stat_cache)
-
-    def passed_env(self, suite: Suite) -> dict[str, str]:
-        values = {name: self.stat_cache.getenv(name) for name in suite.pass_env}
-        return {name: value for name, value in values.items() if value is not None}
-
-    def key(self, plan: SuitePlan, results: Mapping[Unit, Result]) -> Key:
-        suite, choices, built = plan.suite, self.selection.choices, results[plan.unit]
-        table, blank = msgspec.to_builtins(suite), msgspec.to_builtins(Suite())
-        given = {k: v for k, v in table.items() if v != blank[k] and k not in _NOT_IN_KEY}
-        expected = [(rule.cases, rule.reason) for rule in plan.expected]
-        prefix = prefix_units(self.topology, self.selection, plan)
-        parts = {
-            "rock": TESTS_VERSION,
-            "the suite": digest_value([plan.unit.name, plan.name, given, expected]),
-            "the platform": f"{choices.platform} {platform.machine()}",
-            "the image": choices.profile.image or "none",
-            "the target": plan.target or "none",
-            "the hardware": f"{suite.requires.count} {plan.gpu}" if plan.gpu else "none",
-            **{f"the tree of {each.name}": results[each].tree for each in prefix},
-        }
-        for name, value in self.passed_env(suite).items():
-            parts[f"variable {name} (passed)"] = digest_value(value)
-        if suite.inputs:
-            parts["its inputs"] = self.inputs(suite).digest
-        if reads_source(suite):
-            parts["the source"] = digest_value([built.parts.get(each) for each in SOURCE_PARTS])
-        if suite.tree == "build":
-            trees = [results[each].tree for each in self.selection.prefix(plan.unit)]
-            parts["the build"] = digest_value([built.key, trees])
-        if suite.kind == "pytest" and not suite.python:
-            parts["Python"] = "{}.{}".format(*sys.version_info)
-        return Key(parts)
+def of_host(footprints: Iterable[Footprint]) -> Footprint:
+    host: dict[str, str] = {}
+    workspace = ""
+    for footprint in footprints:
+        workspace = workspace or footprint.workspace
+        for path, digest in footprint.host.items():
+            # Shards may have run on machines that differ.
+            host[path] = digest if host.get(path, digest) == digest else "several"
+    return Footprint(host=host, workspace=workspace)
 
 
 class TestCache:
-    def __init__(self, store: Store, key: Key) -> None:
+    """The records under one key, of a suite or of a program."""
+
+    def __init__(self, store: Store, key: str, changes: Callable[[Footprint], list[str]]) -> None:
+        """`changes` says what differs here from a footprint."""
         self._store = store
-        self._key = key.digest
+        self._key = key
+        self._changes = changes
+        self.stale: list[str] = []
+        """Of the records that were found and rejected, the shortest list of differences."""
 
-    def get_cases(self) -> tuple[Case, ...] | None:
-        record = self._store.get_record(SECTION, self._key, CaseList)
-        return record.cases if record else None
+    def get_cases(self) -> CaseList | None:
+        return self._get(self._key, CaseList)
 
-    def put_cases(self, cases: Iterable[Case]) -> None:
-        self._put(self._key, CaseList(tuple(cases)))
+    def put_cases(self, record: CaseList) -> None:
+        self._put(self._key, record)
 
-    def selection_key(self, chosen: Iterable[str]) -> str:
-        return digest_value([self._key, sorted(chosen)])
+    def get_passes(
+        self, plan: SuitePlan, listed: Sequence[Case], chosen: Sequence[Case], parts: int = 1
+    ) -> dict[int, Pass]:
+        """A complete pass of the chosen cases or of a higher tier, or else the passes of shards.
 
-    def get(self, selection: str, index: int = 1, count: int = 1) -> Pass | None:
-        return self._store.get_record(SECTION, digest_value([selection, index, count]), Pass)
-
-    def put(self, record: Pass, selection: str, index: int = 1, count: int = 1) -> None:
-        self._put(digest_value([selection, index, count]), record)
-
-    def _put(self, name: str, record: msgspec.Struct) -> None:
-        with suppress(OSError):  # A store that cannot be written to only costs a second run.
-            self._store.put_record(SECTION, name, record)
-
-    def complete_pass(self, plan: SuitePlan, cases: Sequence[Case]) -> Pass | None:
-        """A pass of every case that this tier, or a higher one, runs."""
+        `parts` is the number of shards now. Passes of any other number are found too.
+        """
         tiers = (tier for tier in TIERS if not is_below(tier, plan.tier))
-        choices = (
-            self.selection_key(c.name for c in cases if not plan.why_excluded(c.name, tier))
-            for tier in tiers
-        )
-        return next(filter(None, map(self.get, dict.fromkeys(choices))), None)
+        wider = ([c for c in listed if not plan.why_excluded(c.name, tier)] for tier in tiers)
+        own = self._selection(chosen)
+        for selection in dict.fromkeys([own, *map(self._selection, wider)]):
+            if complete := self._get(digest_value([selection, COMPLETE]), Pass):
+                return {COMPLETE: complete}
+        found = {}
+        for part in count(1):
+            if record := self._get(digest_value([own, part]), Pass):
+                found[part] = record
+            elif part >= parts:
+                break
+        return found
 
+    def put_pass(self, record: Pass, chosen: Sequence[Case], part: int = COMPLETE) -> None:
+        self._put(digest_value([self._selection(chosen), part]), record)
 
-def has_passed(
-    store: Store, keys: SuiteKeys, plan: SuitePlan, results: Mapping[Unit, Result], shards: int
-) -> bool:
-    """True if every selected case has a recorded pass, from one run or from `shards` shards."""
-    if plan.missing_gpus or not all(each in results for each in keys.units(plan)):
-        return False
-    cache = TestCache(store, keys.key(plan, results))
-    if (cases := cache.get_cases()) is None:
-        return False
-    if cache.complete_pass(plan, cases):
-        return True
-    chosen = {case.name for case in cases if not plan.why_excluded(case.name)}
-    selection = cache.selection_key(chosen)
-    records = [cache.get(selection, index + 1, shards) for index in range(shards)]
-    return any(records) and chosen <= {name for each in records if each for name in each.cases}
+    def _selection(self, cases: Iterable[Case]) -> str:
+        return digest_value([self._key, sorted((each.name, each.definition) for each in cases)])
+
+    def _get(self, name: str, kind: type[TestRecord]) -> TestRecord | None:
+        def is_valid(record: TestRecord) -> bool:
+            changes = self._changes(record.footprint)
+            if changes and not 0 < len(self.stale) <= len(changes):
+                self.stale = changes
+            return not changes
+
+        return self._store.get_variant(SECTION, name, kind, is_valid)
+
+    def _put(self, name: str, record: CaseList | Pass) -> None:
+        variant = digest_value(msgspec.to_builtins(record.footprint))
+        with suppress(OSError):  # A store that cannot be written to only costs a second run.
+            self._store.put_variant(SECTION, name, variant, record)

@@ -4,11 +4,10 @@ import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from tasks.cache.store import Store
 from tasks.keys.key import Key
-from tasks.test.cases import Case, CaseResult, any_failed, any_ran
+from tasks.test.cases import Case, CaseResult, any_ran
 from tasks.test.last_run import ALL, LastRun
-from tasks.test.results_cache import Pass, TestCache
+from tasks.test.results_cache import COMPLETE, Pass, TestCache, joined
 from topology.testing.filters import matches_filters
 from topology.testing.plan import SuitePlan
 from topology.testing.shards import split
@@ -34,86 +33,73 @@ class ShardAssignment:
     def __init__(
         self,
         plan: SuitePlan,
-        key: Key,
-        cases: Sequence[Case],
-        store: Store,
+        listed: Sequence[Case],
+        cache: TestCache,
         last_run: LastRun,
         options: TestOptions,
         timings: Timings,
         count: int,
     ) -> None:
-        self.names = [case.name for case in cases]
-        self._plan, self._key, self._last_run, self._count = plan, key, last_run, count
-        self._lock = threading.Lock()
-        only_failed = options.failed and ALL not in last_run.failed
-        requested = [
-            case
-            for case in cases
-            if matches_filters(options.filters, case.name)
-            and (not only_failed or case.name in last_run.failed)
-        ]
-        # A case may rely on the others of its group.
-        wanted = {case.name for case in requested}
-        wanted_groups = {case.group for case in requested if case.group}
-        requested = [case for case in cases if case.name in wanted or case.group in wanted_groups]
+        self.listed = listed
+        self.cache = cache
+        self._plan = plan
+        self._last_run = last_run
+        requested = _requested(listed, last_run, options)
         reasons = {case.name: plan.why_excluded(case.name) for case in requested}
-        self.excluded = [
-            CaseResult(n, "excluded", message=why) for n, why in reasons.items() if why
-        ]
+        self.excluded = [CaseResult(n, "excluded", message=r) for n, r in reasons.items() if r]
         self.chosen = [case for case in requested if not reasons[case.name]]
         groups: dict[str, list[str]] = {}
         for case in self.chosen:
             groups.setdefault(case.group or case.name, []).append(case.name)
-        self._shards = split(list(groups.values()), timings, count)
+        # The split must not depend on passes, which other machines add while this one runs.
+        names = split(list(groups.values()), timings, count)
+        self.shards = [[case for case in self.chosen if case.name in each] for each in names]
 
-        self._cache = TestCache(store, key)
-        self._selection = self._cache.selection_key(case.name for case in self.chosen)
-        self._complete: Pass | None = None
-        self._earlier: dict[int, Pass] = {}
-        self._now: dict[int, Pass] = {}
-        if not (options.rerun or options.failed or plan.missing_gpus):
-            self._complete = self._cache.complete_pass(plan, cases)
-            for index in () if self._complete else range(1, count + 1):
-                if record := self._cache.get(self._selection, index, count):
-                    self._earlier[index] = record
+        may_reuse = not (options.rerun or options.failed or plan.missing_gpus)
+        self._earlier = cache.get_passes(plan, listed, self.chosen, count) if may_reuse else {}
+        self._passed: dict[int, Pass] = {}
+        self._has_news = len(self._earlier) > 1
+        self._lock = threading.Lock()
 
-    def cases(self, index: int) -> list[Case]:
-        return [case for case in self.chosen if case.name in self._shards[index - 1]]
-
-    def cached_results(self, index: int) -> list[CaseResult] | None:
-        """A shard's earlier results, however the cases were split then."""
-        mine = self._shards[index - 1]
-        if any(self._last_run.failed.get(name) == self._key.digest for name in (ALL, *mine)):
+    def cached_pass(self, index: int, key: Key) -> Pass | None:
+        """A shard's part of the earlier passes, however the cases were split then."""
+        mine, record = (
+            {case.name for case in self.shards[index - 1]},
+            joined(self._earlier.values()),
+        )
+        failed_since = any(self._last_run.failed.get(name) == key.digest for name in (ALL, *mine))
+        is_known = mine <= set(record.cases) if mine else self._earlier.keys() & {COMPLETE, index}
+        if failed_since or not is_known:
             return None
-        if not (mine or self._complete or index in self._earlier):
-            return None
-        record = _joined([self._complete] if self._complete else list(self._earlier.values()))
-        if not mine <= set(record.cases):
-            return None
-        is_command = self._plan.suite.kind == "command"
-        results = [each for each in record.results if is_command or each.name in mine]
-        # An expected failure outside any case belongs to no shard, so the first reports it.
-        if index == 1 and not is_command:
-            names = set(self.names)
-            results += (each for each in record.results if each.name not in names)
-        return results
+        # A result that is no listed case belongs to no shard, so the first reports it.
+        listed = {case.name for case in self.listed}
+        results = (
+            e for e in record.results if e.name in mine or (index == 1 and e.name not in listed)
+        )
+        return Pass(tuple(sorted(mine)), tuple(results), record.footprint)
 
-    def record(self, index: int, results: list[CaseResult], ran: bool) -> None:
-        names = [case.name for case in self.cases(index)]
-        self._last_run.update(self._key, names, results, self.names)
-        if any_failed(results):
-            return
-        record = Pass(tuple(names), tuple(results))
-        if ran and (any_ran(results) or not names):
-            self._cache.put(record, self._selection, index, self._count)
+    def add_pass(self, index: int, record: Pass, is_new: bool = False) -> None:
+        """A new pass is stored only if a case ran. The last shard stores the complete pass."""
+        count = len(self.shards)
+        if is_new and (any_ran(record.results) or not record.cases):
+            self.cache.put_pass(record, self.chosen, index if count > 1 else COMPLETE)
         with self._lock:
-            self._now[index] = record
-            if self._count > 1 and len(self._now) == self._count and not self._complete:
-                complete = _joined(list(self._now.values()))
+            self._passed[index] = record
+            self._has_news |= is_new
+            if count > 1 and len(self._passed) == count and self._has_news:
+                complete = joined(self._passed.values())
                 if any_ran(complete.results):
-                    self._cache.put(complete, self._selection)
+                    self.cache.put_pass(complete, self.chosen)
 
 
-def _joined(records: list[Pass]) -> Pass:
-    results = {each.name: each for record in records for each in record.results}
-    return Pass(tuple(name for each in records for name in each.cases), tuple(results.values()))
+def _requested(listed: Sequence[Case], last_run: LastRun, options: TestOptions) -> list[Case]:
+    only_failed = options.failed and ALL not in last_run.failed
+    wanted = {
+        case
+        for case in listed
+        if matches_filters(options.filters, case.name)
+        and (not only_failed or case.name in last_run.failed)
+    }
+    # A case may rely on the others of its group.
+    groups = {case.group for case in wanted if case.group}
+    return [case for case in listed if case in wanted or case.group in groups]

@@ -3,14 +3,18 @@
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
+
+from tasks.fs.files import entries
 from tasks.fs.manifests import Manifest
+from tasks.fs.synced_dir import mark
 from tasks.host.gpus import Gpu, visibility_variables
-from tasks.process.commands import Commands, TimedOut, describe_exit
+from tasks.process.commands import TimedOut, describe_exit
 from tasks.recipes.aliases import alias_for
 from tasks.recipes.build_env import FIXED_ENVIRONMENT, SYSTEM_PATH, expand_variables
 from tasks.recipes.prefix import search_paths
@@ -18,6 +22,8 @@ from tasks.sources.scan import WORKSPACE
 from tasks.steps.step import Context, StepFailed
 from tasks.test.cases import Case, CaseResult, SuitePathMissing
 from tasks.test.failures import first_failure_in
+from tasks.test.footprints import Usage, outline
+from tasks.test.observe.commands import ObservedCommands
 from topology.model.fields import seconds
 from topology.model.suites import CaseRule, Suite
 
@@ -40,7 +46,22 @@ class Shard:
     """The relative path of the source within `files`."""
     passed_env: Mapping[str, str]
     expected: tuple[CaseRule, ...] = ()
+    stale_folders: tuple[str, ...] = ()
+    """The names in `ShardDirs.unit_folders` that were not brought up to date."""
     cases: tuple[Case, ...] = ()
+    listed: frozenset[str] = frozenset()
+    """When listing cases: the names of `Runner.listings` that are cached."""
+
+
+class ShardReport(msgspec.Struct, frozen=True):
+    """What listing or running a shard gives."""
+
+    usage: dict[str, Usage]
+    """By the name of a listing, or of a program."""
+    listings: dict[str, tuple[Case, ...]] = {}
+    results: list[CaseResult] = []
+    incremental: bool = False
+    """Set by a worker whose build tree an incremental build made."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +77,8 @@ class ShardDirs:
     gpus: tuple[Gpu, ...] = ()
     build_env: Mapping[str, str] | None = None
     """For a suite of the build tree, the environment of the build."""
+    unit_folders: Mapping[str, Path] = field(default_factory=dict)
+    """By artifact, the folders of builds that the tests may use."""
 
     @property
     def prefix(self) -> Path:
@@ -82,7 +105,9 @@ class CommandResult(NamedTuple):
 
 
 class TestEnv:
-    def __init__(self, shard: Shard, dirs: ShardDirs, commands: Commands, context: Context) -> None:
+    def __init__(
+        self, shard: Shard, dirs: ShardDirs, commands: ObservedCommands, context: Context
+    ) -> None:
         self.shard = shard
         self.suite = suite = shard.suite
         self.dirs = dirs
@@ -95,6 +120,13 @@ class TestEnv:
     @property
     def expired(self) -> bool:
         return self.deadline is not None and time.monotonic() > self.deadline
+
+    @cached_property
+    def own_files(self) -> Manifest:
+        """The tested artifact's files in `tree`. Those of a build tree have no digests."""
+        if not self.dirs.build_env:
+            return self.dirs.own_files
+        return outline({path: mark(status) for path, status in entries(self.tree)})
 
     @cached_property
     def variables(self) -> dict[str, str]:
@@ -183,6 +215,7 @@ class TestEnv:
             return bool(case and limit and time.monotonic() - current[1] > limit)
 
         environment = self.environment | dict(variables)
+        self.commands.note_use(folder)
         try:
             status = self.commands.run(arguments, folder, environment, self.deadline, tick)
         except TimedOut:

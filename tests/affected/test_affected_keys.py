@@ -16,7 +16,7 @@ from tasks.cache.results import Result
 from tasks.cache.store import Store
 from tasks.sources.prepare import Sources
 from tasks.statcache.cache import StatCache
-from tasks.test.results_cache import SuiteKeys
+from tasks.test.keys import SuiteKeys
 from tasks.workspace.workspace import Workspace as Selected
 from topology.graph.options import choose
 from topology.graph.selection import select

@@ -164,7 +164,7 @@ def test_ctest_runs_in_the_build_tree_and_leaves_it_incremental(workspace):
     workspace.append("app/CMakeLists.txt", "enable_testing()\nadd_test(NAME runs COMMAND app)\n")
     assert cases(rock_test(workspace)) == {"runs": "passed"}
 
-    workspace.append("app/app.c", "/* a comment */\n")
+    workspace.append("app/app.c", "int added;\n")
     run = rock_test(workspace)
 
     assert run.step("app")["reason"] == "app/app.c changed"

@@ -115,6 +115,10 @@ class Suite(Table, frozen=True):
     ] = 0
     timeout: Annotated[Duration | None, doc("The longest that one shard may run.")] = None
     case_timeout: Annotated[Duration | None, doc("The longest that one case may run.")] = None
+    observe: Annotated[
+        bool,
+        doc("Whether to record the files that its programs use. If not, the whole tree counts."),
+    ] = True
     allowed_libraries: Annotated[
         Strings, doc("For `install`: libraries that may come from the host, such as `libdrm*`.")
     ] = ()

@@ -1,11 +1,14 @@
 """The interface of a test runner, and a reader for the output of a running command."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+from tasks.fs.manifests import Manifest
 from tasks.test.cases import Case, CaseResult
+from tasks.test.observe.commands import Accesses, Scope
 from tasks.test.test_env import TestEnv
+from topology.model.suites import Suite
 
 _MAX_LINE_BYTES = 1 << 20
 
@@ -15,12 +18,23 @@ class Runner(ABC):
 
     names_results = False
     """True if results have other names than the listed cases."""
+    per_program = False
+    """True if each `Case.program` has a pass of its own, which covers only the files it used."""
+    caches_listings = True
+    """False if `list_cases` reads the tree itself, where nothing observes it."""
+    scope: Scope = "libraries"
+    """What to observe. `per_program` needs more than libraries."""
 
     def __init__(self, env: TestEnv) -> None:
         self.env = env
 
+    @classmethod
+    def listings(cls, suite: Suite, own_files: Manifest) -> list[str]:
+        """Name the lists of cases that are made and cached apart, such as one for each program."""
+        return [""]
+
     @abstractmethod
-    def list_cases(self) -> list[Case]:
+    def list_cases(self, listing: str) -> list[Case]:
         """Raises `StepFailed` if the cases cannot be listed."""
 
     def batches(self, names: list[str]) -> Iterable[list[str]]:
@@ -30,6 +44,13 @@ class Runner(ABC):
     @abstractmethod
     def run(self, names: list[str]) -> list[CaseResult]:
         """Omit the cases that a crash kept from running. The caller passes them in again."""
+
+    def attribute(
+        self, accesses: Sequence[Accesses], cases: Sequence[Case]
+    ) -> Iterator[tuple[Iterable[str], Accesses]]:
+        """Say for which programs each access counts. `cases` is empty after `list_cases`."""
+        programs = {case.program for case in cases}
+        return ((programs, each) for each in accesses)
 
 
 class LineReader(ABC):

@@ -26,7 +26,7 @@ _TAP_PLAN = re.compile(r"1\.\.(\d{1,9})(?: *#.*)?")
 class CommandRunner(Runner):
     names_results = True
 
-    def list_cases(self) -> list[Case]:
+    def list_cases(self, listing: str) -> list[Case]:
         # Two commands in one build tree would write the same files.
         return [Case(self.env.shard.name, serial=self.env.suite.tree == "build")]
 

@@ -1,8 +1,11 @@
 """Runs ctest from a scratch folder, so that its `Testing` folder stays out of the tested tree."""
 
 import json
+import os
 import posixpath
 import re
+import shlex
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache, cached_property
 from itertools import pairwise
@@ -13,7 +16,8 @@ from xml.etree.ElementTree import Element
 import networkx as nx
 from msgspec.structs import replace
 
-from tasks.fs.manifests import parents
+from tasks.fs.digests import digest_value
+from tasks.fs.manifests import Manifest, parents
 from tasks.host.toolchain import bundled
 from tasks.steps.step import StepFailed
 from tasks.test.cases import (
@@ -25,9 +29,13 @@ from tasks.test.cases import (
     unique_names,
     with_unique_names,
 )
+from tasks.test.observe.commands import Accesses
+from tasks.test.observe.seccomp import LOOKUP
+from tasks.test.observe.usage import PROBE
 from tasks.test.runners import junit
 from tasks.test.runners.base import LineReader, Runner
 from topology.model.fields import seconds
+from topology.model.suites import Suite
 
 _TEST_FILE = "CTestTestfile.cmake"
 _START = re.compile(rb"^ +Start +\d+: (.*)$")
@@ -57,15 +65,21 @@ file(WRITE [====[@]====] "${rock_PRE}\\n${rock_POST}")
 
 
 class CTestRunner(Runner):
+    per_program = True
+    scope = "files by child"
+
+    @classmethod
+    def listings(cls, suite: Suite, own_files: Manifest) -> list[str]:
+        """There is one listing. Its name changes with the folders that are searched."""
+        is_given = suite.directory is not None or suite.tree == "build"
+        return ["ctest" if is_given else f"ctest {' '.join(_top_folders(own_files))}".strip()]
+
     def _folders(self) -> list[Path]:
         env = self.env
         if env.suite.directory is not None or env.dirs.build_env:
             folders = [env.directory()]
         else:
-            paths = map(posixpath.split, env.dirs.own_files)
-            own = {folder for folder, name in paths if name == _TEST_FILE}
-            tops = [""] if "" in own else sorted(f for f in own if own.isdisjoint(parents(f)))
-            folders = [env.tree / each for each in tops]
+            folders = [env.tree / each for each in _top_folders(env.own_files)]
         if not folders or not (folders[0] / _TEST_FILE).is_file():
             raise SuitePathMissing(
                 f"it finds no {_TEST_FILE}",
@@ -101,15 +115,78 @@ class CTestRunner(Runner):
     def _folder(self) -> Path:
         return self.env.dirs.scratch / "ctest"
 
-    def list_cases(self) -> list[Case]:
-        listing = self.env.query([*self._command, "--show-only=json-v1"], self._folder, "ctest")
+    def list_cases(self, listing: str) -> list[Case]:
+        printed = self.env.query([*self._command, "--show-only=json-v1"], self._folder, "ctest")
         try:
-            tests = json.loads(listing[listing.find(b"{\n") :].decode(errors="replace"))["tests"]
+            tests = json.loads(printed[printed.find(b"{\n") :].decode(errors="replace"))["tests"]
         except ValueError:
             raise StepFailed("ctest did not list its cases", "see the suite's args") from None
         names = unique_names(test["name"] for test in tests)
         graph = _TestGraph(dict(zip(names, tests, strict=True)))
-        return [graph.case(name) for name in names if name not in graph.fixture_tests]
+        hooks = os.fsdecode((self._folder / "hooks").read_bytes())
+        programs = {n: self._program(t.get("command") or [n]) for n, t in graph.tests.items()}
+        definitions = {name: self._definition(test) for name, test in graph.tests.items()}
+        cases = []
+        for name in (each for each in names if each not in graph.fixture_tests):
+            with_it = graph.runs_with(name)
+            definition = [self._portable(hooks), *(definitions[each] for each in (name, *with_it))]
+            needs = tuple(sorted({programs[each] for each in with_it} - {programs[name]}))
+            case = replace(graph.case(name), program=programs[name], needs=needs)
+            cases.append(replace(case, definition=digest_value(definition)[:32]))
+        return cases
+
+    def _portable(self, text: str) -> str:
+        for folder, name in self._folder_names:
+            text = text.replace(folder, name)
+        return text
+
+    @cached_property
+    def _folder_names(self) -> list[tuple[str, str]]:
+        return self.env.folder_variables
+
+    def _program(self, command: list[str]) -> str:
+        """The first file of the tested tree in a test's command, or else the entire command."""
+        tree = f"{self.env.tree}/"
+        for argument in command:
+            path = os.path.normpath(argument.partition(tree)[2])
+            if tree in argument and os.path.isfile(tree + path):
+                return path
+        return self._portable(shlex.join(command))
+
+    def _definition(self, test: dict[str, Any]) -> str:
+        properties = {each["name"]: each["value"] for each in test.get("properties", ())}
+        folder = properties.get("WORKING_DIRECTORY", "")
+        required = [Path(folder, each).exists() for each in properties.get("REQUIRED_FILES", ())]
+        properties.pop("COST", None)  # ctest measures it.
+        definition = [test.get("command"), properties, required]
+        return digest_value(self._portable(json.dumps(definition, ensure_ascii=False)))
+
+    def _own_inputs(self, paths: set[tuple[int, bytes]], listing: bool) -> set[tuple[int, bytes]]:
+        """ctest only checks that programs exist. What its scripts say is in `Case.definition`."""
+        if listing:
+            return {(PROBE if action == LOOKUP else action, path) for action, path in paths}
+        scratch = bytes(self.env.dirs.scratch)
+        return {
+            (action, path)
+            for action, path in paths
+            if action != LOOKUP and not path.endswith(b".cmake") and not path.startswith(scratch)
+        }
+
+    def attribute(
+        self, accesses: Sequence[Accesses], cases: Sequence[Case]
+    ) -> Iterator[tuple[Iterable[str], Accesses]]:
+        """Each test is a child of ctest. A process that is no known test counts for all."""
+        everyone = {case.program for case in cases}
+        users: dict[str, set[str]] = {}
+        for case in cases:
+            for program in (case.program, *case.needs):
+                users.setdefault(program, set()).add(case.program)
+        for each in accesses:
+            if each.arguments is None:
+                yield everyone, each._replace(paths=self._own_inputs(each.paths, not cases))
+            elif not (cases and "--gtest_list_tests" in each.arguments):
+                # Discovery at test time starts every program, and only the listing depends on it.
+                yield users.get(self._program(each.arguments), everyone), each
 
     def run(self, names: list[str]) -> list[CaseResult]:
         env = self.env
@@ -137,10 +214,17 @@ class CTestRunner(Runner):
         return results
 
 
+def _top_folders(own_files: Manifest) -> list[str]:
+    """The folders with a test file, except those below another."""
+    own = {folder for folder, name in map(posixpath.split, own_files) if name == _TEST_FILE}
+    return ["."] if "" in own else sorted(f for f in own if own.isdisjoint(parents(f)))
+
+
 class _TestGraph:
     """How the tests of ctest's listing depend on each other."""
 
     def __init__(self, tests: dict[str, dict[str, Any]]) -> None:
+        self.tests = tests
         self._properties = properties = {
             name: {each["name"]: each["value"] for each in test.get("properties", ())}
             for name, test in tests.items()
@@ -159,9 +243,10 @@ class _TestGraph:
         together: nx.Graph[str] = nx.Graph(self._same_shard())
         # ctest can only select tests by name, which gives all the tests of that name.
         together.add_edges_from((n, test["name"]) for n, test in tests.items() if n != test["name"])
-        components = nx.connected_components(together)
         self._groups = {
-            name: first for each in components for first in [min(each)] for name in each
+            name: members
+            for members in map(sorted, nx.connected_components(together))
+            for name in members
         }
 
     def _same_shard(self) -> list[tuple[str, str]]:
@@ -180,6 +265,10 @@ class _TestGraph:
                     pairs += pairwise(users(name) | users(earlier))
         return pairs
 
+    def runs_with(self, name: str) -> list[str]:
+        """The fixtures of a case, and the other cases of its group."""
+        return sorted({*nx.descendants(self._pulls_in, name), *self._groups.get(name, ())} - {name})
+
     def case(self, name: str) -> Case:
         run = [self._properties[each] for each in (name, *nx.descendants(self._pulls_in, name))]
         # Two shards that set up one fixture at once could tear it down under each other.
@@ -190,7 +279,7 @@ class _TestGraph:
             for lock in own.get(key, ())
         }
         serial = any(own.get("RUN_SERIAL") for own in run)
-        return Case(name, self._groups.get(name, ""), tuple(sorted(locks)), serial)
+        return Case(name, self._groups.get(name, [""])[0], tuple(sorted(locks)), serial)
 
 
 def _result(case: Element) -> CaseResult:

@@ -7,10 +7,11 @@ import os
 import re
 import time
 from collections.abc import Iterator
+from functools import cached_property
 from itertools import groupby
 from pathlib import Path
 
-from tasks.fs.files import entries
+from tasks.fs.manifests import FILE, LINK, Manifest
 from tasks.steps.step import StepFailed
 from tasks.test.cases import Case, CaseResult, SuitePathMissing, any_failed
 from tasks.test.runners import junit
@@ -18,6 +19,7 @@ from tasks.test.runners.base import Runner
 from tasks.test.runners.gtest_events import EventServer, GTestEvents
 from tasks.test.test_env import TestEnv
 from topology import globs
+from topology.model.suites import Suite
 from topology.testing.filters import SEPARATOR
 
 # Linux limits one argument to 128 KiB. Not every gtest can read its flags from a file.
@@ -25,40 +27,63 @@ _FILTER_BYTES = 120_000
 _LISTED = re.compile(r"(  )?(\S.*?)(?:  # (?:TypeParam|GetParam\(\)) = .*)?")
 
 
-def find_programs(env: TestEnv) -> list[str]:
-    """The artifact's executables that match `programs`. Links to the same file count once."""
-    patterns, tree = env.suite.programs, env.tree
-    paths = (path for path, _ in entries(tree)) if env.dirs.build_env else env.dirs.own_files
+def _candidates(suite: Suite, own_files: Manifest) -> list[str]:
+    """The executables and links that match `programs`."""
     found = [
         path
-        for path in sorted(paths if patterns else ())
-        if globs.matches(patterns, path) and (tree / path).is_file()
-        if os.access(tree / path, os.X_OK) and not re.search(r"\.so(\.\d+)*$", path)
+        for path, entry in (own_files.items() if suite.programs else ())
+        if entry.kind == LINK or (entry.kind == FILE and entry.mode & 0o100)
+        if globs.matches(suite.programs, path) and not re.search(r"\.so(\.\d+)*$", path)
     ]
-    for pattern in (each for each in patterns if not each.startswith("!")):
-        if not any(globs.matches((pattern,), path) for path in found):
-            where = "build tree" if env.dirs.build_env else "installed tree"
+    _require_matches(suite, found)
+    return sorted(found)
+
+
+def _require_matches(suite: Suite, paths: list[str]) -> None:
+    for pattern in (each for each in suite.programs if not each.startswith("!")):
+        if not any(globs.matches((pattern,), path) for path in paths):
+            where = "build tree" if suite.tree == "build" else "installed tree"
             raise SuitePathMissing(f'no program of its {where} matches "{pattern}"')
-    return sorted({(tree / path).resolve(): path for path in reversed(found)}.values())
+
+
+def find_programs(env: TestEnv) -> dict[Path, str]:
+    """The programs that match `programs`, by their real paths. Links to one file count once."""
+    files = ((path, env.tree / path) for path in _candidates(env.suite, env.own_files))
+    found = [path for path, file in files if file.is_file() and os.access(file, os.X_OK)]
+    _require_matches(env.suite, found)
+    return {(env.tree / path).resolve(): path for path in reversed(found)}
 
 
 class GTestRunner(Runner):
+    per_program = True
+    scope = "files"
+
     def __init__(self, env: TestEnv) -> None:
         super().__init__(env)
         self._not_passed: dict[str, CaseResult] = {}
 
-    def list_cases(self) -> list[Case]:
-        return [case for program in find_programs(self.env) for case in self._cases_of(program)]
+    @classmethod
+    def listings(cls, suite: Suite, own_files: Manifest) -> list[str]:
+        return _candidates(suite, own_files)
 
-    def _cases_of(self, program: str) -> list[Case]:
+    @cached_property
+    def _programs(self) -> dict[Path, str]:
+        return find_programs(self.env)
+
+    def list_cases(self, listing: str) -> list[Case]:
         env, suite, found = self.env, None, []
+        program = self._programs.get((env.tree / listing).resolve())
+        if program != listing:
+            for path in {listing, program or listing}:
+                env.commands.note_use(env.tree / path)
+            return []
         arguments = [str(env.tree / program), *env.arguments, "--gtest_list_tests"]
-        listing = env.query(arguments, env.directory(), program).decode(errors="replace")
-        for line in filter(None, map(_LISTED.fullmatch, listing.splitlines())):
+        printed = env.query(arguments, env.directory(), program).decode(errors="replace")
+        for line in filter(None, map(_LISTED.fullmatch, printed.splitlines())):
             if not line[1]:
                 suite = line[2] if line[2].endswith(".") and " " not in line[2] else None
             elif suite:
-                found.append(Case(f"{program}{SEPARATOR}{suite}{line[2]}"))
+                found.append(Case(f"{program}{SEPARATOR}{suite}{line[2]}", program=program))
         filtered = "gtest_filter" in " ".join([*env.suite.args, *env.suite.env]).lower()
         if not found and not filtered:
             raise StepFailed(f"{program} lists no case", "is it a gtest program?")

@@ -4,7 +4,6 @@ import configparser
 import os
 import posixpath
 import re
-import shutil
 import sys
 import time
 from collections.abc import Iterator
@@ -35,10 +34,17 @@ _PYTHON_API = ("Py", "_Py")
 
 
 class InstallRunner(Runner):
-    def list_cases(self) -> list[Case]:
+    per_program = True
+    caches_listings = False
+    scope = "files"
+
+    def list_cases(self, listing: str) -> list[Case]:
         files = (path for path, entry in self.env.dirs.own_files.items() if entry.kind == FILE)
         checked = {path for path in files if self._dynamic(path) or self._interpreter(path)}
-        return list(map(Case, sorted(checked | self._programs_to_start)))
+        return [
+            Case(path, definition="start" if path in self._programs_to_start else "", program=path)
+            for path in sorted(checked | self._programs_to_start)
+        ]
 
     def batches(self, names: list[str]) -> list[list[str]]:
         return [[name] for name in names]
@@ -47,6 +53,7 @@ class InstallRunner(Runner):
         (path,), start = names, time.monotonic()
         missing: list[str] = []
         self._output = ""
+        self.env.commands.note_use(self.env.tree / path)
         if dynamic := self._dynamic(path):
             problems = [
                 *_run_path_problems(path, dynamic),
@@ -76,7 +83,7 @@ class InstallRunner(Runner):
     @cached_property
     def _programs_to_start(self) -> set[str]:
         """Python's console scripts, and `programs`. Another script might not know `--help`."""
-        own, found = self.env.dirs.own_files, set(find_programs(self.env))
+        own, found = self.env.dirs.own_files, set(find_programs(self.env).values())
         for path in (each for each in own if each.endswith("-info/entry_points.txt")):
             points = configparser.ConfigParser(delimiters="=", interpolation=None, strict=False)
             points.optionxform = str  # type: ignore[assignment,method-assign]
@@ -136,7 +143,9 @@ class InstallRunner(Runner):
         words = self._interpreter(path)
         if words and words[0].endswith("/env"):
             words = [each for each in words[1:] if each[0] != "-" and "=" not in each]
-        if words and not shutil.which(words[0], path=self.env.environment["PATH"]):
+        # A command does the search, so that it is observed.
+        find = ("/bin/sh", "-c", 'test -x "$(command -v -- "$0")"')
+        if words and self._run(path, *find, words[0]).status != 0:
             yield f"its interpreter {words[0]!r} is not found"
 
     def _start_problems(self, path: str) -> Iterator[str]:

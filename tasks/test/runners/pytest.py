@@ -46,7 +46,7 @@ class PytestRunner(Runner):
         events.poll(finished=True)
         return ended, events
 
-    def list_cases(self) -> list[Case]:
+    def list_cases(self, listing: str) -> list[Case]:
         """A parameter's id that differs between two collections is replaced by its index.
 
         Shards on different machines must get the same names, to agree on the split.

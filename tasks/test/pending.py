@@ -1,0 +1,116 @@
+"""Tells the CI planner what a suite still has to run. No program is started.
+
+The planner does not run on the machine that will run the tests, so it accepts a pass from any host.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from tasks.cache.archive import Damaged
+from tasks.cache.results import Result
+from tasks.cache.store import Store
+from tasks.fs.manifests import Manifest
+from tasks.test.cases import Case, SuitePathMissing
+from tasks.test.footprints import FILES, PREFIX, Footprint, TestedFiles, TestedTree
+from tasks.test.keys import SuiteKeys, reads_source, without_trees
+from tasks.test.programs import ProgramCache
+from tasks.test.results_cache import TestCache, joined
+from tasks.test.runners import runner_class
+from topology.graph.units import Unit
+from topology.testing.plan import SuitePlan, prefix_units
+from topology.testing.timings import Timings
+
+_UNTIMED_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class PendingWork:
+    programs: dict[str, float]
+    """The estimated seconds of each program without a pass. If empty, nothing is left to run."""
+    timings: dict[str, float]
+    """The estimated seconds of each case, and 0 for those with a pass."""
+
+
+def pending_work(
+    store: Store,
+    keys: SuiteKeys,
+    plan: SuitePlan,
+    results: Mapping[Unit, Result],
+    shards: int = 1,
+    timings: Timings | None = None,
+) -> PendingWork | None:
+    """None if the entire suite must be assumed to run. `timings` are those of earlier runs."""
+    if plan.missing_gpus or not all(each in results for each in keys.units(plan)):
+        return None
+    key = keys.key(plan, results)
+    cache = TestCache(store, key.digest, _of_any_host)
+    if listing := cache.get_cases():
+        chosen = _chosen(plan, listing.cases)
+        passes = cache.get_passes(plan, listing.cases, chosen, shards)
+        if passes and {case.name for case in chosen} <= set(joined(passes.values()).cases):
+            return PendingWork({}, {case.name: 0.0 for case in chosen})
+    runner = runner_class(plan.suite.kind)
+    if not (runner.per_program and runner.caches_listings) or plan.suite.tree == "build":
+        return None
+    try:
+        files = _stored_files(store, keys, plan, results)
+        names = runner.listings(plan.suite, files.own)
+    except (Damaged, SuitePathMissing):
+        return None
+    programs = ProgramCache(store, plan, without_trees(key).digest, files, _of_any_host)
+    return _by_program(programs, plan, names, timings or {})
+
+
+def has_passed(
+    store: Store, keys: SuiteKeys, plan: SuitePlan, results: Mapping[Unit, Result], shards: int
+) -> bool:
+    work = pending_work(store, keys, plan, results, shards)
+    return work is not None and not work.programs
+
+
+def _by_program(
+    programs: ProgramCache, plan: SuitePlan, names: Sequence[str], timings: Timings
+) -> PendingWork | None:
+    valid = programs.get_listings(names)
+    unlisted = [name for name in names if name not in valid]
+    listed = [case for record in valid.values() for case in record.cases]
+    chosen = _chosen(plan, listed)
+    if not chosen and not unlisted:
+        return None
+    pending = programs.look_up(listed, [chosen], chosen).pending
+    average = fmean(timings.values()) if timings else _UNTIMED_SECONDS
+    work = PendingWork({}, {case.name: 0.0 for case in chosen})
+    # An outdated list of cases still serves as an estimate.
+    outdated = programs.get_listings(unlisted, valid_only=False)
+    for name in unlisted:
+        cases = _chosen(plan, outdated[name].cases) if name in outdated else []
+        pending += cases
+        if not cases:
+            work.programs[name] = average
+    for case in pending:
+        work.timings[case.name] = seconds = timings.get(case.name, average)
+        work.programs[case.program] = work.programs.get(case.program, 0.0) + seconds
+    return work
+
+
+def _chosen(plan: SuitePlan, cases: Sequence[Case]) -> list[Case]:
+    return [case for case in cases if not plan.why_excluded(case.name)]
+
+
+def _of_any_host(footprint: Footprint) -> list[str]:
+    return ["it ran in an incremental build tree"] if footprint.workspace else []
+
+
+def _stored_files(
+    store: Store, keys: SuiteKeys, plan: SuitePlan, results: Mapping[Unit, Result]
+) -> TestedFiles:
+    def manifest(unit: Unit) -> Manifest:
+        with store.open_tree(results[unit].tree) as reader:
+            return reader.manifest
+
+    manifests = list(map(manifest, prefix_units(keys.topology, keys.selection, plan)))
+    trees = {PREFIX: TestedTree(manifests)}
+    if not reads_source(plan.suite):
+        trees[FILES] = TestedTree([keys.inputs(plan.suite).manifest])
+    return TestedFiles(trees, PREFIX, manifests[0])

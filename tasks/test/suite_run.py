@@ -1,0 +1,269 @@
+"""One suite in one run: list its cases, look up passes, run what is left, and record that."""
+
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from tasks.build.installed import InstalledTrees
+from tasks.cache.results import Result
+from tasks.cache.store import Store
+from tasks.keys.key import Key
+from tasks.steps.events import Outcome
+from tasks.steps.step import Context, StepFailed
+from tasks.test import outcomes
+from tasks.test.cases import CaseResult, any_failed, any_ran
+from tasks.test.footprints import UNIT, Footprint, Usage, changed_on_host
+from tasks.test.keys import SuiteKeys, without_trees
+from tasks.test.last_run import LastRun, suite_folder
+from tasks.test.missing_libraries import with_remedies
+from tasks.test.programs import ProgramCache, ProgramLookup, by_program
+from tasks.test.results_cache import CaseList, Pass, TestCache, of_host
+from tasks.test.shards import ShardAssignment, TestOptions
+from tasks.workspace.workspace import Workspace
+from topology.graph.units import Unit
+from topology.testing.plan import SuitePlan
+from topology.wording import few
+
+if TYPE_CHECKING:
+    from tasks.test.local import LocalTestExecutor
+
+
+@dataclass(frozen=True)
+class TestServices:
+    """What the suites of a run share."""
+
+    workspace: Workspace
+    store: Store
+    installed: InstalledTrees
+    keys: SuiteKeys
+    options: TestOptions
+    executor: "Callable[[], LocalTestExecutor]"
+
+    def host_changes(self, footprint: Footprint) -> list[str]:
+        if footprint.workspace not in ("", str(self.workspace.root)):
+            return ["its pass is from an incremental build tree of another workspace"]
+        changed = changed_on_host(footprint, self.keys.host_files)
+        return [f"the host's {path} changed" for path in changed]
+
+
+class SuiteRun:
+    def __init__(self, plan: SuitePlan, services: TestServices) -> None:
+        self.plan = plan
+        self.label = plan.name + (f"@{plan.target}" if plan.target != plan.unit.target else "")
+        self._services = services
+        self._folder = suite_folder(services.workspace.folder(plan.unit), self.label)
+        self.last_run = LastRun(self._folder)
+        shard = services.options.shard
+        # The machines of the other shards do not have this workspace's measurements.
+        own_timings = {} if shard else self.last_run.seconds
+        self._timings = services.options.timings.get(str(plan), own_timings)
+        unsplit = plan.excluded or not plan.divisible or (plan.missing_gpus and not shard)
+        self.count = 1 if unsplit else shard[1] if shard else plan.shards(self._timings)
+        self.assignments: dict[str, ShardAssignment | StepFailed] = {}
+        """By key, which changes if a lost tree is rebuilt during the run."""
+        self._programs: dict[str, ProgramCache | None] = {}
+        self._lock = threading.RLock()
+
+    def run_shard(
+        self, built: Mapping[Unit, Result], index: int, context: Context
+    ) -> tuple[list[CaseResult], Outcome]:
+        key = self._services.keys.key(self.plan, built)
+        assignment = self._assign(key, self._folder / str(index), context)
+        if isinstance(assignment, StepFailed):
+            results, outcome = outcomes.listing_failed(self.plan, assignment)
+            self.last_run.update(key, [], results, [])
+        else:
+            results, outcome = self._shard(key, assignment, index, context)
+        return results, replace(outcome, key=key.digest)
+
+    def _assign(self, key: Key, folder: Path, context: Context) -> ShardAssignment | StepFailed:
+        """The first shard to start lists the cases, unless the store has the list."""
+        services = self._services
+        with self._lock:
+            if key.digest not in self.assignments:
+                cache = TestCache(services.store, key.digest, services.host_changes)
+                try:
+                    listing = None if services.options.rerun else cache.get_cases()
+                    listing = listing or self._list_cases(key, cache, folder, context)
+                    self.assignments[key.digest] = ShardAssignment(
+                        self.plan,
+                        listing.cases,
+                        cache,
+                        self.last_run,
+                        services.options,
+                        self._timings,
+                        self.count,
+                    )
+                except StepFailed as error:
+                    error.log = error.log or outcomes.log_in(folder)
+                    self.assignments[key.digest] = error
+            return self.assignments[key.digest]
+
+    def _list_cases(self, key: Key, cache: TestCache, folder: Path, context: Context) -> CaseList:
+        """Starts only the programs whose own lists are not cached."""
+        from tasks.test.runners import runner_class
+
+        runner, programs = runner_class(self.plan.suite.kind), self._program_cache(key, context)
+        if not runner.caches_listings:
+            programs = None
+        names = runner.listings(self.plan.suite, programs.files.own) if programs else []
+        found = (
+            programs.get_listings(names) if programs and not self._services.options.rerun else {}
+        )
+        recordable = True
+        if not names or len(found) < len(names):
+            reason = self._reason(key, cache)
+            report = self._services.executor().list_cases(
+                self.plan, set(found), folder, reason, context
+            )
+            for name, cases in report.listings.items():
+                found[name] = CaseList(cases, Footprint(host=report.usage[name].host))
+                if programs:
+                    programs.put_listing(name, cases, report.usage[name])
+            recordable = not self._uses_stale_folder(report.usage)
+        by_name = {case.name: case for _, each in sorted(found.items()) for case in each.cases}
+        if not by_name and self.plan.suite.kind != "install":
+            raise StepFailed("it finds no test")
+        footprints = [each.footprint for each in found.values()]
+        listing = CaseList(tuple(by_name.values()), self._suite_footprint(footprints))
+        if recordable:
+            cache.put_cases(listing)
+        return listing
+
+    def _shard(
+        self, key: Key, assignment: ShardAssignment, index: int, context: Context
+    ) -> tuple[list[CaseResult], Outcome]:
+        plan, cases = self.plan, assignment.shards[index - 1]
+        excluded = assignment.excluded if index == 1 else []
+        if plan.missing_gpus:
+            results = [CaseResult(e.name, "skipped", message=plan.missing_gpus) for e in cases]
+            return results + excluded, outcomes.skipped(results + excluded, plan.missing_gpus)
+        if assignment.listed and not assignment.chosen:
+            why = "every case is excluded" if assignment.excluded else "no case of it is asked for"
+            return excluded, outcomes.skipped(excluded, why)
+        names, listed = [case.name for case in cases], [case.name for case in assignment.listed]
+        if record := assignment.cached_pass(index, key):
+            self.last_run.update(key, names, record.results, listed)
+            assignment.add_pass(index, record)
+            results = [replace(each, cached=True) for each in record.results] + excluded
+            return results, outcomes.cached(plan, results, self.last_run.parts == key.parts)
+        results, outcome = self._run_pending(key, assignment, index, context)
+        self.last_run.update(key, names, results, listed)
+        return results, outcome
+
+    def _run_pending(
+        self, key: Key, assignment: ShardAssignment, index: int, context: Context
+    ) -> tuple[list[CaseResult], Outcome]:
+        """Run the programs of a shard that have no pass of their own."""
+        services, plan, cases = self._services, self.plan, assignment.shards[index - 1]
+        programs = self._program_cache(key, context) if cases else None
+        lookup = ProgramLookup(pending=cases)
+        if programs and not (services.options.rerun or services.options.failed):
+            lookup = programs.look_up(
+                assignment.listed, assignment.shards, cases, self.last_run.failed
+            )
+        reasons = self._program_reasons(key, programs, lookup) if programs else {}
+        reason = _summary(reasons) or self._reason(key, assignment.cache)
+        folder, usage, ran = self._folder / str(index), dict[str, Usage](), list[CaseResult]()
+        if lookup.pending:
+            report = services.executor().run(plan, lookup.pending, folder, reason, context)
+            ran = [
+                with_remedies(e, plan, services.workspace, services.installed)
+                for e in report.results
+            ]
+            usage = report.usage
+        reused = [result for record in lookup.passes.values() for result in record.results]
+        results = reused + ran
+        if programs and any_ran(results):
+            unknown = programs.record(assignment.shards, lookup.pending, ran, usage)
+            reason += _whole_tree_note(unknown)
+            versions = {name: programs.version(name) for name in by_program(cases)}
+            self.last_run.note_programs(versions, {p: reasons[p] for p in usage if p in reasons})
+        if not any_failed(results) and not self._uses_stale_folder(usage):
+            footprints = [Footprint(host=each.host) for each in usage.values()]
+            footprints += (each.footprint for each in lookup.passes.values())
+            record = Pass(
+                tuple(c.name for c in cases), tuple(results), self._suite_footprint(footprints)
+            )
+            assignment.add_pass(index, record, is_new=True)
+        results = [replace(each, cached=True) for each in reused] + ran
+        results += assignment.excluded if index == 1 else []
+        if reused and not ran:
+            return results, outcomes.cached(
+                plan, results, bool(self.last_run.parts), by_program=True
+            )
+        if reused:
+            total = len(by_program(cases))
+            reason = f"{total - len(lookup.passes)} of {total} programs ran, since {reason}"
+        return results, outcomes.ran(plan, results, reason, folder)
+
+    def _program_cache(self, key: Key, context: Context) -> ProgramCache | None:
+        """None if passes belong to the entire suite. Compiles a build tree that is out of date."""
+        services = self._services
+        with self._lock:
+            if key.digest not in self._programs:
+                cache = None
+                if files := services.executor().tested_files(self.plan, context):
+                    base = without_trees(key).digest
+                    cache = ProgramCache(
+                        services.store, self.plan, base, files, services.host_changes
+                    )
+                self._programs[key.digest] = cache
+            return self._programs[key.digest]
+
+    def _suite_footprint(self, footprints: Sequence[Footprint]) -> Footprint:
+        """The key of a build does not vouch for an incremental build tree elsewhere."""
+        is_clean = self._services.executor().used_clean_trees(self.plan)
+        workspace = "" if is_clean else str(self._services.workspace.root)
+        return replace(of_host(footprints), workspace=workspace)
+
+    def _uses_stale_folder(self, usage: Mapping[str, Usage]) -> bool:
+        """True if a program used a unit's folder that was not brought up to date for it."""
+        folders = tuple(f"{UNIT}{e}/" for e in self._services.executor().stale_folders(self.plan))
+        paths = (path for each in usage.values() for path in each.files)
+        return any(path.startswith(folders) and not path.endswith("/") for path in paths)
+
+    def _reason(self, key: Key, cache: TestCache) -> str:
+        if self.plan.missing_gpus:
+            return "its cases are to be listed"
+        if self._services.options.rerun:
+            return "--rerun is given"
+        last = self.last_run
+        if changes := (last.parts and key.describe_changes(last.parts)) or cache.stale:
+            return _first(changes)
+        return "it failed last time" if last.failed else "no pass is recorded"
+
+    def _program_reasons(
+        self, key: Key, programs: ProgramCache, lookup: ProgramLookup
+    ) -> dict[str, str]:
+        """Why each pending program runs, where that is known."""
+        last, reasons = self.last_run, {}
+        same_suite = without_trees(key) == without_trees(Key(last.parts))
+        for program, cases in by_program(lookup.pending).items():
+            if program in lookup.stale:
+                reasons[program] = _first(lookup.stale[program])
+            elif same_suite and last.versions.get(program) != programs.version(program):
+                reasons[program] = (
+                    f"{program} {'changed' if program in last.versions else 'is new'}"
+                )
+            elif any(case.name in last.failed for case in cases) and lookup.passes:
+                reasons[program] = f"{program} failed last time"
+        return reasons if not self._services.options.rerun else {}
+
+
+def _first(changes: Sequence[str]) -> str:
+    return changes[0] + (f", and {len(changes) - 1} more" if changes[1:] else "")
+
+
+def _summary(reasons: Mapping[str, str]) -> str:
+    return few(dict.fromkeys(reasons.values()), 2)
+
+
+def _whole_tree_note(unknown: Mapping[str, str]) -> str:
+    if not unknown:
+        return ""
+    return f"; the whole tree counts for {few(unknown, 2)}, since {next(iter(unknown.values()))}"
