@@ -2,8 +2,11 @@
 
 import os
 import re
+import sys
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,14 +17,17 @@ from rock.options.scope import Scope, with_scope
 from rock.reports.junit import junit_xml
 from rock.reports.suites import TestSummary
 from rock.session.running import Run, RunOptions, cluster_option, running, with_run_options
+from rock.ui.terminal import Terminal
 from tasks.engine.session import Session
 from tasks.fs.state_file import write_atomically
 from tasks.host import gpus
-from tasks.steps.events import Note
-from tasks.steps.step import Step
+from tasks.steps.events import Note, Outcome
+from tasks.steps.logs import printable
+from tasks.steps.step import Context, Step
 from tasks.test.plan import TestSteps, expecting_failure
 from tasks.test.shards import TestOptions
 from tasks.test.timings import read_timings, timings_json
+from tasks.test.wrapper import Wrapper
 from topology.errors import RockError
 from topology.graph.units import Unit
 from topology.model.suites import Tier
@@ -36,6 +42,7 @@ from topology.testing.plan import (
 from topology.testing.shards import MOST_SHARDS
 
 _OUTPUT = click.Path(dir_okay=False, path_type=Path)
+_PRINTING = threading.Lock()
 
 
 def _shard(_context: Any, _option: Any, value: str | None) -> tuple[int, int] | None:
@@ -75,6 +82,11 @@ def _shard(_context: Any, _option: Any, value: str | None) -> tuple[int, int] | 
 @click.option("--write-timings", "timings_out", metavar="FILE", type=_OUTPUT, help="Save times.")
 @click.option("--junit", metavar="FILE", type=_OUTPUT, help="Write every result as JUnit XML.")
 @click.option("--require-hardware", is_flag=True, help="Fail, not skip, where a GPU is missing.")
+@click.option(
+    "--wrapper",
+    metavar="COMMAND",
+    help='Run the cases under a tool such as "gdb --args", on the terminal, and record no pass.',
+)
 @cluster_option
 @with_run_options
 @with_request(planning=False)
@@ -87,14 +99,21 @@ def command(
     timings: tuple[Path, ...],
     timings_out: Path | None,
     junit: Path | None,
+    wrapper: str | None,
     **choices: Any,
 ) -> int:
     if junit and _is_plain(junit):
         junit.unlink()  # If this run ends early, no older report may stay in its place.
-    test_options = TestOptions(**choices, timings=read_timings(timings))
+    if wrapper is not None and options.cluster:
+        raise click.UsageError("--wrapper needs this terminal, so it cannot go with --cluster")
+    test_options = TestOptions(**choices, timings=read_timings(timings), verbose=options.verbose)
     with _running(request, options, scope.names(request, testing=True)) as (run, units):
         session = run.session
         plans = _plans(session, units, tier, suites, scope.affected)
+        if wrapper is not None:
+            tool = Wrapper(wrapper, sys.stderr if request.json else sys.stdout, run.terminal.close)
+            test_options = replace(test_options, wrapper=tool)
+            plans = [plan for plan in plans if plan.suite.kind != "install"]
         test_steps = TestSteps(
             session.workspace,
             session.store,
@@ -109,7 +128,7 @@ def command(
         tests = test_steps.steps()
         finished = False
         try:
-            run.perform([*_build_steps(session), *tests])
+            _perform(run, tests, test_options)
             finished = True
         finally:
             test_steps.close()
@@ -125,6 +144,30 @@ def command(
         code = run.report(**summary.as_json())
         run.terminal.write(summary.lines() if tests else [])
         return code
+
+
+def _perform(run: Run, tests: list[Step], options: TestOptions) -> None:
+    builds = list(_build_steps(run.session))
+    if options.wrapper:  # The tool gets the terminal, so nothing else may run beside it.
+        tests = [replace(step, needs=tuple(each.id for each in builds)) for step in tests]
+    elif options.verbose:
+        tests = [_showing_output(step, run.terminal) for step in tests]
+    with options.wrapper.passing_on_interrupts() if options.wrapper else nullcontext():
+        run.perform(builds + tests)
+
+
+def _showing_output(step: Step, terminal: Terminal) -> Step:
+    """Print a shard's log when it has run, so that the logs of parallel shards do not mix."""
+
+    def action(context: Context) -> Outcome:
+        outcome = step.action(context)
+        if outcome.log:
+            with _PRINTING, open(outcome.log, "rb") as log:
+                while lines := log.readlines(1 << 16):
+                    terminal.write([[(printable(each).rstrip("\n"), "")] for each in lines])
+        return outcome
+
+    return replace(step, action=action)
 
 
 def _is_plain(file: Path) -> bool:

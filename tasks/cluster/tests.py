@@ -11,10 +11,10 @@ from tasks.cluster.protocol import TestRequest, WorkerRequirements
 from tasks.cluster.scheduler import StepNeeds
 from tasks.host import gpus
 from tasks.steps.step import Context, StepFailed
-from tasks.test.cases import Case
 from tasks.test.footprints import TestedFiles
 from tasks.test.keys import SuiteKeys, reads_source
 from tasks.test.local import LocalTestExecutor, translating_errors
+from tasks.test.shards import ShardWork
 from tasks.test.test_env import LOG, ShardReport
 from topology.testing.plan import SuitePlan, prefix_units
 
@@ -56,17 +56,11 @@ class ClusterTestExecutor(LocalTestExecutor):
             raise StepFailed(f"no worker can take it, since {why}; and its GPU is on a worker")
         return True
 
-    def _execute(
-        self,
-        plan: SuitePlan,
-        cases: tuple[Case, ...] | None,
-        listed: frozenset[str],
-        folder: Path,
-        reason: str,
-        context: Context,
+    def execute(
+        self, plan: SuitePlan, work: ShardWork, folder: Path, reason: str, context: Context
     ) -> ShardReport:
         if self._must_run_locally(plan):
-            return super()._execute(plan, cases, listed, folder, reason, context)
+            return super().execute(plan, work, folder, reason, context)
         requests, workers, suite = self._requests, self._workers, plan.suite
         facts = machine.to_test(suite.kind == "pytest" and not suite.python)
         build, needs = None, StepNeeds(WorkerRequirements(facts))
@@ -89,12 +83,14 @@ class ClusterTestExecutor(LocalTestExecutor):
         prefix = tuple(map(requests.installed.reference, units))
         workers.upload_trees(prefix, context)
         task = TestRequest(
-            shard=replace(shard, files={}, cases=cases or (), listed=listed),
+            shard=replace(
+                shard, files={}, cases=work.cases or (), listed=work.listed, verbose=work.verbose
+            ),
             folder=str(folder.relative_to(self._local.root)),
             files=files,
             prefix=prefix,
             gpu=plan.gpu,
-            listing=cases is None,
+            listing=work.cases is None,
             build=build,
         )
         needs = replace(needs, gpu=plan.gpu, cards=suite.requires.count)

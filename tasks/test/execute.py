@@ -64,7 +64,7 @@ class _Execution:
         units = {folder: f"{UNIT}{name}" for name, folder in dirs.unit_folders.items()}
         private = [dirs.folder, *(folder / "tests" for folder in units)]
         self.collector = UsageCollector({dirs.prefix: PREFIX, dirs.files: FILES, **units}, private)
-        if env.suite.observe:
+        if env.suite.observe and not env.wrapper:
             # Only the paths that a test uses can tell whether it relies on a stale folder.
             watch_paths = self.runner.scope == "libraries" and env.shard.stale_folders
             env.commands.observe("files" if watch_paths else self.runner.scope)
@@ -84,6 +84,8 @@ class _Execution:
 
     def usage(self, host_files: HostFiles) -> dict[str, Usage]:
         env = self.env
+        if env.wrapper:
+            return {}
 
         @cache
         def linked() -> set[str]:
@@ -121,7 +123,7 @@ def run_shard(
     with _executing(shard, dirs, context, slot) as execution:
         results = _run_once(execution, shard.cases)
         results = _rerun_unobserved(execution, results)
-        for _ in range(shard.suite.retries):
+        for _ in range(0 if dirs.wrapper else shard.suite.retries):
             results = _retry(execution, results)
     if changed := SyncedDir(dirs.prefix).altered()[0]:
         message = f"it changed {changed[0]} of the installed tree, which is read-only"
@@ -181,9 +183,9 @@ def _run_batch(execution: _Execution, cases: list[Case], results: dict[str, Case
                 results[result.name] = result
         env.done = len(results)
         rest = [] if execution.runner.names_results else [c for c in cases if c.name not in results]
-        if len(rest) == len(cases):
+        is_stuck, cases = len(rest) == len(cases), rest
+        if is_stuck or env.wrapper:
             break
-        cases = rest
     if env.expired:
         why = f"the suite's timeout of {env.suite.timeout} came first"
     results |= {c.name: CaseResult(c.name, "failed", message=f"it never ran: {why}") for c in cases}

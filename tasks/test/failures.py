@@ -7,6 +7,7 @@ from pathlib import Path
 from tasks.steps.logs import printable
 
 _TAIL_BYTES = 4000
+_TAIL_LINES = 30
 _MAX_BYTES = 24_000
 
 # The start and the end of each kind of report. The first kind that occurs is the one shown.
@@ -35,7 +36,8 @@ def first_failure(output: bytes | mmap.mmap, offset: int = 0, crashed: bool = Fa
             report = output[first : first + _MAX_BYTES]
             last = re.compile(end, re.MULTILINE).search(report, found.end() - first)
             return printable(report[: last.end() if last else None]).strip("\n")
-    return output_tail(output[max(offset, len(output) - _TAIL_BYTES) :])
+    tail = output_tail(output[max(offset, len(output) - _TAIL_BYTES) :])
+    return "\n".join(tail.split("\n")[-_TAIL_LINES:])
 
 
 def first_failure_in(log: Path, offset: int, crashed: bool = False) -> str:

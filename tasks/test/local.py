@@ -15,11 +15,11 @@ from tasks.sources.prepare import source_place
 from tasks.sources.snapshot import SourceChanged
 from tasks.steps.step import Context, Replan, StepFailed
 from tasks.test.build_trees import TOPS, BuildTrees, BuildTreeSnapshot
-from tasks.test.cases import Case
 from tasks.test.execute import list_cases, reserve, run_shard, set_up
 from tasks.test.footprints import FILES, PREFIX, UNIT, TestedFiles, TestedTree, UnitFolder, outline
 from tasks.test.keys import SOURCE_PARTS, SuiteKeys, reads_source
 from tasks.test.runners import runner_class
+from tasks.test.shards import ShardWork
 from tasks.test.test_env import Shard, ShardDirs, ShardReport
 from topology.graph.units import Unit
 from topology.testing.plan import SuitePlan, prefix_units
@@ -34,16 +34,6 @@ class LocalTestExecutor:
         self._can_build = can_build
         self._keys = keys
         self.build_trees = BuildTrees(requests, local)
-
-    def list_cases(
-        self, plan: SuitePlan, listed: set[str], folder: Path, reason: str, context: Context
-    ) -> ShardReport:
-        return self._execute(plan, None, frozenset(listed), folder, reason, context)
-
-    def run(
-        self, plan: SuitePlan, cases: list[Case], folder: Path, reason: str, context: Context
-    ) -> ShardReport:
-        return self._execute(plan, tuple(cases), frozenset(), folder, reason, context)
 
     def tested_files(self, plan: SuitePlan, context: Context) -> TestedFiles | None:
         """The files that a suite's programs can use. None if its passes are not by program."""
@@ -138,21 +128,14 @@ class LocalTestExecutor:
 
         return inputs.manifest | source, supply
 
-    def _execute(
-        self,
-        plan: SuitePlan,
-        cases: tuple[Case, ...] | None,
-        listed: frozenset[str],
-        folder: Path,
-        reason: str,
-        context: Context,
+    def execute(
+        self, plan: SuitePlan, work: ShardWork, folder: Path, reason: str, context: Context
     ) -> ShardReport:
-        """Lists the cases if there are none."""
         installed = self._requests.installed
         with translating_errors(plan):
             snapshots = self._acquire(plan, context)
             shard, supply = self.describe(plan, context)
-            shard = replace(shard, cases=cases or (), listed=listed)
+            shard = replace(shard, cases=work.cases or (), listed=work.listed, verbose=work.verbose)
             trees = {unit.name: installed.tree(unit) for unit in self._units(plan)}
             bound = self._keys.bound_units(plan, installed.results)
             dirs = ShardDirs(
@@ -164,11 +147,12 @@ class LocalTestExecutor:
                 else None,
                 unit_folders={unit.name: Path(installed.results[unit].bound_to) for unit in bound}
                 | {unit.name: each.env.root for unit, each in snapshots.items()},
+                wrapper=work.wrapper,
             )
             set_up(shard, dirs, trees, supply)
         with reserve(shard, dirs, plan.gpu, self._local.jobs, context) as (dirs, slot):
             context.begin(reason)
-            action = list_cases if cases is None else run_shard
+            action = list_cases if work.cases is None else run_shard
             return action(shard, dirs, self._keys.host_files, context, slot)
 
 

@@ -12,6 +12,7 @@ from topology.testing.plan import SuitePlan
 
 _SHOWN = 5
 _LINES = 12
+_LINE_CHARACTERS = 1000
 _REPORTED_FAILURES = 100
 _REPORTED_CHARACTERS = 400
 
@@ -33,9 +34,8 @@ def listing_failed(plan: SuitePlan, error: StepFailed) -> tuple[list[CaseResult]
         results = [CaseResult(plan.name, "expected-failure", 0, message, error.excerpt)]
         return results, skipped(results, f"it failed, as was expected: {message}")
     results = [CaseResult(plan.name, "failed", 0, error.message, error.excerpt)]
-    excerpt = "\n".join(error.excerpt.split("\n")[-_LINES:])
     return results, _outcome(
-        "failed", error.message, results, hint=error.hint, excerpt=excerpt, log=error.log
+        "failed", error.message, results, hint=error.hint, excerpt=error.excerpt, log=error.log
     )
 
 
@@ -96,10 +96,14 @@ def _summary(plan: SuitePlan, results: list[CaseResult]) -> str:
 
 
 def _excerpt(failures: list[CaseResult]) -> str:
+    """All of the first failure's report, and the start and end of the next few."""
     lines = []
     for each in failures[:_SHOWN]:
+        report = each.output.splitlines()
+        if each is not failures[0] and report[_LINES:]:
+            report = [*report[: _LINES // 2], "...", *report[-_LINES // 2 :]]
         lines.append(f"{each.name}: {each.message}")
-        lines += (f"    {line[:400]}" for line in each.output.splitlines()[-_LINES:])
+        lines += (f"    {line[:_LINE_CHARACTERS]}" for line in report)
     if failures[_SHOWN:]:
         lines.append(f"and {len(failures) - _SHOWN:,} more")
     return "\n".join(lines)

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterable
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
@@ -104,7 +105,9 @@ class TestSteps:
         return timings
 
     def _step(self, suite: SuiteRun, index: int, context: Context) -> Outcome:
-        outcome = self._outcome(suite, index, context)
+        wrapper = self._options.wrapper
+        with wrapper.one_at_a_time if wrapper else nullcontext():
+            outcome = self._outcome(suite, index, context)
         details = {"suite": suite.plan.name, "shard": index, "shards": suite.count}
         return structs.replace(outcome, details=details | outcome.details)
 

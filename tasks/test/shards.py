@@ -8,6 +8,7 @@ from tasks.keys.key import Key
 from tasks.test.cases import Case, CaseResult, any_ran
 from tasks.test.last_run import ALL, LastRun
 from tasks.test.results_cache import COMPLETE, Pass, TestCache, joined
+from tasks.test.wrapper import Wrapper
 from topology.testing.filters import matches_filters
 from topology.testing.plan import SuitePlan
 from topology.testing.shards import split
@@ -25,6 +26,24 @@ class TestOptions:
     rerun: bool = False
     require_hardware: bool = False
     timings: dict[str, Timings] = field(default_factory=dict)
+    verbose: bool = False
+    wrapper: Wrapper | None = None
+
+    @property
+    def reuses_passes(self) -> bool:
+        return not (self.rerun or self.failed or self.wrapper)
+
+
+@dataclass(frozen=True)
+class ShardWork:
+    """What an executor is to do in a shard's folder."""
+
+    cases: tuple[Case, ...] | None
+    """None to list the cases."""
+    listed: frozenset[str] = frozenset()
+    """The listings that are cached."""
+    verbose: bool = False
+    wrapper: Wrapper | None = None
 
 
 class ShardAssignment:
@@ -55,7 +74,7 @@ class ShardAssignment:
         names = split(list(groups.values()), timings, count)
         self.shards = [[case for case in self.chosen if case.name in each] for each in names]
 
-        may_reuse = not (options.rerun or options.failed or plan.missing_gpus)
+        may_reuse = options.reuses_passes and not plan.missing_gpus
         self._earlier = cache.get_passes(plan, listed, self.chosen, count) if may_reuse else {}
         self._passed: dict[int, Pass] = {}
         self._has_news = len(self._earlier) > 1

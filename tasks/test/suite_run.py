@@ -22,10 +22,10 @@ from tasks.test.last_run import LastRun, suite_folder
 from tasks.test.missing_libraries import with_remedies
 from tasks.test.programs import ProgramCache, ProgramLookup, by_program
 from tasks.test.results_cache import CaseList, Pass, TestCache, of_host
-from tasks.test.shards import ShardAssignment, TestOptions
+from tasks.test.shards import ShardAssignment, ShardWork, TestOptions
 from tasks.workspace.workspace import Workspace
 from topology.graph.units import Unit
-from topology.testing.plan import SuitePlan
+from topology.testing.plan import DEFAULT_TIER, SuitePlan
 from topology.wording import few
 
 if TYPE_CHECKING:
@@ -61,7 +61,8 @@ class SuiteRun:
         # The machines of the other shards do not have this workspace's measurements.
         own_timings = {} if shard else self.last_run.seconds
         self._timings = services.options.timings.get(str(plan), own_timings)
-        unsplit = plan.excluded or not plan.divisible or (plan.missing_gpus and not shard)
+        runs_once = (plan.missing_gpus or services.options.wrapper) and not shard
+        unsplit = plan.excluded or not plan.divisible or runs_once
         self.count = 1 if unsplit else shard[1] if shard else plan.shards(self._timings)
         self.assignments: dict[str, ShardAssignment | StepFailed] = {}
         """By key, which changes if a lost tree is rebuilt during the run."""
@@ -78,7 +79,23 @@ class SuiteRun:
             self.last_run.update(key, [], results, [])
         else:
             results, outcome = self._shard(key, assignment, index, context)
-        return results, replace(outcome, key=key.digest)
+        flags = self._rerun_flags(results, assignment)
+        return results, replace(outcome, key=key.digest, rerun_flags=flags)
+
+    def _rerun_flags(
+        self, results: list[CaseResult], assignment: ShardAssignment | StepFailed
+    ) -> tuple[str, ...]:
+        """The options that select the first failed case."""
+        flags = () if self.plan.tier == DEFAULT_TIER else ("--tier", self.plan.tier)
+        first = next((each.name for each in results if each.status == "failed"), None)
+        cases = assignment.chosen if isinstance(assignment, ShardAssignment) else []
+        if (
+            first
+            and first != self.plan.name
+            and any(first in (case.name, case.program) for case in cases)
+        ):
+            return (*flags, "--filter", f"*{first}" if first.startswith("!") else first)
+        return flags
 
     def _assign(self, key: Key, folder: Path, context: Context) -> ShardAssignment | StepFailed:
         """The first shard to start lists the cases, unless the store has the list."""
@@ -117,9 +134,8 @@ class SuiteRun:
         recordable = True
         if not names or len(found) < len(names):
             reason = self._reason(key, cache)
-            report = self._services.executor().list_cases(
-                self.plan, set(found), folder, reason, context
-            )
+            work = ShardWork(None, frozenset(found))
+            report = self._services.executor().execute(self.plan, work, folder, reason, context)
             for name, cases in report.listings.items():
                 found[name] = CaseList(cases, Footprint(host=report.usage[name].host))
                 if programs:
@@ -145,6 +161,11 @@ class SuiteRun:
         if assignment.listed and not assignment.chosen:
             why = "every case is excluded" if assignment.excluded else "no case of it is asked for"
             return excluded, outcomes.skipped(excluded, why)
+        if wrapper := self._services.options.wrapper:  # Nothing of such a run is recorded.
+            work, folder = ShardWork(tuple(cases), wrapper=wrapper), self._folder / str(index)
+            reason = "it runs under a wrapper, so no pass is recorded"
+            results = self._services.executor().execute(plan, work, folder, reason, context).results
+            return results + excluded, outcomes.ran(plan, results + excluded, reason, folder)
         names, listed = [case.name for case in cases], [case.name for case in assignment.listed]
         if record := assignment.cached_pass(index, key):
             self.last_run.update(key, names, record.results, listed)
@@ -162,7 +183,7 @@ class SuiteRun:
         services, plan, cases = self._services, self.plan, assignment.shards[index - 1]
         programs = self._program_cache(key, context) if cases else None
         lookup = ProgramLookup(pending=cases)
-        if programs and not (services.options.rerun or services.options.failed):
+        if programs and services.options.reuses_passes:
             lookup = programs.look_up(
                 assignment.listed, assignment.shards, cases, self.last_run.failed
             )
@@ -170,7 +191,8 @@ class SuiteRun:
         reason = _summary(reasons) or self._reason(key, assignment.cache)
         folder, usage, ran = self._folder / str(index), dict[str, Usage](), list[CaseResult]()
         if lookup.pending:
-            report = services.executor().run(plan, lookup.pending, folder, reason, context)
+            work = ShardWork(tuple(lookup.pending), verbose=services.options.verbose)
+            report = services.executor().execute(plan, work, folder, reason, context)
             ran = [
                 with_remedies(e, plan, services.workspace, services.installed)
                 for e in report.results

@@ -1,6 +1,7 @@
 """A shard's folders and environment. No variable of the caller gets in unless it is in the key."""
 
 import os
+import shlex
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -24,6 +25,7 @@ from tasks.test.cases import Case, CaseResult, SuitePathMissing
 from tasks.test.failures import first_failure_in
 from tasks.test.footprints import Usage, outline
 from tasks.test.observe.commands import ObservedCommands
+from tasks.test.wrapper import Wrapper
 from topology.model.fields import seconds
 from topology.model.suites import CaseRule, Suite
 
@@ -51,6 +53,8 @@ class Shard:
     cases: tuple[Case, ...] = ()
     listed: frozenset[str] = frozenset()
     """When listing cases: the names of `Runner.listings` that are cached."""
+    verbose: bool = False
+    """Whether the log is to have the output of cases that pass."""
 
 
 class ShardReport(msgspec.Struct, frozen=True):
@@ -79,6 +83,7 @@ class ShardDirs:
     """For a suite of the build tree, the environment of the build."""
     unit_folders: Mapping[str, Path] = field(default_factory=dict)
     """By artifact, the folders of builds that the tests may use."""
+    wrapper: Wrapper | None = None
 
     @property
     def prefix(self) -> Path:
@@ -113,7 +118,10 @@ class TestEnv:
         self.dirs = dirs
         self.commands = commands
         self.context = context
-        self.deadline = time.monotonic() + seconds(suite.timeout) if suite.timeout else None
+        self.wrapper = dirs.wrapper.words if dirs.wrapper else []
+        """What a runner puts before the command of a test program."""
+        timeout = None if dirs.wrapper else suite.timeout
+        self.deadline = time.monotonic() + seconds(timeout) if timeout else None
         self.tree = Path(dirs.build_env["ROCK_BUILD"]) if dirs.build_env else dirs.prefix
         self.done = 0
 
@@ -200,10 +208,14 @@ class TestEnv:
         self,
         arguments: Sequence[str],
         folder: Path,
-        variables: Mapping[str, str] = {},
+        variables: Mapping[str, str | None] = {},
         running: Callable[[], str | None] = lambda: None,
+        on_terminal: bool = True,
     ) -> CommandResult:
-        """`running` returns the name of the current case, to which `case_timeout` applies."""
+        """`running` returns the name of the current case, to which `case_timeout` applies.
+
+        A variable that is None is unset. `on_terminal` matters only under a wrapper.
+        """
         limit = seconds(self.suite.case_timeout) if self.suite.case_timeout else None
         current: tuple[str | None, float] = (None, 0.0)
 
@@ -214,7 +226,13 @@ class TestEnv:
             self.context.progress(case or "running", self.done, len(self.shard.cases))
             return bool(case and limit and time.monotonic() - current[1] > limit)
 
-        environment = self.environment | dict(variables)
+        merged = {**self.environment, **variables}
+        environment = {name: value for name, value in merged.items() if value is not None}
+        if on_terminal and self.dirs.wrapper:
+            self.commands.say(f"{shlex.join(arguments)} (on the terminal)")
+            self.commands.offset = self.commands.log.stat().st_size
+            status = self.dirs.wrapper.run(arguments, folder, environment, self.context, running)
+            return CommandResult(status, f"ended with {describe_exit(status)}")
         self.commands.note_use(folder)
         try:
             status = self.commands.run(arguments, folder, environment, self.deadline, tick)
@@ -231,7 +249,8 @@ class TestEnv:
     def query(self, arguments: Sequence[str], folder: Path, what: str) -> bytes:
         """Run a command that lists cases, and return its standard output."""
         listing = self.scratch_file("listing")
-        ended = self.run(["/bin/sh", "-c", 'exec "$@" >"$0"', str(listing), *arguments], folder)
+        command = ["/bin/sh", "-c", 'exec "$@" >"$0"', str(listing), *arguments]
+        ended = self.run(command, folder, on_terminal=False)
         if ended.status != 0:
             raise StepFailed(f"{what} {ended.text} while listing its cases", "", self.output())
         return listing.read_bytes()

@@ -43,7 +43,10 @@ class Runner(ABC):
 
     @abstractmethod
     def run(self, names: list[str]) -> list[CaseResult]:
-        """Omit the cases that a crash kept from running. The caller passes them in again."""
+        """Omit the cases that a crash kept from running. The caller passes them in again.
+
+        Put `env.wrapper` before the command of a test program.
+        """
 
     def attribute(
         self, accesses: Sequence[Accesses], cases: Sequence[Case]

@@ -1,6 +1,7 @@
 """Runs a shell command. It is one case, unless it reports cases as automake, TAP or JUnit."""
 
 import re
+import shlex
 import time
 from pathlib import Path
 
@@ -18,6 +19,7 @@ _AUTOMAKE: dict[str, CaseStatus] = {
     "ERROR": "failed",
 }
 _AUTOMAKE_LINE = re.compile(rf"({'|'.join(_AUTOMAKE)}): (.+)")
+_SIMPLE_COMMAND = re.compile(r"(?!\w+=|exec\s|exit\b|!)[^;&|<>()\n]+")
 _TAP_LINE = re.compile(r"(not )?ok\b *(\d*) *-? *(.*)")
 _TAP_DIRECTIVE = re.compile(r"(?<!\\)# *(skip|todo)\S* *(.*)", re.IGNORECASE)
 _TAP_PLAN = re.compile(r"1\.\.(\d{1,9})(?: *#.*)?")
@@ -33,11 +35,16 @@ class CommandRunner(Runner):
     def run(self, names: list[str]) -> list[CaseResult]:
         env, (name,) = self.env, names
         report, start = env.scratch_file("junit.xml"), time.monotonic()
-        arguments = ["/bin/sh", "-e", "-c", env.suite.command or ""]
+        line = env.suite.command or ""
+        # A debugger is of more use on the program itself than on the shell.
+        if env.wrapper and _SIMPLE_COMMAND.fullmatch(line.strip()):
+            arguments = ["/bin/sh", "-c", f"exec {shlex.join(env.wrapper)} {line.strip()}"]
+        else:
+            arguments = [*env.wrapper, "/bin/sh", "-e", "-c", line]
         ended = env.run(arguments, env.directory(), {"ROCK_JUNIT": str(report)})
         seconds = round(time.monotonic() - start, 3)
         failure = env.failure(name, f"the command {ended.text}", seconds)
-        if env.suite.report is None:
+        if env.suite.report is None or env.wrapper:
             return [CaseResult(name, "passed", seconds) if ended.status == 0 else failure]
         reader = _TapReader if env.suite.report == "tap" else _AutomakeReader
         output = reader(env.commands.log, env.commands.offset)

@@ -34,6 +34,7 @@ from tasks.test.observe.seccomp import LOOKUP
 from tasks.test.observe.usage import PROBE
 from tasks.test.runners import junit
 from tasks.test.runners.base import LineReader, Runner
+from tasks.test.runners.ctest_direct import properties_of, run_directly
 from topology.model.fields import seconds
 from topology.model.suites import Suite
 
@@ -115,19 +116,22 @@ class CTestRunner(Runner):
     def _folder(self) -> Path:
         return self.env.dirs.scratch / "ctest"
 
-    def list_cases(self, listing: str) -> list[Case]:
-        printed = self.env.query([*self._command, "--show-only=json-v1"], self._folder, "ctest")
+    def _list_tests(self, *flags: str) -> dict[str, dict[str, Any]]:
+        command = [*self._command, *flags, "--show-only=json-v1"]
+        printed = self.env.query(command, self._folder, "ctest")
         try:
             tests = json.loads(printed[printed.find(b"{\n") :].decode(errors="replace"))["tests"]
         except ValueError:
             raise StepFailed("ctest did not list its cases", "see the suite's args") from None
-        names = unique_names(test["name"] for test in tests)
-        graph = _TestGraph(dict(zip(names, tests, strict=True)))
+        return dict(zip(unique_names(test["name"] for test in tests), tests, strict=True))
+
+    def list_cases(self, listing: str) -> list[Case]:
+        graph = _TestGraph(self._list_tests())
         hooks = os.fsdecode((self._folder / "hooks").read_bytes())
         programs = {n: self._program(t.get("command") or [n]) for n, t in graph.tests.items()}
         definitions = {name: self._definition(test) for name, test in graph.tests.items()}
         cases = []
-        for name in (each for each in names if each not in graph.fixture_tests):
+        for name in (each for each in graph.tests if each not in graph.fixture_tests):
             with_it = graph.runs_with(name)
             definition = [self._portable(hooks), *(definitions[each] for each in (name, *with_it))]
             needs = tuple(sorted({programs[each] for each in with_it} - {programs[name]}))
@@ -154,7 +158,7 @@ class CTestRunner(Runner):
         return self._portable(shlex.join(command))
 
     def _definition(self, test: dict[str, Any]) -> str:
-        properties = {each["name"]: each["value"] for each in test.get("properties", ())}
+        properties = properties_of(test)
         folder = properties.get("WORKING_DIRECTORY", "")
         required = [Path(folder, each).exists() for each in properties.get("REQUIRED_FILES", ())]
         properties.pop("COST", None)  # ctest measures it.
@@ -192,8 +196,11 @@ class CTestRunner(Runner):
         env = self.env
         chosen, report = env.scratch_file("chosen"), env.scratch_file("ctest.xml")
         chosen.write_text("".join(f"{name}\n" for name in names))
+        if env.wrapper:
+            return run_directly(env, self._list_tests("--tests-from-file", str(chosen)), set(names))
         command = [*self._command, "--tests-from-file", str(chosen), "--output-junit", str(report)]
         command += ["--output-on-failure", "--test-output-truncation", "middle"]
+        command += ["--verbose"] * env.shard.verbose
         if env.suite.case_timeout:
             command += ["--timeout", str(seconds(env.suite.case_timeout))]
         output = _CTestOutput(env.commands.log)
@@ -225,10 +232,7 @@ class _TestGraph:
 
     def __init__(self, tests: dict[str, dict[str, Any]]) -> None:
         self.tests = tests
-        self._properties = properties = {
-            name: {each["name"]: each["value"] for each in test.get("properties", ())}
-            for name, test in tests.items()
-        }
+        self._properties = properties = {name: properties_of(test) for name, test in tests.items()}
         by_fixture: dict[str, list[str]] = {}
         for name, own in properties.items():
             for fixture in {*own.get("FIXTURES_SETUP", ()), *own.get("FIXTURES_CLEANUP", ())}:

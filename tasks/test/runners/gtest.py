@@ -111,7 +111,7 @@ class GTestRunner(Runner):
         flags = ["--gtest_color=no", f"--gtest_output=xml:{report}", f"--gtest_filter={chosen}"]
         with EventServer(events) as server:
             flags.append(f"--gtest_stream_result_to={server.address}")
-            arguments = [str(env.tree / program), *env.arguments, *flags]
+            arguments = [*env.wrapper, str(env.tree / program), *env.arguments, *flags]
             ended = env.run(arguments, env.directory(), running=server.poll)
             reported = {each.name: each for each in _reported(report, start)}
             server.poll(finished=not reported)
@@ -145,7 +145,7 @@ class GTestRunner(Runner):
         else:
             failure = CaseResult(program, "failed", 0, f"it {how}, and wrote no report", output)
             return [*results, failure]
-        if self.env.expired or blamed[0].name not in wanted:
+        if self.env.expired or self.env.wrapper or blamed[0].name not in wanted:
             return results + blamed
         # Only a report tells whether these failed or skipped themselves, so they run again.
         self._not_passed |= {each.name: each for each in results if each.status == "failed"}

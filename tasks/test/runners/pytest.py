@@ -37,7 +37,14 @@ class PytestRunner(Runner):
         }
         settings.write_text(json.dumps(values))
         python = env.expand(env.suite.python or sys.executable)
-        command = [python, str(_DRIVER), str(file), str(settings), f"--rootdir={folder}"]
+        command = [
+            *env.wrapper,
+            python,
+            str(_DRIVER),
+            str(file),
+            str(settings),
+            f"--rootdir={folder}",
+        ]
         command += ["-o", f"cache_dir={env.dirs.scratch}/pytest-cache", *env.arguments, *flags]
         # Plugins that are installed next to rock are in no key.
         variables = {} if env.suite.python else {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
@@ -66,7 +73,9 @@ class PytestRunner(Runner):
         return events.found
 
     def run(self, names: list[str]) -> list[CaseResult]:
-        ended, events = self._run(names)
+        # The output is not captured if the user is to see it.
+        shows_output = self.env.shard.verbose or self.env.wrapper
+        ended, events = self._run(names, *(["--capture=no", "-v"] if shows_output else []))
         results = [events.results[name] for name in names if name in events.results]
         if events.running:
             message = f"pytest {ended.text} during this case"
