@@ -62,6 +62,8 @@ class _Execution:
         self.runner = runner_class(env.suite.kind)(env)
         self._since_ns = dirs.scratch.stat().st_ctime_ns
         units = {folder: f"{UNIT}{name}" for name, folder in dirs.unit_folders.items()}
+        if dirs.build_env:
+            units[env.tree.parent] = f"{UNIT}{env.shard.artifact}"
         private = [dirs.folder, *(folder / "tests" for folder in units)]
         self.collector = UsageCollector({dirs.prefix: PREFIX, dirs.files: FILES, **units}, private)
         if env.suite.observe and not env.wrapper:

@@ -4,6 +4,7 @@ import ctypes
 import errno
 import fcntl
 import os
+import re
 import struct
 
 LOOKUP, OPEN, EXECUTE, WRITE, ALIAS, SYMLINK, OPAQUE = range(7)
@@ -84,7 +85,7 @@ class Listener:
     def __init__(self, libraries_only: bool) -> None:
         """Raises `OSError` if this kernel or container does not allow it."""
         system = os.uname()
-        version = [int(each) for each in system.release.partition("-")[0].split(".")[:2]]
+        version = [int(each) for each in re.findall(r"\d+", system.release)[:2]]
         if system.machine not in _MACHINES or version < [5, 5]:
             raise OSError(errno.ENOSYS, "it takes Linux 5.5 or later, on x86-64 or AArch64")
         column, self._architecture, seccomp = _MACHINES[system.machine]

@@ -188,9 +188,11 @@ class CTestRunner(Runner):
         for each in accesses:
             if each.arguments is None:
                 yield everyone, each._replace(paths=self._own_inputs(each.paths, not cases))
+            elif known := users.get(self._program(each.arguments)):
+                yield known, each
             elif not (cases and "--gtest_list_tests" in each.arguments):
                 # Discovery at test time starts every program, and only the listing depends on it.
-                yield users.get(self._program(each.arguments), everyone), each
+                yield everyone, each
 
     def run(self, names: list[str]) -> list[CaseResult]:
         env = self.env
