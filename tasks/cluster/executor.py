@@ -9,8 +9,6 @@ from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
 from pathlib import Path
 
-from msgspec import structs
-
 from tasks.build.build_dir import BuildStats
 from tasks.build.execute import LocalExecutor
 from tasks.build.request import BuildRequest
@@ -124,15 +122,14 @@ class WorkerExecutor:
         follow: Follow,
     ) -> object:
         with ExitStack() as stack:
-            building, incremental = None, False
+            building = None
             if task.build:
                 folder = self.folder / task.build.folder
                 stack.enter_context(self._locks.holding([folder], context))
                 with follow(folder / LOG):
                     env = executor.build_tree(task.build, context)
-                snapshot = BuildTreeSnapshot.of(env, task.build.key.digest)
-                stack.callback(snapshot.restore)
-                building, incremental = env.environment, not snapshot.clean
+                stack.callback(BuildTreeSnapshot.of(env, task.build.key.digest).restore)
+                building = env.environment
             files, supply = task.files.open(executor.store)
             shard = replace(task.shard, files=files)
             own = executor.trees.restore_all(task.prefix)[shard.artifact].manifest
@@ -145,5 +142,4 @@ class WorkerExecutor:
             stack.enter_context(follow(place.log))
             context.begin(reason)
             action = list_cases if task.listing else run_shard
-            report = action(shard, place, HostFiles(executor.stat_cache), context, slot)
-            return structs.replace(report, incremental=incremental)
+            return action(shard, place, HostFiles(executor.stat_cache), context, slot)

@@ -32,15 +32,11 @@ class ClusterTestExecutor(LocalTestExecutor):
     ) -> None:
         super().__init__(keys, requests, local, can_build)
         self._workers = workers
-        self._incremental: set[str] = set()
 
     def tested_files(self, plan: SuitePlan, context: Context) -> TestedFiles | None:
         """A build tree on a worker cannot be looked at from here."""
         is_remote_tree = plan.suite.tree == "build" and not self._must_run_locally(plan)
         return None if is_remote_tree else super().tested_files(plan, context)
-
-    def used_clean_trees(self, plan: SuitePlan) -> bool:
-        return str(plan) not in self._incremental and super().used_clean_trees(plan)
 
     def _must_run_locally(self, plan: SuitePlan) -> bool:
         installed = self._requests.installed
@@ -95,6 +91,4 @@ class ClusterTestExecutor(LocalTestExecutor):
         )
         needs = replace(needs, gpu=plan.gpu, cards=suite.requires.count)
         report: ShardReport = workers.cluster.perform(task, needs, reason, folder / LOG, context)
-        if report.incremental:
-            self._incremental.add(str(plan))
         return report

@@ -33,7 +33,6 @@ class BuildTreeSnapshot:
     key: str
     completed: Completed | None
     marks: dict[str, Mark]
-    clean: bool = True
 
     @classmethod
     def of(cls, env: BuildEnv, key: str) -> "BuildTreeSnapshot":
@@ -72,7 +71,8 @@ class BuildTrees:
 
     def is_clean(self, unit: Unit) -> bool:
         """False if the unit's tree was acquired, and an incremental build had made it."""
-        return unit not in self._snapshots or self._snapshots[unit].clean
+        snapshot = self._snapshots.get(unit)
+        return not snapshot or bool(snapshot.completed and snapshot.completed.clean)
 
     def copy_source(self, unit: Unit, available: bool, context: Context) -> None:
         """For `--from`, which cannot compile: update a unit's source copy, or else empty it."""

@@ -64,8 +64,6 @@ class ShardReport(msgspec.Struct, frozen=True):
     """By the name of a listing, or of a program."""
     listings: dict[str, tuple[Case, ...]] = {}
     results: list[CaseResult] = []
-    incremental: bool = False
-    """Set by a worker whose build tree an incremental build made."""
 
 
 @dataclass(frozen=True)

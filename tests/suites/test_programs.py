@@ -188,6 +188,16 @@ def test_programs_of_a_build_tree_have_their_own_passes(workspace, diary):
     assert "app/data.txt changed" in steps(run, field="reason")[0]
 
 
+def test_a_pass_in_an_incremental_build_tree_does_not_vouch_for_another_checkout(workspace):
+    workspace.program("app", tests={"unit": {"command": "./app", "tree": "build"}})
+    rock_test(workspace)
+    workspace.append("app/app.c", "int added;\n")
+    rock_test(workspace)
+    assert steps(rock_test(workspace)) == ["up-to-date"]
+
+    assert steps(rock_test(checkout_of(workspace, store=workspace.store))) == ["passed"]
+
+
 def test_the_install_checks_repeat_only_for_what_a_change_reaches(workspace):
     workspace.script("app")
     for name in "ab":
