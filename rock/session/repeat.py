@@ -48,6 +48,8 @@ def remember_answer(run: Run, verbose: bool) -> None:
             tree = session.installed.tree(unit)
             for path in ("", *tree.marks):
                 own.stat(f"{tree.path}/{path}")
-    watches = [own.freeze(), *workspace.stat_cache.watches]
+    stat_sets = [own.freeze(), *workspace.stat_cache.stat_sets]
     root, variables = str(session.topology.root), workspace.stat_cache.variables
-    noop.remember(run.invocation.arguments, run.invocation.folder, root, variables, watches, output)
+    noop.remember(
+        run.invocation.arguments, run.invocation.folder, root, variables, stat_sets, output
+    )

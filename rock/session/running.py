@@ -274,20 +274,20 @@ def _plan(
         for name, f in pairs("--source", options.sources)
     ]
 
-    def compute(watch: StatSet) -> bytes:
+    def compute(stats: StatSet) -> bytes:
         from topology.graph.overrides import swap_sources
         from topology.graph.selection import select
 
         def read(file: Path) -> bytes | None:
-            watch.stat(file)
+            stats.stat(file)
             return loader.read_disk(file)
 
-        stat_own_code(watch)
-        topology = swap_sources(loader.load_from(request.file, read), swaps, watch.stat)
+        stat_own_code(stats)
+        topology = swap_sources(loader.load_from(request.file, read), swaps, stats.stat)
         choices = request.choices_in(topology)
         # The machine's cards are in no file that could be watched.
         if NATIVE in map(str.lower, request.targets or choices.profile.targets):
-            watch.complete = False
+            stats.complete = False
         return pickle.dumps((topology, select(topology, choices, names)))
 
     question = (str(request.file), astuple(request)[1:-1], names, swaps, __file__, sys.version)
@@ -295,13 +295,13 @@ def _plan(
     return plan
 
 
-def stat_own_code(watch: StatSet) -> None:
+def stat_own_code(stats: StatSet) -> None:
     """Another version of rock may compute other plans and keys, or print other text."""
     for package in ("rock", "tasks", "topology"):
         for folder, _, files in os.walk(Path(__file__).parents[2] / package):
             for name in files:
                 if name.endswith(".py"):
-                    watch.stat(os.path.join(folder, name))
+                    stats.stat(os.path.join(folder, name))
 
 
 def _same_units(request: Request, options: RunOptions) -> str:

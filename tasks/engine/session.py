@@ -176,7 +176,7 @@ class Session:
 
     def _stat_sources(self) -> None:
         """So that `rock watch` runs again when a missing folder or patch appears."""
-        stats = self.workspace.stat_cache.watch()
+        stats = self.workspace.stat_cache.new_stat_set()
         for paths in map(claims, self.selection.tables.values()):
             for path in (*paths.folders, *paths.patches):
                 stats.stat(self.topology.root / path)

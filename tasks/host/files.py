@@ -48,7 +48,7 @@ class HostFiles:
             return {}
         if self._stored is None:
             self._stored = state_file.load(self._file) or {}
-        stats, ctimes, learned = self._stat_cache.watch(), {}, False
+        stats, ctimes, learned = self._stat_cache.new_stat_set(), {}, False
         for path in pending:
             self._digests[path] = ""
             if not (status := stats.stat(path)):

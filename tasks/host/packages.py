@@ -43,13 +43,13 @@ def _manager() -> _Manager | None:
 def installed(stat_cache: StatCache) -> dict[str, str]:
     """The version of every package. Empty where the package manager is not one that rock knows."""
 
-    def compute(watch: StatSet) -> dict[str, str]:
+    def compute(stats: StatSet) -> dict[str, str]:
         manager = _manager()
         program = manager and shutil.which(manager.query[0], path=os.defpath)
         if not manager or not program:
             return {}
         for database in manager.databases:
-            watch.stat(database)
+            stats.stat(database)
         said = capture([program, *manager.query[1:]])
         rows = (line.split() for line in os.fsdecode(said.stdout).splitlines())
         return {row[1]: row[2] for row in rows if len(row) == 3 and row[0] == "installed"}

@@ -66,7 +66,7 @@ def find_tools(table: Artifact, root: Path, stat_cache: StatCache, system: Syste
         asked[INTERPRETER] = [chain.python or sys.executable]
     folders = [each for each in (stat_cache.getenv("PATH") or "").split(os.pathsep) if each]
     question = ("tools", asked, folders, str(root), sys.executable)
-    found = stat_cache.remembered(question, lambda watch: _Probe(root, folders, watch).run(asked))
+    found = stat_cache.remembered(question, lambda stats: _Probe(root, folders, stats).run(asked))
     return Tools(*found)
 
 
@@ -110,10 +110,10 @@ def _is_the_program(path: str) -> bool:
 
 
 class _Probe:
-    def __init__(self, root: Path, folders: list[str], watch: StatSet) -> None:
+    def __init__(self, root: Path, folders: list[str], stats: StatSet) -> None:
         self._root = root
         self._folders = folders
-        self._watch = watch
+        self._stats = stats
         self._digests: dict[str, str] = {}
         self._compilers: dict[tuple[str, ...], str] = {}
 
@@ -135,7 +135,7 @@ class _Probe:
             if name not in ("meson", "ctest")
         }
         # Meson's launcher holds only the path of a Python.
-        self._watch.stat(commands["meson"][0])
+        self._stats.stat(commands["meson"][0])
         fingerprint["meson"] = import_module("importlib.metadata").version("meson")
         fingerprint["libc"] = digest_value(sorted(map(self._content, self._loads("/bin/sh"))))
         if INTERPRETER in commands:
@@ -148,7 +148,7 @@ class _Probe:
         program = self._ask([*command, "-Ic", _WHERE_PYTHON_IS]) or command[0]
         lent = list(map(import_module("importlib.metadata").distribution, LENT_TO_PYTHON))
         for folder in {str(each.locate_file("")) for each in lent}:
-            self._watch.stat(folder)
+            self._stats.stat(folder)
         contents = sorted(map(self._content, [program, *self._loads(program)]))
         return (program,), digest_value([contents, [each.version for each in lent]])
 
@@ -156,12 +156,12 @@ class _Probe:
         for folder in self._folders if "/" not in names[0] else [""]:
             for name in names:
                 path = os.path.normpath(self._root / folder / name)
-                if self._watch.stat(path) and _is_the_program(path):
+                if self._stats.stat(path) and _is_the_program(path):
                     return path
         return None
 
     def _content(self, path: str) -> str:
-        self._watch.stat(path)
+        self._stats.stat(path)
         real = os.path.realpath(path)
         if real not in self._digests:
             self._digests[real] = digest_file(real)

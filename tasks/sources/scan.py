@@ -34,8 +34,8 @@ class Listing:
     links: dict[str, str] = field(default_factory=dict)
 
 
-def list_claims(root: Path, claims: InputPaths, watch: StatSet, ignored: Ignored) -> Listing:
-    lister = _Lister(str(root), watch, ignored)
+def list_claims(root: Path, claims: InputPaths, stats: StatSet, ignored: Ignored) -> Listing:
+    lister = _Lister(str(root), stats, ignored)
     for folder in claims.folders:
         lister.folder(*lister.enter(os.path.join(root, folder), place_of(folder)))
     for anchor in sorted(globs.anchors(claims.globs)):
@@ -51,17 +51,17 @@ def list_claims(root: Path, claims: InputPaths, watch: StatSet, ignored: Ignored
 
 
 class _Lister:
-    def __init__(self, root: str, watch: StatSet, ignored: Ignored) -> None:
+    def __init__(self, root: str, stats: StatSet, ignored: Ignored) -> None:
         self._root = root
         self._ignored = ignored
-        self._watch = watch
+        self._stats = stats
         self._bases = {root: WORKSPACE}
         self._walked: set[str] = set()
         self.found = Listing()
 
     def enter(self, path: str, place: str) -> tuple[str, str]:
         """Start from a path that may be reached through links."""
-        self._watch.stat(path)
+        self._stats.stat(path)
         real = os.path.realpath(path)
         if self._place(real) != place:
             self._bases[real] = place
@@ -75,14 +75,14 @@ class _Lister:
     def folder(self, real: str, place: str) -> None:
         if place in self._walked:
             return
-        ignored = self._ignored.below(real, self._watch)
+        ignored = self._ignored.below(real, self._stats)
         pending = [(real, place)]
         while pending:
             here, at = pending.pop()
             self._walked.add(at)
             for child in self._children(here):
                 if child.name == ".gitignore":
-                    self._watch.stat(child.path)
+                    self._stats.stat(child.path)
                 if child.path in ignored:
                     continue
                 if not child.is_dir(follow_symlinks=False):
@@ -97,7 +97,7 @@ class _Lister:
         if not os.path.isdir(path):
             folder, name = os.path.split(anchor)
             real, place = self.enter(os.path.join(self._root, folder), place_of(folder))
-            if self._watch.stat(path) and globs.matches(patterns, anchor):
+            if self._stats.stat(path) and globs.matches(patterns, anchor):
                 self._leaf(f"{real}/{name}", f"{place}/{name}", os.path.islink(path))
             return
         pending = [self.enter(path, place_of(anchor))]
@@ -111,12 +111,12 @@ class _Lister:
                     self._leaf(child.path, place, child.is_symlink())
 
     def _children(self, folder: str) -> list[os.DirEntry[str]]:
-        self._watch.stat(folder)
+        self._stats.stat(folder)
         with os.scandir(folder) as listing:
             return sorted((e for e in listing if e.name not in _NEVER), key=lambda e: e.name)
 
     def _leaf(self, real: str, place: str, is_link: bool) -> None:
-        status = self._watch.stat(real)
+        status = self._stats.stat(real)
         if is_link:
             self._link(real, place, dangling=status is None)
         elif status and stat.S_ISREG(status.st_mode):
@@ -146,7 +146,7 @@ class _Lister:
         else:
             # What lies outside the copy's reach takes the link's place.
             there = self._bases[target] = place
-        self._watch.stat(os.path.dirname(target))
+        self._stats.stat(os.path.dirname(target))
         if os.path.isdir(target) and not os.path.islink(target):
             self.folder(target, there)
         else:

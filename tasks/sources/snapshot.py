@@ -65,16 +65,18 @@ class Snapshot:
                 raise SourceChanged(real)
 
 
-def snapshot(root: Path, claims: InputPaths, stat_cache: StatCache, anew: bool = False) -> Snapshot:
+def snapshot(
+    root: Path, claims: InputPaths, stat_cache: StatCache, rescan: bool = False
+) -> Snapshot:
     """The files of the claimed folders and globs. Patches are not among them."""
     question = ("inputs", str(root), claims.folders, claims.globs)
     file = stat_cache.file_for("details", *question)
 
-    def compute(watch: StatSet) -> str:
+    def compute(stats: StatSet) -> str:
         earlier: dict[str, Any] = (state_file.load(file) or (None, {}))[1]
         digests = {}
         with _SMALL_CALLS:
-            listing = list_claims(root, claims, watch, Ignored() if anew else stat_cache.ignored)
+            listing = list_claims(root, claims, stats, Ignored() if rescan else stat_cache.ignored)
             for place, (real, status) in listing.files.items():
                 if (known := earlier.get(place)) and known[2] == mark(status):
                     digests[place] = known[0][2]
@@ -85,17 +87,17 @@ def snapshot(root: Path, claims: InputPaths, stat_cache: StatCache, anew: bool =
         for place, (real, status) in listing.files.items():
             digest = digests.get(place) or digest_file(real)
             manifest[place] = entry = Entry(FILE, source_mode(status.st_mode), digest)
-            details[place] = (tuple(entry), real, b"" if watch.is_recent(status) else mark(status))
+            details[place] = (tuple(entry), real, b"" if stats.is_recent(status) else mark(status))
         digest = tree_digest(manifest)
         state_file.save(file, (digest, details))
         return digest
 
-    return Snapshot(stat_cache.remembered(question, compute, anew), file)
+    return Snapshot(stat_cache.remembered(question, compute, rescan), file)
 
 
-def file_digest(path: Path, stat_cache: StatCache, anew: bool = False) -> str:
-    def compute(watch: StatSet) -> str:
-        watch.stat(path)
+def file_digest(path: Path, stat_cache: StatCache, rescan: bool = False) -> str:
+    def compute(stats: StatSet) -> str:
+        stats.stat(path)
         return digest_file(path)
 
-    return stat_cache.remembered(("file", str(path)), compute, anew)
+    return stat_cache.remembered(("file", str(path)), compute, rescan)

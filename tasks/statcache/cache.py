@@ -1,7 +1,7 @@
-"""Everything outside its own state that a run's answer depends on goes through one stat cache.
+"""A cache of computed values, each invalidated when the stat data of one of its inputs changes.
 
-Answers are remembered with their watches. When the run ends, the watches together say whether
-the next run has anything to do.
+A run reads every file and variable outside `.rock` through one `StatCache`. Its stat sets together
+therefore tell whether the next run has anything to do.
 """
 
 import os
@@ -30,51 +30,55 @@ class StatCache:
         self._locks: dict[str, threading.Lock] = {}
         self._answers: dict[str, Any] = {}
         self.ignored = Ignored()
-        self.watches: list[Frozen] = []
+        self.stat_sets: list[Frozen] = []
         self.variables: dict[str, str | None] = {}
         self.complete = True
-        """Whether the watches and variables cover all that was observed."""
+        """Whether the stat sets and variables cover everything that the run has read."""
 
     def getenv(self, name: str) -> str | None:
         return self.variables.setdefault(name, os.environ.get(name))
 
-    def watch(self) -> StatSet:
+    def new_stat_set(self) -> StatSet:
         return StatSet(self._since)
 
-    def keep(self, watch: StatSet) -> None:
-        self._use(watch.freeze(), watch.settled)
-        self.complete = self.complete and watch.settled and watch.complete
+    def keep(self, stats: StatSet) -> None:
+        self._use(stats.freeze(), stats.settled)
+        self.complete = self.complete and stats.settled and stats.complete
 
     def _use(self, frozen: Frozen, settled: bool = True) -> None:
-        self.watches.append(frozen)
+        self.stat_sets.append(frozen)
         self._checker.report_use(frozen, settled)
 
     def file_for(self, *question: object) -> Path:
         return self._folder / digest_value(question)[:32]
 
     def remembered(
-        self, question: object, compute: Callable[[StatSet], T], anew: bool = False
+        self, question: object, compute: Callable[[StatSet], T], rescan: bool = False
     ) -> T:
         """`compute`'s answer, which must be of marshal's types. It is computed once at most."""
         asked = repr(question)
         with self._locks.setdefault(asked, threading.Lock()):
-            if anew or asked not in self._answers:
-                self._answers[asked] = self._recall(self.file_for(question), compute, anew)
+            if rescan or asked not in self._answers:
+                self._answers[asked] = self._recall(self.file_for(question), compute, rescan)
             answer: T = self._answers[asked]
             return answer
 
-    def _recall(self, file: Path, compute: Callable[[StatSet], T], anew: bool) -> T:
+    def _recall(self, file: Path, compute: Callable[[StatSet], T], rescan: bool) -> T:
         answer: T
-        if not anew and (kept := state_file.load(file)) and self._checker.all_unchanged([kept[0]]):
+        if (
+            not rescan
+            and (kept := state_file.load(file))
+            and self._checker.all_unchanged([kept[0]])
+        ):
             self._use(kept[0])
             answer = kept[1]
             return answer
-        watch = self.watch()
+        stats = self.new_stat_set()
         try:
-            answer = compute(watch)
+            answer = compute(stats)
         finally:
             # After an error too, `rock watch` must learn which files to wait for.
-            self.keep(watch)
-        if watch.settled and watch.complete:
-            state_file.save(file, (watch.freeze(), answer))
+            self.keep(stats)
+        if stats.settled and stats.complete:
+            state_file.save(file, (stats.freeze(), answer))
         return answer

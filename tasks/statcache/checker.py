@@ -10,7 +10,7 @@ import marshal
 import os
 import struct
 
-from tasks.statcache.stat_set import Frozen, holds
+from tasks.statcache.stat_set import Frozen, is_unchanged
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ class StatChecker:
             self._unchanged.update(each for each, ok in zip(unknown, answers, strict=True) if ok)
             return all(answers)
         for each in unknown:
-            if not holds(each):
+            if not is_unchanged(each):
                 return False
             self._unchanged.add(each)
         return True

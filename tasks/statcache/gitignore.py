@@ -13,25 +13,25 @@ _SMALL_QUESTIONS = 3
 
 
 class Ignored:
-    """The answers of one run."""
+    """The ignored paths of each repository, asked of git once per run."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._asked: Counter[Path] = Counter()
         self._whole: dict[Path, set[str]] = {}
 
-    def below(self, real: str, watch: StatSet) -> set[str]:
-        """Paths to leave out. Of a folder that git ignores whole, it says nothing."""
+    def below(self, real: str, stats: StatSet) -> set[str]:
+        """The ignored paths below a folder. If git ignores the folder itself, none is listed."""
         top = repository_of(Path(real))
         for folder in Path(real).parents if top != Path(real) else ():
-            watch.stat(folder / ".gitignore")
+            stats.stat(folder / ".gitignore")
             if folder == top:
                 break
-            watch.stat(folder / ".git")
+            stats.stat(folder / ".git")
         if top is None:
             return set()
         for file in _private_files(top):
-            watch.stat(file)
+            stats.stat(file)
         with self._lock:
             self._asked[top] += 1
             if self._asked[top] > _SMALL_QUESTIONS:

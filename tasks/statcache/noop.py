@@ -1,7 +1,7 @@
-"""A build with nothing to do is answered from stat data, before any library is imported.
+"""Answers a build with nothing to do from stat data, before any library is imported.
 
-A run that ends with everything up to date leaves what it would print if run again, with all that
-this rests on: the command line, the variables that it read, and a watch on every file.
+After a successful build, rock saves the "nothing to do" output with the arguments, variables and
+stat sets that it depends on. If none has changed, the next run prints it and exits.
 """
 
 import os
@@ -35,11 +35,11 @@ def answer(arguments: list[str], checker: StatChecker) -> tuple[str, str] | None
     while not (kept := state_file.load(_file(folder, question))):
         if folder == (folder := os.path.dirname(folder)):
             return None
-    asked, variables, watches, output = kept
+    asked, variables, stat_sets, output = kept
     if asked != question or any(os.environ.get(k) != value for k, value in variables.items()):
         return None
     checker.workspace = folder
-    return output if checker.all_unchanged(watches) else None
+    return output if checker.all_unchanged(stat_sets) else None
 
 
 def remember(
@@ -47,9 +47,9 @@ def remember(
     folder: str,
     workspace: str,
     variables: dict[str, str | None],
-    watches: list[Frozen],
+    stat_sets: list[Frozen],
     output: tuple[str, str],
 ) -> None:
     """`folder` is where the command was started."""
     question = _question(arguments, folder)
-    state_file.save(_file(workspace, question), (question, variables, watches, output))
+    state_file.save(_file(workspace, question), (question, variables, stat_sets, output))

@@ -1,8 +1,8 @@
-"""What an answer was computed from, so that stat data alone can tell whether it still holds.
+"""The stat data of the files that a value was computed from, which tells if it is still valid.
 
-A mark includes the ctime, which no program can set, so an edit that restores the mtime shows.
-A file that changed within the clock's tick of being looked at could change again unseen, so a
-watch that holds one is not `settled`, and must not be kept.
+A file's mark is its ctime, mtime, size and inode. No program can set the ctime, so an edit that
+restores the mtime still shows. A file that changed within one clock tick of being read could change
+again with the same mark, so a set with such a file is not `settled`, and must not be cached.
 """
 
 import os
@@ -24,7 +24,7 @@ def mark(status: os.stat_result) -> bytes:
 
 class StatSet:
     def __init__(self, since: int | None) -> None:
-        """`since` is a file system time before the first look. None trusts every mark."""
+        """`since` is a file system time before the first `stat`. None trusts every mark."""
         self._since = since
         self._marks: dict[str, bytes] = {}
         self._absent: set[str] = set()
@@ -33,7 +33,7 @@ class StatSet:
         """False if the answer also depends on something that stat data does not show."""
 
     def stat(self, path: str | os.PathLike[str]) -> os.stat_result | None:
-        """Look at a path, through links. Do so before reading it."""
+        """Stat a path, following links, and add it to the set. Call this before reading it."""
         path = os.fspath(path)
         try:
             status = os.stat(path)
@@ -55,7 +55,7 @@ class StatSet:
         return paths, b"".join(self._marks.values()), tuple(self._absent)
 
 
-def holds(frozen: Frozen) -> bool:
+def is_unchanged(frozen: Frozen) -> bool:
     """This is nearly all the time of a build with nothing to do, so no Python runs per file."""
     paths, marks, absent = frozen
     try:

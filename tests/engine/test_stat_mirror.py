@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tasks.statcache.stat_set import StatSet, holds
+from tasks.statcache.stat_set import StatSet, is_unchanged
 from tasks.watch.stat_mirror import StatMirror
 
 NAMES = ["/".join(parts) for depth in (1, 2, 3) for parts in product("ab", repeat=depth)]
@@ -57,7 +57,7 @@ def test_it_agrees_with_stat_after_random_changes(tmp_path, seed, most_watches):
                 with suppress(OSError):
                     chance.choice(OPERATIONS)(*chance.sample(anywhere, 2))
             mirror.synchronize()
-            assert [not mirror.changed(each) for each in sets] == list(map(holds, sets))
+            assert [not mirror.changed(each) for each in sets] == list(map(is_unchanged, sets))
 
 
 def test_an_overflowed_queue_loses_no_change(tmp_path):
