@@ -118,6 +118,7 @@ def command(
             session.workspace,
             session.store,
             session.installed,
+            session.host_files,
             session.manifests.given,
             session.test_executor,
             plans,

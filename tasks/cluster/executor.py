@@ -142,4 +142,4 @@ class WorkerExecutor:
             stack.enter_context(follow(place.log))
             context.begin(reason)
             action = list_cases if task.listing else run_shard
-            return action(shard, place, HostFiles(executor.stat_cache), context, slot)
+            return action(shard, place, executor.host_files, context, slot)

@@ -4,13 +4,11 @@ import platform
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 
 import msgspec
 
 from tasks.cache.results import Result
 from tasks.fs.digests import digest_value
-from tasks.host.files import HostFiles
 from tasks.keys.key import Key
 from tasks.sources.snapshot import Snapshot, snapshot
 from tasks.statcache.cache import StatCache
@@ -43,10 +41,6 @@ class SuiteKeys:
     topology: Topology
     selection: Selection
     stat_cache: StatCache
-
-    @cached_property
-    def host_files(self) -> HostFiles:
-        return HostFiles(self.stat_cache)
 
     def units(self, plan: SuitePlan) -> list[Unit]:
         """The units whose results are in the key."""

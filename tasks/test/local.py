@@ -40,7 +40,7 @@ class LocalTestExecutor:
         if not runner_class(plan.suite.kind).per_program:
             return None
         with translating_errors(plan):
-            snapshots, digests = self._acquire(plan, context), self._keys.host_files
+            snapshots, digests = self._acquire(plan, context), self._local.host_files
             manifests = [self._requests.installed.tree(u).manifest for u in self._units(plan)]
             trees = {
                 PREFIX: TestedTree(manifests),
@@ -153,7 +153,7 @@ class LocalTestExecutor:
         with reserve(shard, dirs, plan.gpu, self._local.jobs, context) as (dirs, slot):
             context.begin(reason)
             action = list_cases if work.cases is None else run_shard
-            return action(shard, dirs, self._keys.host_files, context, slot)
+            return action(shard, dirs, self._local.host_files, context, slot)
 
 
 @contextmanager

@@ -12,6 +12,7 @@ from msgspec import structs
 from tasks.build.installed import InstalledTrees
 from tasks.cache.run_manifest import Outputs
 from tasks.cache.store import Store
+from tasks.host.files import HostFiles
 from tasks.steps.events import Outcome, StepId
 from tasks.steps.step import Context, Step, StepFailed
 from tasks.test.cases import CaseResult
@@ -33,6 +34,7 @@ class TestSteps:
         workspace: Workspace,
         store: Store,
         installed: InstalledTrees,
+        host_files: HostFiles,
         given: Outputs | None,
         executor: "Callable[[SuiteKeys], LocalTestExecutor]",
         plans: Iterable[SuitePlan],
@@ -47,7 +49,7 @@ class TestSteps:
         self._executor: LocalTestExecutor | None = None
         self._lock = threading.Lock()
         services = TestServices(
-            workspace, store, installed, self._keys, options, self._get_executor
+            workspace, store, installed, host_files, self._keys, options, self._get_executor
         )
         suites = (SuiteRun(plan, services) for plan in plans)
         self._suites = [each for each in suites if each.last_run.failed or not options.failed]

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from tasks.build.installed import InstalledTrees
 from tasks.cache.results import Result
 from tasks.cache.store import Store
+from tasks.host.files import HostFiles
 from tasks.keys.key import Key
 from tasks.steps.events import Outcome
 from tasks.steps.step import Context, StepFailed
@@ -39,6 +40,7 @@ class TestServices:
     workspace: Workspace
     store: Store
     installed: InstalledTrees
+    host_files: HostFiles
     keys: SuiteKeys
     options: TestOptions
     executor: "Callable[[], LocalTestExecutor]"
@@ -46,7 +48,7 @@ class TestServices:
     def host_changes(self, footprint: Footprint) -> list[str]:
         if footprint.workspace not in ("", str(self.workspace.root)):
             return ["its pass is from an incremental build tree of another workspace"]
-        changed = changed_on_host(footprint, self.keys.host_files)
+        changed = changed_on_host(footprint, self.host_files)
         return [f"the host's {path} changed" for path in changed]
 
 

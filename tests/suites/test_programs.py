@@ -8,6 +8,15 @@ import pytest
 from support.caching import checkout_of
 from support.forked import forked_rock
 from support.testing import cases, rock_test, steps
+from tasks.cache.run_manifest import Outputs
+from tasks.cache.store import Store
+from tasks.statcache.cache import StatCache
+from tasks.test.keys import SuiteKeys
+from tasks.test.pending import pending_work
+from topology import load
+from topology.graph.options import choose
+from topology.graph.selection import select
+from topology.testing.plan import plan_suites
 
 
 @pytest.fixture
@@ -124,6 +133,45 @@ def test_passes_of_shards_on_other_machines_add_up(workspace, gtest, diary, tmp_
     gtest(["B.a", "B.new"], "test_b")
 
     assert ran(workspace, diary) == ["B.a", "B.new"]
+
+
+def pending(workspace, timings=None):
+    """What the CI planner is told after a build."""
+    assert forked_rock(workspace, "build", "--manifest", "m.json").code == 0
+    topology = load(workspace.root / "BUILD_TOPOLOGY.toml")
+    selection = select(topology, choose(topology, None, (), ()), None)
+    keys = SuiteKeys(topology, selection, StatCache(workspace.root / ".rock/planner"))
+    (plan,) = (each for each in plan_suites(topology, selection, None, []) if each.name == "unit")
+    outputs = Outputs.read([workspace.root / "m.json"])
+    results = {unit: outputs.exactly(unit)[1] for unit in keys.units(plan)}
+    return pending_work(Store(workspace.store), keys, plan, results, timings=timings)
+
+
+def test_the_planner_is_told_of_the_gtest_programs_without_a_pass(workspace, gtest):
+    gtest(["A.a"], "test_a")
+    gtest(["B.a"], "test_b")
+    assert set(pending(workspace).programs) == {"bin/test_a", "bin/test_b"}
+    rock_test(workspace)
+
+    workspace.write("app/include/unused.h", "")
+    assert pending(workspace).programs == {}
+
+    gtest(["B.a fail"], "test_b")
+    gtest(["C.a"], "test_c")
+    work = pending(workspace, {"bin/test_a::A.a": 2, "bin/test_b::B.a": 6})
+    assert work.programs == {"bin/test_b": 6, "bin/test_c": 4}
+    assert work.timings == {"bin/test_a::A.a": 0, "bin/test_b::B.a": 6}
+
+
+def test_the_planner_is_told_of_changed_and_added_ctest_cases(workspace, programs):
+    programs({"a": "true", "b": "true"})
+    rock_test(workspace)
+
+    programs({"a": "true", "b": "false"})
+    assert set(pending(workspace).programs) == {"bin/b"}
+
+    programs({"a": "true", "b": "true"}, "add_test(added /bin/false)")
+    assert pending(workspace).programs
 
 
 def test_a_program_that_uses_anothers_output_has_no_pass_of_its_own(workspace, programs, diary):
