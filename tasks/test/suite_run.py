@@ -15,8 +15,8 @@ from tasks.host.files import HostFiles
 from tasks.keys.key import Key
 from tasks.steps.events import Outcome
 from tasks.steps.step import Context, StepFailed
-from tasks.test import outcomes
-from tasks.test.cases import CaseResult, any_failed, any_ran
+from tasks.test import outcomes, reasons
+from tasks.test.cases import Case, CaseResult, any_failed, any_ran
 from tasks.test.footprints import UNIT, Footprint, Usage, changed_on_host
 from tasks.test.keys import SuiteKeys, without_trees
 from tasks.test.last_run import LastRun, suite_folder
@@ -26,7 +26,7 @@ from tasks.test.results_cache import CaseList, Pass, TestCache, of_host
 from tasks.test.shards import ShardAssignment, ShardWork, TestOptions
 from tasks.workspace.workspace import Workspace
 from topology.graph.units import Unit
-from topology.testing.plan import DEFAULT_TIER, SuitePlan
+from topology.testing.plan import SuitePlan
 from topology.wording import few
 
 if TYPE_CHECKING:
@@ -78,26 +78,13 @@ class SuiteRun:
         assignment = self._assign(key, self._folder / str(index), context)
         if isinstance(assignment, StepFailed):
             results, outcome = outcomes.listing_failed(self.plan, assignment)
+            cases = []
             self.last_run.update(key, [], results, [])
         else:
             results, outcome = self._shard(key, assignment, index, context)
-        flags = self._rerun_flags(results, assignment)
+            cases = assignment.chosen
+        flags = reasons.rerun_flags(self.plan, cases, results)
         return results, replace(outcome, key=key.digest, rerun_flags=flags)
-
-    def _rerun_flags(
-        self, results: list[CaseResult], assignment: ShardAssignment | StepFailed
-    ) -> tuple[str, ...]:
-        """The options that select the first failed case."""
-        flags = () if self.plan.tier == DEFAULT_TIER else ("--tier", self.plan.tier)
-        first = next((each.name for each in results if each.status == "failed"), None)
-        cases = assignment.chosen if isinstance(assignment, ShardAssignment) else []
-        if (
-            first
-            and first != self.plan.name
-            and any(first in (case.name, case.program) for case in cases)
-        ):
-            return (*flags, "--filter", f"*{first}" if first.startswith("!") else first)
-        return flags
 
     def _assign(self, key: Key, folder: Path, context: Context) -> ShardAssignment | StepFailed:
         """The first shard to start lists the cases, unless the store has the list."""
@@ -163,11 +150,10 @@ class SuiteRun:
         if assignment.listed and not assignment.chosen:
             why = "every case is excluded" if assignment.excluded else "no case of it is asked for"
             return excluded, outcomes.skipped(excluded, why)
-        if wrapper := self._services.options.wrapper:  # Nothing of such a run is recorded.
-            work, folder = ShardWork(tuple(cases), wrapper=wrapper), self._folder / str(index)
-            reason = "it runs under a wrapper, so no pass is recorded"
-            results = self._services.executor().execute(plan, work, folder, reason, context).results
-            return results + excluded, outcomes.ran(plan, results + excluded, reason, folder)
+        if self._services.options.wrapper:  # Nothing of such a run is recorded.
+            folder, reason = self._folder / str(index), "no pass is recorded under a wrapper"
+            results = self._run(cases, folder, reason, context)[0] + excluded
+            return results, outcomes.ran(plan, results, reason, folder)
         names, listed = [case.name for case in cases], [case.name for case in assignment.listed]
         if record := assignment.cached_pass(index, key):
             self.last_run.update(key, names, record.results, listed)
@@ -183,47 +169,49 @@ class SuiteRun:
     ) -> tuple[list[CaseResult], Outcome]:
         """Run the programs of a shard that have no pass of their own."""
         services, plan, cases = self._services, self.plan, assignment.shards[index - 1]
+        last, folder = self.last_run, self._folder / str(index)
         programs = self._program_cache(key, context) if cases else None
-        lookup = ProgramLookup(pending=cases)
+        versions = {name: programs.version(name) for name in by_program(cases)} if programs else {}
+        lookup, why = ProgramLookup(pending=cases), {}
         if programs and services.options.reuses_passes:
-            lookup = programs.look_up(
-                assignment.listed, assignment.shards, cases, self.last_run.failed
-            )
-        reasons = self._program_reasons(key, programs, lookup) if programs else {}
-        reason = _summary(reasons) or self._reason(key, assignment.cache)
-        folder, usage, ran = self._folder / str(index), dict[str, Usage](), list[CaseResult]()
-        if lookup.pending:
-            work = ShardWork(tuple(lookup.pending), verbose=services.options.verbose)
-            report = services.executor().execute(plan, work, folder, reason, context)
-            ran = [
-                with_remedies(e, plan, services.workspace, services.installed)
-                for e in report.results
-            ]
-            usage = report.usage
+            lookup = programs.look_up(assignment.listed, assignment.shards, cases, last.failed)
+            why = reasons.of_programs(key, last, lookup, versions)
+        reason = few(dict.fromkeys(why.values()), 2) or self._reason(key, assignment.cache)
+        last.note_programs(versions, why)
+
+        ran, usage = self._run(lookup.pending, folder, reason, context)
         reused = [result for record in lookup.passes.values() for result in record.results]
-        results = reused + ran
-        if programs and any_ran(results):
+        if programs and any_ran(reused + ran):
             unknown = programs.record(assignment.shards, lookup.pending, ran, usage)
-            reason += _whole_tree_note(unknown)
-            versions = {name: programs.version(name) for name in by_program(cases)}
-            self.last_run.note_programs(versions, {p: reasons[p] for p in usage if p in reasons})
-        if not any_failed(results) and not self._uses_stale_folder(usage):
+            reason += reasons.whole_tree_note(unknown)
+        if not any_failed(ran) and not self._uses_stale_folder(usage):
             footprints = [Footprint(host=each.host) for each in usage.values()]
             footprints += (each.footprint for each in lookup.passes.values())
-            record = Pass(
-                tuple(c.name for c in cases), tuple(results), self._suite_footprint(footprints)
-            )
+            names = tuple(case.name for case in cases)
+            record = Pass(names, (*reused, *ran), self._suite_footprint(footprints))
             assignment.add_pass(index, record, is_new=True)
+
         results = [replace(each, cached=True) for each in reused] + ran
         results += assignment.excluded if index == 1 else []
         if reused and not ran:
-            return results, outcomes.cached(
-                plan, results, bool(self.last_run.parts), by_program=True
-            )
+            return results, outcomes.cached(plan, results, bool(last.parts), by_program=True)
         if reused:
-            total = len(by_program(cases))
-            reason = f"{total - len(lookup.passes)} of {total} programs ran, since {reason}"
+            count = len(versions) - len(lookup.passes)
+            reason = f"{count} of {len(versions)} programs ran, since {reason}"
         return results, outcomes.ran(plan, results, reason, folder)
+
+    def _run(
+        self, cases: list[Case], folder: Path, reason: str, context: Context
+    ) -> tuple[list[CaseResult], dict[str, Usage]]:
+        if not cases:
+            return [], {}
+        services, options = self._services, self._services.options
+        work = ShardWork(tuple(cases), verbose=options.verbose, wrapper=options.wrapper)
+        report = services.executor().execute(self.plan, work, folder, reason, context)
+        workspace, installed = services.workspace, services.installed
+        return [
+            with_remedies(e, self.plan, workspace, installed) for e in report.results
+        ], report.usage
 
     def _program_cache(self, key: Key, context: Context) -> ProgramCache | None:
         """None if passes belong to the entire suite. Compiles a build tree that is out of date."""
@@ -246,9 +234,11 @@ class SuiteRun:
         return replace(of_host(footprints), workspace=workspace)
 
     def _uses_stale_folder(self, usage: Mapping[str, Usage]) -> bool:
-        """True if a program used a unit's folder that was not brought up to date for it."""
+        """True if a program may have used a unit's folder that was not brought up to date."""
         folders = tuple(f"{UNIT}{e}/" for e in self._services.executor().stale_folders(self.plan))
         paths = (path for each in usage.values() for path in each.files)
+        if folders and any(each.unknown for each in usage.values()):
+            return True
         return any(path.startswith(folders) and not path.endswith("/") for path in paths)
 
     def _reason(self, key: Key, cache: TestCache) -> str:
@@ -256,38 +246,4 @@ class SuiteRun:
             return "its cases are to be listed"
         if self._services.options.rerun:
             return "--rerun is given"
-        last = self.last_run
-        if changes := (last.parts and key.describe_changes(last.parts)) or cache.stale:
-            return _first(changes)
-        return "it failed last time" if last.failed else "no pass is recorded"
-
-    def _program_reasons(
-        self, key: Key, programs: ProgramCache, lookup: ProgramLookup
-    ) -> dict[str, str]:
-        """Why each pending program runs, where that is known."""
-        last, reasons = self.last_run, {}
-        same_suite = without_trees(key) == without_trees(Key(last.parts))
-        for program, cases in by_program(lookup.pending).items():
-            if program in lookup.stale:
-                reasons[program] = _first(lookup.stale[program])
-            elif same_suite and last.versions.get(program) != programs.version(program):
-                reasons[program] = (
-                    f"{program} {'changed' if program in last.versions else 'is new'}"
-                )
-            elif any(case.name in last.failed for case in cases) and lookup.passes:
-                reasons[program] = f"{program} failed last time"
-        return reasons if not self._services.options.rerun else {}
-
-
-def _first(changes: Sequence[str]) -> str:
-    return changes[0] + (f", and {len(changes) - 1} more" if changes[1:] else "")
-
-
-def _summary(reasons: Mapping[str, str]) -> str:
-    return few(dict.fromkeys(reasons.values()), 2)
-
-
-def _whole_tree_note(unknown: Mapping[str, str]) -> str:
-    if not unknown:
-        return ""
-    return f"; the whole tree counts for {few(unknown, 2)}, since {next(iter(unknown.values()))}"
+        return reasons.of_suite(key, self.last_run, cache.stale)

@@ -55,7 +55,7 @@ def test_only_the_programs_that_used_a_changed_file_run_again(workspace, program
             "reads": "cd share; cat ./read",
             "sizes": "test -s share/sized",
             "follows": "cat bin/../share/link",
-            "misses": "test ! -e share/new/file || true",
+            "misses": "test -e share/new/file || test -e $(printf '\\377') || true",
             "lists": "echo share/listed/*",
             "aliases": 'ln -s "$PWD/share/aliased" "$TMPDIR/l"; cat "$TMPDIR/l/a"; rm "$TMPDIR/l"',
             "idles": "true",

@@ -7,13 +7,11 @@ import re
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from functools import cache, cached_property
-from itertools import pairwise
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import Element
 
-import networkx as nx
 from msgspec.structs import replace
 
 from tasks.fs.digests import digest_value
@@ -34,7 +32,8 @@ from tasks.test.observe.seccomp import LOOKUP
 from tasks.test.observe.usage import PROBE
 from tasks.test.runners import junit
 from tasks.test.runners.base import LineReader, Runner
-from tasks.test.runners.ctest_direct import properties_of, run_directly
+from tasks.test.runners.ctest_direct import run_directly
+from tasks.test.runners.ctest_graph import CTestGraph, properties_of
 from topology.model.fields import seconds
 from topology.model.suites import Suite
 
@@ -126,7 +125,7 @@ class CTestRunner(Runner):
         return dict(zip(unique_names(test["name"] for test in tests), tests, strict=True))
 
     def list_cases(self, listing: str) -> list[Case]:
-        graph = _TestGraph(self._list_tests())
+        graph = CTestGraph(self._list_tests())
         hooks = os.fsdecode((self._folder / "hooks").read_bytes())
         programs = {n: self._program(t.get("command") or [n]) for n, t in graph.tests.items()}
         definitions = {name: self._definition(test) for name, test in graph.tests.items()}
@@ -227,65 +226,6 @@ def _top_folders(own_files: Manifest) -> list[str]:
     """The folders with a test file, except those below another."""
     own = {folder for folder, name in map(posixpath.split, own_files) if name == _TEST_FILE}
     return ["."] if "" in own else sorted(f for f in own if own.isdisjoint(parents(f)))
-
-
-class _TestGraph:
-    """How the tests of ctest's listing depend on each other."""
-
-    def __init__(self, tests: dict[str, dict[str, Any]]) -> None:
-        self.tests = tests
-        self._properties = properties = {name: properties_of(test) for name, test in tests.items()}
-        by_fixture: dict[str, list[str]] = {}
-        for name, own in properties.items():
-            for fixture in {*own.get("FIXTURES_SETUP", ()), *own.get("FIXTURES_CLEANUP", ())}:
-                by_fixture.setdefault(fixture, []).append(name)
-        self._pulls_in: nx.DiGraph[str] = nx.DiGraph()
-        self._pulls_in.add_nodes_from(tests)
-        for name, own in properties.items():
-            for fixture in own.get("FIXTURES_REQUIRED", ()):
-                self._pulls_in.add_edges_from((name, each) for each in by_fixture.get(fixture, ()))
-        self.fixture_tests = {name for _, name in self._pulls_in.edges}
-        """The set-ups and clean-ups that ctest adds to a run by itself."""
-        together: nx.Graph[str] = nx.Graph(self._same_shard())
-        # ctest can only select tests by name, which gives all the tests of that name.
-        together.add_edges_from((n, test["name"]) for n, test in tests.items() if n != test["name"])
-        self._groups = {
-            name: members
-            for members in map(sorted, nx.connected_components(together))
-            for name in members
-        }
-
-    def _same_shard(self) -> list[tuple[str, str]]:
-        """The pairs of cases that a `DEPENDS` of theirs, or of their fixtures, ties together."""
-
-        @cache
-        def users(name: str) -> set[str]:
-            return {name, *nx.ancestors(self._pulls_in, name)} - self.fixture_tests
-
-        pairs: list[tuple[str, str]] = []
-        for name, own in self._properties.items():
-            for earlier in self._properties.keys() & own.get("DEPENDS", ()):
-                # Either `earlier` runs wherever `name` does, or `name` cleans up after it.
-                is_cleanup = "FIXTURES_CLEANUP" in own and users(earlier) <= users(name)
-                if not (users(name) <= users(earlier) or is_cleanup):
-                    pairs += pairwise(users(name) | users(earlier))
-        return pairs
-
-    def runs_with(self, name: str) -> list[str]:
-        """The fixtures of a case, and the other cases of its group."""
-        return sorted({*nx.descendants(self._pulls_in, name), *self._groups.get(name, ())} - {name})
-
-    def case(self, name: str) -> Case:
-        run = [self._properties[each] for each in (name, *nx.descendants(self._pulls_in, name))]
-        # Two shards that set up one fixture at once could tear it down under each other.
-        locks = {
-            f"{key} {lock}"
-            for own in run
-            for key in ("RESOURCE_LOCK", "FIXTURES_REQUIRED")
-            for lock in own.get(key, ())
-        }
-        serial = any(own.get("RUN_SERIAL") for own in run)
-        return Case(name, self._groups.get(name, [""])[0], tuple(sorted(locks)), serial)
 
 
 def _result(case: Element) -> CaseResult:

@@ -9,13 +9,10 @@ from typing import Any
 import networkx as nx
 
 from tasks.test.cases import CaseResult
+from tasks.test.runners.ctest_graph import properties_of
 from tasks.test.test_env import TestEnv
 
 _SEPARATORS = {"string": "", "path_list": os.pathsep, "cmake_list": ";"}
-
-
-def properties_of(test: Mapping[str, Any]) -> dict[str, Any]:
-    return {each["name"]: each["value"] for each in test.get("properties", ())}
 
 
 def run_directly(env: TestEnv, tests: Mapping[str, Any], chosen: set[str]) -> list[CaseResult]:
