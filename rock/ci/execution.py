@@ -92,12 +92,16 @@ def _unit(entry: Document) -> Unit:
 
 
 def _add_times(times: Times, done: Document) -> None:
+    """A suite's time is that of a full run, and so includes the cases that had a pass."""
+    reused: dict[str, float] = defaultdict(float)
+    for case in done.get("cases", ()):
+        if case["status"] not in ("failed", *NOT_RUN):
+            suite = f"{_unit(case)}/{case['suite']}"
+            times.cases.setdefault(suite, {})[case["name"]] = case["seconds"]
+            reused[suite] += case["seconds"] if case["cached"] else 0
     for step in done.get("steps", ()):
         if step["kind"] == "build" and step["status"] == "built":
             times.steps[str(_unit(step))] = step["seconds"]
         elif step["kind"] == "test" and step["status"] == "passed":
-            times.steps[f"{_unit(step)}/{step['suite']}"] = step["seconds"] * step["shards"]
-    for case in done.get("cases", ()):
-        if case["status"] not in ("failed", *NOT_RUN):
-            suite = times.cases.setdefault(f"{_unit(case)}/{case['suite']}", {})
-            suite[case["name"]] = case["seconds"]
+            suite = f"{_unit(step)}/{step['suite']}"
+            times.steps[suite] = (step["seconds"] + reused[suite]) * step["shards"]

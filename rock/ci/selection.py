@@ -4,11 +4,13 @@ The builds' trees then say which test programs have a pass in the remote cache. 
 nothing left gets no job, and so no GPU runner. The others get shards for what is left.
 """
 
+import math
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from statistics import fmean
 from typing import Literal
 
 import msgspec
@@ -27,7 +29,8 @@ from tasks.fs.state_file import write_atomically
 from tasks.statcache.cache import StatCache
 from tasks.steps.events import Event, Note
 from tasks.test.keys import SuiteKeys
-from tasks.test.pending import has_passed
+from tasks.test.pending import UNTIMED_SECONDS, PendingWork, pending_work
+from tasks.test.timings import read_timings, write_timings
 from tasks.workspace.paths import WorkspacePaths
 from topology.errors import RockError
 from topology.graph.options import choose
@@ -36,6 +39,8 @@ from topology.graph.units import Selection
 from topology.model.artifacts import Topology
 from topology.model.fields import Strings, seconds
 from topology.testing.plan import plan_suites
+from topology.testing.timings import Timings
+from topology.wording import few
 
 
 class ProfileRequest(Struct, frozen=True):
@@ -81,7 +86,7 @@ def select_tests(
         store = Store(Path(empty), remote, emit=events.append)
         job_artifacts.import_trees(root, store)
         passes = _PassFilter(topology, batch, store, StatCache(paths.root / "observed"))
-        tasks = [replace(each, needs=(*each.needs, selector)) for each in passes.remaining()]
+        tasks = list(passes.remaining(selector))
     jobs = JobList((job.id for job in plan.jobs), tag=f".{batch.number}")
     add_test_jobs(jobs, tasks, seconds(topology.document.ci.min_job), batch.matrix, None)
     selected = SelectedJobs(
@@ -108,14 +113,24 @@ class _PassFilter:
         self._stats = stats
         self._keys = cache(self._suite_keys)
         self._outputs = cache(lambda sources: Outputs.read(map(Path, sources)))
+        self._timings = cache(lambda file: read_timings([Path(file)]))
         self.skipped: list[Skip] = []
 
-    def remaining(self) -> Iterator[SuiteTask]:
-        for task in self._batch.tasks:
-            if self._has_passed(task):
+    def remaining(self, selector: str) -> Iterator[SuiteTask]:
+        """The suites that have work left, sized for that work."""
+        for number, task in enumerate(self._batch.tasks, 1):
+            recorded = self._timings(task.timings).get(task.label, {})
+            work = self._pending(task, recorded)
+            if work and not work.programs:
                 self.skipped.append(task.work.skipped(task.profile, HAS_PASSED))
-            else:
-                yield task
+                continue
+            task = replace(task, needs=(*task.needs, selector))
+            if work and (share := _share_left(work, recorded)) < 1:
+                # Cases with a pass take no time, so the others spread evenly over the shards.
+                file = Path(job_artifacts.timings(OUT, selector, number))
+                write_timings(file, {task.label: work.timings})
+                task = _resized(task, work, share, job_artifacts.timings(IN, selector, number))
+            yield task
 
     def _suite_keys(self, profile: str) -> SuiteKeys:
         request = self._batch.profiles[profile]
@@ -123,7 +138,7 @@ class _PassFilter:
         selection = select(self._topology, choices, request.artifacts)
         return SuiteKeys(self._topology, selection, self._stats)
 
-    def _has_passed(self, task: SuiteTask) -> bool:
+    def _pending(self, task: SuiteTask, recorded: Timings) -> PendingWork | None:
         """An error leaves the suite to its job, which reports it in full."""
         with suppress(RockError, OSError):
             keys, gpus = self._keys(task.profile), task.machine.gpus
@@ -131,5 +146,27 @@ class _PassFilter:
             (plan,) = (each for each in plans if str(each) == task.label)
             outputs = self._outputs(task.sources).for_targets([task.target] if task.target else [])
             results = {unit: outputs.exactly(unit)[1] for unit in keys.units(plan)}
-            return has_passed(self._store, keys, plan, results, task.shards)
-        return False
+            return pending_work(self._store, keys, plan, results, task.shards, recorded)
+        return None
+
+
+def _share_left(work: PendingWork, recorded: Timings) -> float:
+    """The part of a suite's time that its programs without a pass take."""
+    passed = [case for case, time in work.timings.items() if not time]
+    left = sum(work.programs.values())
+    if not passed or not left:
+        return 1
+    average = fmean(recorded.values()) if recorded else UNTIMED_SECONDS
+    return left / (left + sum(recorded.get(case, average) for case in passed))
+
+
+def _resized(task: SuiteTask, work: PendingWork, share: float, timings: str) -> SuiteTask:
+    cases = max(len(work.programs), sum(map(bool, work.timings.values())))
+    seconds = task.work.seconds and round(task.work.seconds * share, 3)
+    reason = f"{few(sorted(work.programs))} must run, since {task.work.reason}"
+    return replace(
+        task,
+        shards=min(math.ceil(task.shards * share), cases),
+        timings=timings,
+        work=replace(task.work, seconds=seconds, reason=reason),
+    )

@@ -21,7 +21,7 @@ from topology.graph.units import Unit
 from topology.testing.plan import SuitePlan, prefix_units
 from topology.testing.timings import Timings
 
-_UNTIMED_SECONDS = 1.0
+UNTIMED_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ def _by_program(
     if not chosen and not unlisted:
         return None
     pending = programs.look_up(listed, [chosen], chosen).pending
-    average = fmean(timings.values()) if timings else _UNTIMED_SECONDS
+    average = fmean(timings.values()) if timings else UNTIMED_SECONDS
     work = PendingWork({}, {case.name: 0.0 for case in chosen})
     # An outdated list of cases still serves as an estimate.
     outdated = programs.get_listings(unlisted, valid_only=False)

@@ -88,7 +88,8 @@ def test_a_shard_that_is_run_again_gets_the_same_binaries_and_cases(
     shutil.rmtree(workspace.root / ".rock/ci/in")
     (tmp_path / "first/in").rename(workspace.root / ".rock/ci/in")
     job("run", "test-lib-cases-1of2")
-    assert logged() == first
+    assert [line[:6] for line in first] == ["case 0", "case 2", "case 4"]
+    assert logged() == [first[1]], "the other two cases have a pass"
 
 
 def test_profiles_of_one_event_build_and_test_their_common_units_once(
@@ -140,3 +141,31 @@ def test_other_systems_run_the_saved_plan_job_by_job(workspace, logged, declare,
     built = ["app", "checked", "down", "helper gfx942", "lib", "plugin gfx942", "tool"]
     tested = ["app gfx942", "checked", "lib gfx942", "plugin gfx942"]
     assert logged() == [*(f"build {n}" for n in built), *(f"test {n}" for n in tested)]
+
+
+def test_only_the_programs_without_a_pass_get_shards(workspace, log, logged, remote, run_plan):
+    """Four programs in four shards, of which an edit changes one and then two."""
+    names = ["p0", "p1", "p2", "p3"]
+    cases = "".join(f"add_test({name} ../bin/{name})\n" for name in names)
+    workspace.write("lib/checks/CTestTestfile.cmake", cases)
+
+    def write_programs(some, version):
+        for name in some:
+            script = f"#!/bin/sh\necho {name} {version} >> {log}\n"
+            workspace.write(f"lib/bin/{name}", script, executable=True)
+
+    def shards(jobs):
+        return [work["shard"] for job in jobs for work in job["work"] if work["suite"] == "cases"]
+
+    write_programs(names, 1)
+    workspace.script(
+        "lib", tests={"cases": {"runner": "ctest", "directory": "checks", "shards": 4}}
+    )
+    workspace.commit()
+    assert shards(run_plan("--event", "push")) == ["1/4", "2/4", "3/4", "4/4"]
+    assert logged() == [f"{name} 1" for name in names]
+
+    write_programs(names[:1], 2)
+    assert (shards(run_plan()), logged()) == ([None], ["p0 2"])
+    write_programs(names[:2], 2)
+    assert (shards(run_plan()), logged()) == (["1/2", "2/2"], ["p0 2", "p1 2"])
