@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from rock.ci.cache_lookup import EarlierRunResults, KnownResults
 from rock.ci.history import Times
-from rock.ci.known import Earlier, Known
 from rock.ci.requested import RequestedWork, WorkReason
 from rock.ci.runner_match import NodeTarget, RunnerMatch, RunnerMatcher
 from rock.ci.runners import Machine
@@ -37,7 +37,7 @@ class PendingBuild:
 
 class WorkList:
     def __init__(
-        self, matcher: RunnerMatcher, requested: RequestedWork, known: Known, times: Times
+        self, matcher: RunnerMatcher, requested: RequestedWork, known: KnownResults, times: Times
     ) -> None:
         self._matcher = matcher
         self._topology = matcher.topology
@@ -52,7 +52,7 @@ class WorkList:
             for run in matcher.runs(self._node(name), wanted.targets)
             for test in self._tests(run, wanted)
         ]
-        self.builds = {} if isinstance(known, Earlier) else self._builds()
+        self.builds = {} if isinstance(known, EarlierRunResults) else self._builds()
 
     def dependencies(self, run: NodeTarget) -> list[NodeTarget]:
         edges, (node, target) = self.selection.edges, run
@@ -93,7 +93,7 @@ class WorkList:
         return bool(expected_to_fail(self._topology, self.selection, unit))
 
     def _why_unbuilt(self, test: PendingTest) -> str:
-        if not isinstance(self._known, Earlier):
+        if not isinstance(self._known, EarlierRunResults):
             return ""
         units = [u for run in test.runs for u in self.selection.closure(self.unit(run), run[1])]
         self._known.look_up([*units, *map(self.unit, walk(test.runs, self.dependencies))])

@@ -14,11 +14,11 @@ import msgspec
 
 from rock.ci import history, job_artifacts, runners
 from rock.ci.build_jobs import BuildJobs
+from rock.ci.cache_lookup import EarlierRunResults, KnownResults, RemoteCacheResults
 from rock.ci.change_scope import ChangeDetector, ChangeScope
 from rock.ci.events import Event, profiles_for
 from rock.ci.history import History, Times
 from rock.ci.jobs import JobList
-from rock.ci.known import Cached, Earlier, Known
 from rock.ci.labels import Labels, read_labels
 from rock.ci.matrices import of_workflow, selector_of
 from rock.ci.pending import WorkList
@@ -290,21 +290,21 @@ class Planner:
         return msgspec.structs.replace(recorded, steps=own | recorded.steps)
 
     @contextmanager
-    def _known(self, scope: ProfileScope, selection: Selection) -> Iterator[Known]:
+    def _known(self, scope: ProfileScope, selection: Selection) -> Iterator[KnownResults]:
         if earlier := self._earlier_of(scope.choices):
-            yield Earlier(earlier)
+            yield EarlierRunResults(earlier)
         elif not self._remote:
-            yield Known()
+            yield KnownResults()
         elif why := self._why_no_keys(scope.choices.profile):
             name = scope.choices.profile_name
             self._notes.append(f"the jobs of {name} will ask the cache themselves, since {why}")
-            yield Known()
+            yield KnownResults()
         else:
             self._paths.create()
             stat_cache = StatCache(self._paths.root / "observed")
             with tempfile.TemporaryDirectory() as empty:
                 store = Store(Path(empty), self._remote, emit=self._collect_note)
-                yield Cached(self.topology, selection, store, stat_cache)
+                yield RemoteCacheResults(self.topology, selection, store, stat_cache)
 
     def _why_no_keys(self, profile: Profile) -> str | None:
         """Keys include the toolchain, so only a machine like the builders can compute them."""

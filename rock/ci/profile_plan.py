@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from rock.ci import job_artifacts
+from rock.ci.cache_lookup import KnownResults
 from rock.ci.change_scope import ChangeScope
 from rock.ci.history import Times
 from rock.ci.jobs import repeated
-from rock.ci.known import Known
 from rock.ci.pending import WorkList
 from rock.ci.runners import Machine
 from topology.graph.units import Node, Selection, walk
@@ -22,7 +22,7 @@ class ProfilePlan:
     """The profile's position in the plan, from 1."""
     change: ChangeScope
     pending: WorkList
-    known: Known
+    known: KnownResults
     times: Times
     builder: Machine
     suffix: str

@@ -86,7 +86,9 @@ def split(package: PackageContents, table: Artifact, descriptor: Descriptor | No
     if descriptor:
         claims = descriptor.split(package.name, paths)
         claimed = {path for some in claims.values() for path in some}
-        unclaimed = [path for path in paths if path not in claimed and descriptor.minds(path)]
+        unclaimed = [
+            path for path in paths if path not in claimed and descriptor.requires_component(path)
+        ]
         return Components(descriptor.base, claims, unclaimed)
     suites = [each for each in table.tests.values() if each.kind == "gtest"]
     rules = table.pack.rules(tuple(pattern for each in suites for pattern in each.programs))

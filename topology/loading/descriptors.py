@@ -77,7 +77,7 @@ class Descriptor:
             ]
         return assigned
 
-    def minds(self, unclaimed: str) -> bool:
+    def requires_component(self, unclaimed: str) -> bool:
         return _included(self.options.unmatched_include, self.options.unmatched_exclude, unclaimed)
 
 

@@ -1,4 +1,4 @@
-"""The results and passes that a plan's jobs will find without making them."""
+"""Looks up the build results and test passes that already exist, so that no job repeats them."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -22,21 +22,21 @@ from topology.model.artifacts import Topology
 from topology.testing.plan import SuitePlan
 
 
-class Known:
-    """Nothing, for a planner that has no cache or cannot work out keys."""
+class KnownResults:
+    """Finds nothing. It is used when there is no cache, or the planner cannot compute keys."""
 
     def __init__(self) -> None:
         self.results: dict[Unit, Result] = {}
 
     def look_up(self, units: Iterable[Unit]) -> None:
-        """Add those of these units' results that can be had."""
+        """Add to `results` each of these units that has one."""
 
     def has_passed(self, plan: SuitePlan, shards: int) -> bool:
         return False
 
 
-class Earlier(Known):
-    """What an earlier run built. Its tests are to run again."""
+class EarlierRunResults(KnownResults):
+    """The outputs of an earlier run, whose tests all run again."""
 
     def __init__(self, outputs: Outputs) -> None:
         super().__init__()
@@ -46,8 +46,8 @@ class Earlier(Known):
         self.results |= {u: self._outputs.exactly(u)[1] for u in units if self._outputs.of(u)}
 
 
-class Cached(Known):
-    """What the remote cache has. `store` is empty, since no job sees this machine's."""
+class RemoteCacheResults(KnownResults):
+    """Queries the remote cache. The local `store` is empty, since no job can see this machine's."""
 
     def __init__(
         self, topology: Topology, selection: Selection, store: Store, stat_cache: StatCache
