@@ -4,7 +4,7 @@ import click
 
 from rock.options.request import Request, with_request
 from rock.options.scope import Scope, with_scope
-from rock.session.repeat import remember_answer
+from rock.session.repeat import build_what_changed
 from rock.session.running import RunOptions, cluster_option, running, with_run_options
 
 
@@ -23,6 +23,9 @@ def command(
     with running(request, options, scope.names(request), lock=not dry_run) as run:
         session = run.session
         run.terminal.introduce(session.selection)
+        if options.repeatable and not (dry_run or verify or scope.affected):
+            build_what_changed(run, options.verbose)
+            return run.report()
         session.check(warn_of_host=dry_run)
         if dry_run:
             session.dry_run(session.build_steps())
@@ -30,6 +33,4 @@ def command(
             run.perform([*session.build_steps(), *session.verify_steps()])
         else:
             run.perform(session.build_steps())
-            if options.repeatable and not scope.affected:
-                remember_answer(run, options.verbose)
         return run.report()

@@ -1,55 +1,34 @@
-"""Leaves what the same `rock build` should print next time, if nothing has changed by then."""
+"""Runs `rock build` so that the same command line has less to do next time."""
 
 import io
 
 from rock.session.running import Run, as_json
 from rock.ui.output import json_text
 from rock.ui.terminal import Terminal
-from tasks.build.lookup import UNCHANGED
-from tasks.build.records import RECORD
-from tasks.engine.plan import NO_FETCH
-from tasks.statcache import noop
-from tasks.statcache.stat_set import StatSet
-from tasks.steps.events import Finished, Outcome
+from tasks.engine.last_build import LastBuild, up_to_date
+from tasks.steps.events import Finished
 
 
-def remember_answer(run: Run, verbose: bool) -> None:
-    session, workspace = run.session, run.session.workspace
-    if session.failed or not workspace.stat_cache.complete:
-        return
-    outcomes = {
-        step: Outcome(status="up-to-date", reason=NO_FETCH)
-        if step.kind == "fetch"
-        else Outcome(
-            status="up-to-date",
-            reason=UNCHANGED,
-            key=done.key,
-            digest=done.digest,
-            details={"clean": done.details["clean"]},
-        )
-        for step, done in session.outcomes.items()
-    }
-    text = io.StringIO()
+def build_what_changed(run: Run, verbose: bool) -> None:
+    session = run.session
+    last = LastBuild(session.workspace, run.invocation.arguments, run.invocation.folder)
+    session.skip(last.skippable_steps())
+    session.check()
+    run.perform(session.build_steps())
+    if not session.failed and session.workspace.stat_cache.complete:
+        last.save(session.outcomes, session.installed, _next_output(run, verbose))
+
+
+def _next_output(run: Run, verbose: bool) -> tuple[str, str]:
+    """What the same command prints on stdout and stderr if nothing changes."""
+    session, text = run.session, io.StringIO()
+    outcomes = {step: up_to_date(step, done) for step, done in session.outcomes.items()}
     terminal = Terminal(text, verbose)
     terminal.introduce(session.selection)
     for step, outcome in outcomes.items():
         terminal(Finished(step, outcome))
     terminal.conclude(outcomes, None)
     warnings = "".join(f"{each}\n" for each in session.topology.warnings)
-    output = (text.getvalue(), warnings)
     if run.request.json:
-        output = (json_text(as_json(outcomes, session.selection)), warnings + text.getvalue())
-
-    # rock wrote these itself, under the workspace's lock, so their marks need not have settled.
-    own = StatSet(since=None)
-    for unit in session.selection.units:
-        own.stat(workspace.folder(unit) / RECORD)
-        if unit in session.selection.wanted:
-            tree = session.installed.tree(unit)
-            for path in ("", *tree.marks):
-                own.stat(f"{tree.path}/{path}")
-    stat_sets = [own.freeze(), *workspace.stat_cache.stat_sets]
-    root, variables = str(session.topology.root), workspace.stat_cache.variables
-    noop.remember(
-        run.invocation.arguments, run.invocation.folder, root, variables, stat_sets, output
-    )
+        return json_text(as_json(outcomes, session.selection)), warnings + text.getvalue()
+    return text.getvalue(), warnings

@@ -3,7 +3,7 @@
 A result can be known without its tree, which is restored only when something needs the files.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, MutableMapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -19,7 +19,7 @@ from topology.graph.units import Unit
 
 class InstalledTrees:
     def __init__(self, workspace: Workspace, store: Store, can_rebuild: bool = True) -> None:
-        self.results: dict[Unit, Result] = {}
+        self.results: MutableMapping[Unit, Result] = {}
         self.folders = TreeFolders(workspace.paths.root, store, PathLocks())
         self.lost: set[str] = set()
         """The digests of the trees that turned out to have no usable copy."""

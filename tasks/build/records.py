@@ -3,6 +3,8 @@
 A record is withdrawn before the unit's tree is touched, and written when the tree is complete.
 """
 
+from collections import UserDict
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from tasks.cache.results import Result
@@ -85,6 +87,29 @@ class Records:
             f"{path.partition('/')[2]} {verbs[path in before, path in now]}"
             for path in sorted({path for path, _ in before.items() ^ now.items()})
         ]
+
+
+class RecordedResults(UserDict[Unit, Result]):
+    """The results of units that are known to be up to date, each read on first use."""
+
+    def __init__(self, records: Records, units: Iterable[Unit]) -> None:
+        super().__init__()
+        self._records = records
+        self._units = dict.fromkeys(units)
+
+    def __missing__(self, unit: Unit) -> Result:
+        if unit not in self._units or not (result := self._records.read(unit)):
+            raise KeyError(unit)
+        return self.data.setdefault(unit, result)
+
+    def __contains__(self, unit: object) -> bool:
+        return unit in self._units
+
+    def __iter__(self) -> Iterator[Unit]:
+        return iter(self._units)
+
+    def __len__(self) -> int:
+        return len(self._units)
 
 
 def _load(file: Path) -> Result | None:

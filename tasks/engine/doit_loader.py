@@ -25,18 +25,21 @@ def run_steps(runner: StepRunner, jobs: int, threads: int) -> None:
     """Give every step an outcome in `runner.outcomes`, even if the run is interrupted."""
     runner.emit(Planned(runner.needs, runner.estimates, jobs))
     events = FinishedEvents(runner)
+    for step in runner.outcomes:
+        events.emit(step)
     backends = {"rock": f"{RecordBackend.__module__}:{RecordBackend.__name__}"}
     loader = StepLoader(runner, events, threads)
     doit = DoitMain(loader, config_filenames=(), extra_config={"BACKEND": backends})
-    interrupted = True
+    first_pass = interrupted = True
     try:
-        while runner.steps and (interrupted or runner.must_restart):
+        while runner.steps and (first_pass or runner.must_restart):
             runner.start()
             if doit.run(["run"]) == _DOIT_COULD_NOT_RUN:
                 raise RuntimeError("doit could not run the steps")
             if runner.crash:
                 raise runner.crash
-            interrupted = False
+            first_pass = False
+        interrupted = False
     finally:
         runner.stop()
         runner.outcomes |= runner.skipped(interrupted)
@@ -50,9 +53,9 @@ class StepLoader(TaskLoader2):  # type: ignore[misc]
         self._runner = runner
         self._events = events
         self._threads = threads
-        self._names = task_names(runner.steps)
 
     def load_doit_config(self) -> dict[str, Any]:
+        self._names = task_names(self._runner.steps)
         steps = {name: step for step, name in self._names.items()}
         return doit_config(self._runner.steps, self._threads) | {
             "dep_file": "",

@@ -32,12 +32,13 @@ class StepRunner:
         written_folders: Sequence[Path] = (),
     ) -> None:
         """`steps` are in topological order. `written_folders` are named if a disk is full."""
-        self.steps = steps
+        self._all_steps = steps
+        self.steps = [step for step in steps if not step.known_outcome]
         self.needs = {step.id: step.needs for step in steps}
         self.estimates = {step: estimates[step] for step in self.needs if step in estimates}
         self.priorities = priorities(self.needs, estimates)
         self.emit = emit
-        self.outcomes: dict[StepId, Outcome] = {}
+        self.outcomes = {step.id: step.known_outcome for step in steps if step.known_outcome}
         self.must_restart = False
         """Set when a step raised `Replan`."""
         self.crash: Exception | None = None
@@ -51,16 +52,19 @@ class StepRunner:
         self._active = 0
         self._unmet: dict[StepId, set[StepId]] = {}
         self._dependents: dict[StepId, list[StepId]] = defaultdict(list)
-        for step in steps:
-            for need in set(step.needs):
-                self._dependents[need].append(step.id)
 
     def start(self) -> None:
         """Call this before each pass over the steps."""
+        if self.must_restart:
+            # The lost result may be rebuilt differently, so no outcome is known in advance.
+            self.steps = list(self._all_steps)
         self.must_restart = False
         self._control.draining.clear()
-        self._unmet = {step: set(needs) for step, needs in self.needs.items()}
-        for step, needs in self.needs.items():
+        self._dependents.clear()
+        self._unmet = {step.id: set(step.needs) for step in self.steps}
+        for step, needs in self._unmet.items():
+            for need in needs:
+                self._dependents[need].append(step)
             if not needs:
                 self._became_ready(step)
 

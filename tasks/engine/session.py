@@ -2,7 +2,8 @@
 
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections import ChainMap
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -17,7 +18,7 @@ from tasks.build.installed import InstalledTrees
 from tasks.build.leaks import Leaks
 from tasks.build.lookup import CacheLookup, ResultFinder, ResultPolicy
 from tasks.build.pipeline import BuildPipeline
-from tasks.build.records import Records
+from tasks.build.records import RecordedResults, Records
 from tasks.build.request import RequestFactory
 from tasks.cache import run_manifest
 from tasks.cache.run_manifest import ManifestOptions
@@ -37,7 +38,7 @@ from tasks.workspace import history
 from tasks.workspace.workspace import Workspace
 from topology.errors import RockError
 from topology.graph.inputs import claims
-from topology.graph.units import Unit
+from topology.graph.units import Selection, Unit
 
 if TYPE_CHECKING:
     from tasks.build.execute import LocalExecutor
@@ -71,6 +72,7 @@ class Session:
         self.emit = emit
         self.outcomes: dict[StepId, Outcome] = {}
         """In the order of the steps. Filled even when the run is interrupted."""
+        self._skipped: Mapping[StepId, Outcome] = {}
         self.manifests = manifests = settings.manifests.for_targets(selection.choices.targets)
         self.jobs = Jobserver(settings.jobs or resources.default_jobs(), resources.memory())
         self.measures = history.Measures(workspace.paths)
@@ -137,6 +139,12 @@ class Session:
             return ClusterTestExecutor(keys, self.requests, self.local, can_build, self._workers)
         return LocalTestExecutor(keys, self.requests, self.local, can_build)
 
+    def skip(self, outcomes: Mapping[StepId, Outcome]) -> None:
+        """Take these steps as done. Their results are read only if something asks for them."""
+        self._skipped = outcomes
+        units = {step.unit for step in outcomes}
+        self.installed.results = ChainMap({}, RecordedResults(self.records, units))
+
     def check(self, warn_of_host: bool = False) -> None:
         """Raise for whatever would stop a build half way."""
         if self.settings.sandbox:
@@ -155,9 +163,8 @@ class Session:
                     text = f"{unit} of {file} holds the path {result.bound_to}"
                     self.emit(Note(f"{text}, and may not work here", warning=True))
             return
-        root, selection = self.topology.root, self.selection
-        self._stat_sources()
-        preflight.refuse_absent_files(root, selection)
+        root, selection = self.topology.root, self._without_skipped()
+        self._refuse_absent_files(selection)
         try:
             preflight.refuse_unfit_host(root, selection, self.workspace.stat_cache)
         except HostError as error:
@@ -174,20 +181,37 @@ class Session:
             for warning in self._workers.unbuildable(needs, self.finder.dry_run):
                 self.emit(Note(warning, warning=True))
 
-    def _stat_sources(self) -> None:
-        """So that `rock watch` runs again when a missing folder or patch appears."""
+    def _without_skipped(self) -> Selection:
+        selection = self.selection
+        units = tuple(u for u in selection.units if StepId(u, "build") not in self._skipped)
+        tables = {unit.node: selection.table(unit) for unit in units}
+        return replace(selection, units=units, tables=tables) if self._skipped else selection
+
+    def _refuse_absent_files(self, selection: Selection) -> None:
         stats = self.workspace.stat_cache.new_stat_set()
-        for paths in map(claims, self.selection.tables.values()):
+        for paths in map(claims, selection.tables.values()):
             for path in (*paths.folders, *paths.patches):
                 stats.stat(self.topology.root / path)
-        self.workspace.stat_cache.keep(stats)
+        try:
+            preflight.refuse_absent_files(self.topology.root, selection)
+        except RockError:
+            # So that `rock watch` runs again when the missing folder or patch appears.
+            self.workspace.stat_cache.keep(stats)
+            raise
 
     def build_steps(self) -> list[Step]:
         if isinstance(pipeline := self.pipeline, ManifestRestorer):
             steps = plan.steps_for(self._wanted, "build", pipeline.build_unit)
         else:
             steps = plan.build_steps(self.selection, self.fetcher.fetch_if_needed, pipeline)
-        return [replace(step, dry_run=partial(self._predict_step, step.id)) for step in steps]
+        return [
+            replace(
+                step,
+                dry_run=partial(self._predict_step, step.id),
+                known_outcome=self._skipped.get(step.id),
+            )
+            for step in steps
+        ]
 
     def fetch_steps(self) -> list[Step]:
         pinned = {u.node: u for u in self.selection.units if plan.pinned_source(self.selection, u)}
@@ -285,7 +309,7 @@ class Session:
                 step.id
             ]
             for step in steps
-            if step.id in last
+            if step.id in last and not step.known_outcome
         }
 
     def _record(self, steps: Sequence[Step], command: str, began: float) -> None:

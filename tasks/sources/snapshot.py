@@ -65,11 +65,16 @@ class Snapshot:
                 raise SourceChanged(real)
 
 
+def snapshot_question(root: Path, claims: InputPaths) -> tuple[object, ...]:
+    """Names a snapshot in the stat cache."""
+    return ("inputs", str(root), claims.folders, claims.globs)
+
+
 def snapshot(
     root: Path, claims: InputPaths, stat_cache: StatCache, rescan: bool = False
 ) -> Snapshot:
     """The files of the claimed folders and globs. Patches are not among them."""
-    question = ("inputs", str(root), claims.folders, claims.globs)
+    question = snapshot_question(root, claims)
     file = stat_cache.file_for("details", *question)
 
     def compute(stats: StatSet) -> str:

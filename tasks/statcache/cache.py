@@ -22,13 +22,14 @@ T = TypeVar("T")
 class StatCache:
     def __init__(self, folder: Path, checker: StatChecker | None = None) -> None:
         self._folder = folder
-        self._checker = checker or StatChecker()
+        self.checker = checker or StatChecker()
         folder.mkdir(parents=True, exist_ok=True)
         # The file system's clock, not this machine's: they differ on a network mount.
         (folder / "clock").touch()
         self._since = (folder / "clock").stat().st_ctime_ns
         self._locks: dict[str, threading.Lock] = {}
         self._answers: dict[str, Any] = {}
+        self._sets_by_file: dict[Path, Frozen] = {}
         self.ignored = Ignored()
         self.stat_sets: list[Frozen] = []
         self.variables: dict[str, str | None] = {}
@@ -47,10 +48,14 @@ class StatCache:
 
     def _use(self, frozen: Frozen, settled: bool = True) -> None:
         self.stat_sets.append(frozen)
-        self._checker.report_use(frozen, settled)
+        self.checker.report_use(frozen, settled)
 
     def file_for(self, *question: object) -> Path:
         return self._folder / digest_value(question)[:32]
+
+    def stat_set_of(self, question: object) -> Frozen:
+        """The inputs of a value that this run has asked for."""
+        return self._sets_by_file[self.file_for(question)]
 
     def remembered(
         self, question: object, compute: Callable[[StatSet], T], rescan: bool = False
@@ -65,12 +70,9 @@ class StatCache:
 
     def _recall(self, file: Path, compute: Callable[[StatSet], T], rescan: bool) -> T:
         answer: T
-        if (
-            not rescan
-            and (kept := state_file.load(file))
-            and self._checker.all_unchanged([kept[0]])
-        ):
+        if not rescan and (kept := state_file.load(file)) and self.checker.all_unchanged([kept[0]]):
             self._use(kept[0])
+            self._sets_by_file[file] = kept[0]
             answer = kept[1]
             return answer
         stats = self.new_stat_set()
@@ -79,6 +81,7 @@ class StatCache:
         finally:
             # After an error too, `rock watch` must learn which files to wait for.
             self.keep(stats)
+        self._sets_by_file[file] = frozen = stats.freeze()
         if stats.settled and stats.complete:
-            state_file.save(file, (stats.freeze(), answer))
+            state_file.save(file, (frozen, answer))
         return answer

@@ -29,12 +29,12 @@ class StatChecker:
         unchanged: set[Frozen] | None = None,
         on_use: "Callable[[Frozen, bool], None] | None" = None,
     ) -> None:
-        """A run that the watcher has forked gets both arguments from it, and asks it nothing."""
+        """A run that the watcher has forked gets both arguments from it."""
         self.workspace: str | None = None
         """Whose watcher to ask."""
         self._unchanged = unchanged or set()
         self._on_use = on_use
-        self._may_ask = on_use is None
+        self._may_ask = True
 
     def forget(self) -> None:
         self._unchanged.clear()

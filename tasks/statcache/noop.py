@@ -14,42 +14,51 @@ from tasks.statcache.stat_set import Frozen
 
 # These decide where things are, or which Python and options apply, before any run looks at them.
 _VARIABLES = ("HOME", "XDG_CACHE_HOME")
+_FORMAT = 2
 
-
-def _question(arguments: list[str], folder: str) -> tuple[object, ...]:
-    settings = sorted(each for each in os.environ.items() if each[0].startswith("ROCK_"))
-    return (arguments, folder, sys.executable, __file__, settings, *map(os.environ.get, _VARIABLES))
-
-
-def _file(workspace: str, question: object) -> str:
-    return os.path.join(workspace, ".rock/v1/null", f"{zlib.crc32(ascii(question).encode()):08x}")
+UnitEntry = tuple[Frozen, Frozen, str, str, bool]
+"""A unit's source files and its outputs, then its key, its tree, and whether it was built clean."""
+SavedRun = tuple[dict[str, str | None], list[Frozen], dict[object, UnitEntry], tuple[str, str]]
+"""The variables, the stat sets that belong to no single unit, the units, and the output."""
 
 
 def answer(arguments: list[str], checker: StatChecker) -> tuple[str, str] | None:
     """What to print on stdout and stderr, if there is nothing to do."""
-    folder = os.getcwd()
-    question = _question(arguments, folder)
+    workspace = folder = os.getcwd()
     for option, value in zip(arguments, arguments[1:], strict=False):  # noqa: RUF007
         if option in ("-C", "--topology"):
-            folder = os.path.realpath(os.path.join(folder, value))
-    while not (kept := state_file.load(_file(folder, question))):
-        if folder == (folder := os.path.dirname(folder)):
+            workspace = os.path.realpath(os.path.join(workspace, value))
+    while not (saved := load(arguments, folder, workspace)):
+        if workspace == (workspace := os.path.dirname(workspace)):
             return None
-    asked, variables, stat_sets, output = kept
-    if asked != question or any(os.environ.get(k) != value for k, value in variables.items()):
+    checker.workspace = workspace
+    return saved[3] if checker.all_unchanged(stat_sets(saved)) else None
+
+
+def stat_sets(saved: SavedRun) -> list[Frozen]:
+    return [*saved[1], *(each for entry in saved[2].values() for each in entry[:2])]
+
+
+def load(arguments: list[str], folder: str, workspace: str) -> SavedRun | None:
+    """The last run of this command line, started in `folder`, if its variables are unchanged."""
+    command = _command(arguments, folder)
+    stored = state_file.load(_file(workspace, command))
+    if not stored or stored[0] != command:
         return None
-    checker.workspace = folder
-    return output if checker.all_unchanged(stat_sets) else None
+    saved: SavedRun = stored[1]
+    return saved if all(os.environ.get(name) == was for name, was in saved[0].items()) else None
 
 
-def remember(
-    arguments: list[str],
-    folder: str,
-    workspace: str,
-    variables: dict[str, str | None],
-    stat_sets: list[Frozen],
-    output: tuple[str, str],
-) -> None:
-    """`folder` is where the command was started."""
-    question = _question(arguments, folder)
-    state_file.save(_file(workspace, question), (question, variables, stat_sets, output))
+def save(arguments: list[str], folder: str, workspace: str, run: SavedRun) -> None:
+    command = _command(arguments, folder)
+    state_file.save(_file(workspace, command), (command, run))
+
+
+def _command(arguments: list[str], folder: str) -> tuple[object, ...]:
+    settings = sorted(each for each in os.environ.items() if each[0].startswith("ROCK_"))
+    places = (sys.executable, __file__, *map(os.environ.get, _VARIABLES))
+    return (_FORMAT, arguments, folder, settings, *places)
+
+
+def _file(workspace: str, command: object) -> str:
+    return os.path.join(workspace, ".rock/v1/null", f"{zlib.crc32(ascii(command).encode()):08x}")

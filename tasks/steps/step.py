@@ -99,3 +99,5 @@ class Step:
     record: StepRecord | None = None
     dry_run: Callable[[], Outcome] | None = None
     """What the action would do, and why."""
+    known_outcome: Outcome | None = None
+    """If set, the step is not run at all. No step that is run may need it."""

@@ -60,6 +60,8 @@ class Watcher:
         self._listener.listen()
         self._mirror = StatMirror(lambda text: say(f"warning: {text}"))
         self._run = _ForkedRun()
+        self._handed_over: list[Frozen] = []
+        """The sets that the current run was told are unchanged. It reports them by number."""
         self._listings: dict[bytes, set[bytes] | None] = {}
         """The entries of the folders whose change started the current run."""
 
@@ -83,6 +85,7 @@ class Watcher:
             raise RockError("rock itself has changed", "start rock watch again")
         changes = {each: self._mirror.changed(each) for each in self._run.inputs}
         self._listings = {path: _listing(path) for paths in changes.values() for path in paths}
+        self._handed_over = [each for each, paths in changes.items() if not paths]
         # A run that cannot find the topology reports no input.
         topology = StatSet(since=None)
         topology.stat(self._topology_file)
@@ -97,12 +100,14 @@ class Watcher:
         os.setpgid(0, 0)
         lock = threading.Lock()
 
+        numbers = {each: number for number, each in enumerate(self._handed_over)}
+
         def report(used: Frozen, settled: bool) -> None:
             # If the watcher has been killed, the run still finishes.
             with lock, suppress(BrokenPipeError):
-                writer.send((used, settled))
+                writer.send((numbers.get(used, used), settled))
 
-        return StatChecker({each for each in changes if not changes[each]}, report)
+        return StatChecker(set(self._handed_over), report)
 
     def _serve_until_changed(self) -> None:
         run, polled = self._run, time.monotonic()
@@ -148,6 +153,7 @@ class Watcher:
                 self._run.changed.clear()
                 self._note_changes(self._run.inputs)
             return
+        used = self._handed_over[used] if isinstance(used, int) else used
         self._run.inputs.add(used)
         self._run.unsettled |= not settled
         self._note_changes([used])
