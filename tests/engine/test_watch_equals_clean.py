@@ -51,6 +51,8 @@ class WatchedStack(Stack):
     def build(self, space, *more, **options):
         if space is not self.space:
             return super().build(space, *more, **options)
+        # With --push the run would replace what the watcher built by a clean build.
+        more = [word for word in more if word != "--push"]
         if not self.watcher or self.watched_target != self.target:
             self.start_watcher()
         plan = "kill" if "kill" in options else self.chance.choice(["wait", "wait", "race", "kill"])
