@@ -1,4 +1,4 @@
-"""Show where the time of a run went, and what has grown.
+"""Show how a run ended, where its time went, and what has grown.
 
 RUN is last (the default), last~N, an id from --list, or a report saved as JSON.
 The format follows the suffix of -o: .txt, .json, .html or .trace.json.

@@ -1,16 +1,28 @@
 """The contents of a report, which every format renders."""
 
+from collections import Counter, defaultdict
 from dataclasses import asdict, dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
 from rock.reports import timing
 from rock.reports.alarm import Alarm, BaselineComparison
+from rock.ui.output import counted
 from tasks.workspace.history import RunRecord, StepRecord
+from topology.graph.units import walk
 
 _MAX_SLOWEST = 50
+_WORST_FIRST = ("failed", "cut off", "skipped")
+
+
+class Failure(NamedTuple):
+    step: StepRecord
+    blocked: list[str]
+    """The steps that were skipped and need this one, directly or not."""
+    rerun: str
+    """A record from an older rock has only the command of the whole run."""
 
 
 @dataclass(frozen=True)
@@ -20,6 +32,28 @@ class RunReport:
     comparison: BaselineComparison | None = None
     workers: tuple[int, ...] = ()
     """The numbers of workers to simulate."""
+
+    @cached_property
+    def counts(self) -> str:
+        """The steps by status, the worst first: "6 steps: 1 failed, 2 skipped, 3 built"."""
+        counts = Counter(step.label for step in self.run.steps)
+        labels = [*(each for each in _WORST_FIRST if each in counts), *sorted(counts)]
+        each = ", ".join(f"{counts[label]:,} {label}" for label in dict.fromkeys(labels))
+        return f"{counted(counts.total(), 'step')}: {each}"
+
+    @cached_property
+    def failures(self) -> list[Failure]:
+        """In the order in which they happened."""
+        waiting: dict[str, list[str]] = defaultdict(list)
+        for step in self.run.steps:
+            for need in step.needs if step.status == "skipped" else ():
+                waiting[need].append(step.id)
+        command = self.run.command
+        failed = (step for step in self.run.steps if step.status == "failed")
+        return [
+            Failure(step, walk(waiting[step.id], waiting.__getitem__), step.rerun or command)
+            for step in sorted(failed, key=lambda each: each.end)
+        ]
 
     @cached_property
     def critical_path(self) -> list[StepRecord]:
@@ -47,6 +81,10 @@ class RunReport:
         path = [step.id for step in self.critical_path if step.worked]
         return {
             **msgspec.to_builtins(self.run),
+            "failures": [
+                {"step": step.id, "blocked": blocked, "rerun": rerun}
+                for step, blocked, rerun in self.failures
+            ],
             "critical_path": {"seconds": round(self.path_seconds, 3), "steps": path},
             "cache": {key: round(value, 3) for key, value in timing.cache_use(self.run).items()},
             "costs": [
@@ -54,7 +92,10 @@ class RunReport:
                 for artifact, targets in timing.costs(self.run).items()
                 for target, seconds in targets.items()
             ],
-            "slowest_files": [each._asdict() for each in self.slowest("build")],
+            "slowest_files": [
+                {"name": name, "seconds": seconds, "unit": unit}
+                for name, seconds, unit, _ in self.slowest("build")
+            ],
             "slowest_tests": [each._asdict() for each in self.slowest("test")],
             "alarms": list(map(asdict, self.alarms)),
             "comparison": self.comparison and asdict(self.comparison),

@@ -13,7 +13,7 @@ from rich.text import Text
 
 from rock.drawing.marks import printable
 from rock.reports import timing
-from rock.reports.report import RunReport
+from rock.reports.report import Failure, RunReport
 from rock.ui.output import counted, duration
 from tasks.workspace.history import RunRecord, StepRecord
 from topology.wording import few
@@ -22,11 +22,17 @@ _MAX_STEPS = 25
 _MAX_ROWS = 10
 _MAX_TARGETS = 6
 _BAR_WIDTH = 30
+_STYLES = {
+    "passed": "green",
+    "failed": "bold red",
+    "interrupted": "bold yellow",
+    "cut off": "bold yellow",
+}
 
 
 def text(report: RunReport, coloured: bool) -> str:
-    """With --simulate, only the simulation is shown."""
-    parts = [_heading(report.run), *(_simulations(report) if report.workers else _body(report))]
+    """With --simulate, the simulation takes the place of the details."""
+    parts = [*_outcome(report), *(_simulations(report) if report.workers else _body(report))]
     return _rendered([*parts, *_alarms(report)], coloured)
 
 
@@ -36,8 +42,9 @@ def listing(runs: Iterable[RunRecord], coloured: bool) -> str:
         name = f"last~{back}" if back else "last"
         use = timing.cache_use(run)
         did = (str(use["misses"]), str(use["hits"]))
-        rows.append((name, run.id, run.profile, duration(run.seconds), *did, run.command))
-    heads = ("run", "id", "profile", ">time", ">done", ">cached", "command")
+        status = _status(run.status)
+        rows.append((name, run.id, status, run.profile, duration(run.seconds), *did, run.command))
+    heads = ("run", "id", "status", "profile", ">time", ">done", ">cached", "command")
     return _rendered([_table(heads, rows)], coloured)
 
 
@@ -51,48 +58,91 @@ def _rendered(parts: Iterable[RenderableType], coloured: bool) -> str:
     return "".join(f"{line.rstrip()}\n" for line in out.getvalue().splitlines())
 
 
-def _heading(run: RunRecord) -> Text:
+def _status(status: str) -> Text:
+    return Text(printable(status), _STYLES.get(status, ""))
+
+
+def _outcome(report: RunReport) -> Iterator[Text]:
+    run = report.run
+    yield Text.assemble(_status(run.status), ": ", (printable(run.command), "bold"))
+    yield from _indented(run.error, 2)
+    yield from _indented(report.counts, 2)
     details = f"  run {run.id}, profile {run.profile}, {counted(run.jobs, 'job')}"
-    return Text.assemble((printable(run.command), "bold"), (printable(details), "dim"))
+    yield Text(printable(details), "dim")
+
+
+def _failure(failure: Failure) -> Iterator[RenderableType]:
+    step = failure.step
+    title = (printable(step.id), "bold")
+    yield Text.assemble("\n", _status("failed"), " ", title, printable(f": {step.reason}"))
+    yield from _indented(step.error, 4)
+    failed = [(_status(s), name, message) for name, s, _, message in step.cases if s == "failed"]
+    if failed:
+        yield Padding.indent(_table(("status", "case", "message"), failed), 2)
+    if failed and step.unlisted_failures > 0:
+        yield Text(f"  and {step.unlisted_failures:,} more")
+    facts = {"hint": step.hint, "log": step.log}
+    facts |= {"blocked": few(failure.blocked, _MAX_ROWS), "shell": step.shell}
+    for label, fact in (facts | {"rerun": failure.rerun}).items():
+        if fact:
+            yield Text.assemble((f"  {label}: ", "cyan"), printable(fact))
+
+
+def _indented(lines: str, by: int) -> Iterator[Text]:
+    return (Text(" " * by + printable(line.expandtabs())) for line in lines.splitlines())
+
+
+def _problems(report: RunReport) -> Iterator[RenderableType]:
+    run = report.run
+    for failure in report.failures:
+        yield from _failure(failure)
+    cut_off = [(step.id, duration(step.seconds)) for step in run.steps if step.label == "cut off"]
+    yield from _section("Cut off", ("step", ">after"), cut_off)
+    blocked = {name for failure in report.failures for name in failure.blocked}
+    skipped: dict[str, list[str]] = {}
+    for step in run.steps:
+        if step.label == "skipped" and step.id not in blocked:
+            skipped.setdefault(step.reason, []).append(step.id)
+    yield from _section("Skipped", ("steps", "reason"), [(few(v), k) for k, v in skipped.items()])
+    warnings = [(step.id, each) for step in run.steps for each in step.warnings]
+    yield from _section("Warnings", ("step", "warning"), warnings)
 
 
 def _body(report: RunReport) -> Iterator[RenderableType]:
     run, use = report.run, timing.cache_use(report.run)
+    yield from _problems(report)
     work = sum(step.seconds for step in run.steps)
     yield Text(
-        f"{duration(run.seconds)} in all; the steps add up to {duration(work)}"
+        f"\n{duration(run.seconds)} in all; the steps add up to {duration(work)}"
         f" and the critical path to {duration(report.path_seconds)}\n"
         f"{use['misses']} done, {use['hits']} from the cache, which saved {duration(use['saved'])},"
         f" and {use['up_to_date']} up to date"
     )
     yield from _timeline(report)
     yield from _costs(run)
-    for kind, title in (("build", "Slowest translation units"), ("test", "Slowest tests")):
-        rows = [(duration(s.seconds), s.unit, s.name) for s in report.slowest(kind)[:_MAX_ROWS]]
-        yield from _section(title, (">time", "artifact", "name"), rows)
+    files = [(duration(s.seconds), s.unit, s.name) for s in report.slowest("build")[:_MAX_ROWS]]
+    yield from _section("Slowest translation units", (">time", "artifact", "name"), files)
+    cases = report.slowest("test")[:_MAX_ROWS]
+    rows = [(duration(s.seconds), _status(s.status), s.unit, s.name) for s in cases]
+    yield from _section("Slowest tests", (">time", "status", "artifact", "name"), rows)
 
 
 def _timeline(report: RunReport) -> Iterator[RenderableType]:
     steps = [step for step in report.run.steps if step.worked]
     critical = {step.id for step in report.critical_path}
-    shown = heapq.nlargest(_MAX_STEPS, steps, key=lambda s: (s.status == "failed", s.seconds))
+    shown = heapq.nlargest(
+        _MAX_STEPS, steps, key=lambda s: (s.label in ("failed", "cut off"), s.seconds)
+    )
     span = max((step.end for step in steps), default=0) or 1
 
     def row(step: StepRecord) -> tuple[str | Text, ...]:
         first = min(_BAR_WIDTH - 1, int(step.start / span * _BAR_WIDTH))
         cells = max(1, round(step.end / span * _BAR_WIDTH) - first)
         block, style = ("█", "dark_orange") if step.id in critical else ("░", "")
-        result = Text(step.mode or step.status)
-        if step.status == "failed":
-            result = Text(step.status, "bold red")
+        result = (step.mode if step.status == "built" else "") or step.label
         memory = decimal(step.peak_memory) if step.peak_memory else ""
-        return (
-            step.id,
-            duration(step.seconds),
-            Text(" " * first + block * cells, style),
-            result,
-            memory,
-        )
+        bar = Text(" " * first + block * cells, style)
+        return step.id, duration(step.seconds), bar, _status(result), memory
 
     rows = [row(step) for step in sorted(shown, key=lambda each: each.start)]
     some = (

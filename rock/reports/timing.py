@@ -15,6 +15,8 @@ class SlowItem(NamedTuple):
     name: str
     seconds: float
     unit: str
+    status: str
+    """A case's status. It is `unknown` in a record from an older rock."""
 
 
 def _path_lengths(run: RunRecord) -> tuple[dict[str, float], dict[str, list[StepRecord]]]:
@@ -87,8 +89,12 @@ def costs(run: RunRecord) -> dict[str, dict[str | None, float]]:
 
 
 def slowest(run: RunRecord, kind: str, count: int) -> list[SlowItem]:
-    steps = (step for step in run.steps if step.kind == kind and step.status != "cached")
-    found = (SlowItem(*each, str(step.unit)) for step in steps for each in step.slowest)
+    found = []
+    for step in run.steps:
+        if step.kind == kind and step.status != "cached":
+            statuses = {name: status for name, status, _, _ in step.cases}
+            for name, seconds in step.slowest:
+                found.append(SlowItem(name, seconds, str(step.unit), statuses.get(name, "unknown")))
     return heapq.nlargest(count, found, key=lambda each: each.seconds)
 
 

@@ -130,7 +130,8 @@ class Run:
     def perform(self, steps: Sequence[Step]) -> None:
         """If interrupted, it still reports what was done."""
         try:
-            self.session.run(steps, shlex.join(["rock", *self.invocation.arguments]))
+            command = shlex.join(["rock", *self.invocation.arguments])
+            self.session.run(steps, command, self.terminal.options)
         except KeyboardInterrupt:
             self.report()
             raise

@@ -1,7 +1,6 @@
 """A run as lines of text. On a terminal, `live` adds colour and a view of what is running."""
 
 import os
-import shlex
 import sys
 import threading
 import time
@@ -21,7 +20,7 @@ from tasks.steps.events import (
     Started,
     StepId,
 )
-from tasks.steps.rerun import rerun_command, unit_options
+from tasks.steps.rerun import next_commands
 from topology.graph.units import Selection
 
 if TYPE_CHECKING:
@@ -47,7 +46,7 @@ class Terminal:
         """`options` go into suggested commands, so that those select the same units."""
         self._stream = stream
         self._verbose = verbose
-        self._options = options
+        self.options = options
         self._lock = threading.Lock()
         self._last_output = time.monotonic()
         self._live: LiveView | None = None
@@ -123,11 +122,8 @@ class Terminal:
             lines += ([(f"    {line}", "")] for line in outcome.excerpt.split("\n"))
         lines += (_labelled("  warning", each) for each in outcome.warnings)
         if outcome.status == "failed":
-            options = unit_options(step.unit, self._options)
-            shell = f"rock shell {shlex.quote(step.unit.name)} --build{options}"
             extras = {"hint": outcome.hint, "log": outcome.log}
-            extras["shell"] = shell if outcome.log and step.kind == "build" else ""
-            extras["rerun"] = rerun_command(step, outcome, self._options)
+            extras |= next_commands(step, outcome, self.options)
             lines += (_labelled(f"  {label}", text) for label, text in extras.items() if text)
         self.write(lines, to_stderr=outcome.status == "failed")
 

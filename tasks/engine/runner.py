@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from tasks.fs.disk_space import describe_os_error
 from tasks.process.jobserver import Jobserver
-from tasks.steps.events import INTERRUPTED, Emit, Note, Outcome, StepId
+from tasks.steps.events import CUT_OFF, INTERRUPTED, Emit, Note, Outcome, StepId
 from tasks.steps.priority import priorities
 from tasks.steps.progress import attended
 from tasks.steps.step import Context, Control, Replan, Step, StepFailed, Stopped
@@ -106,7 +106,7 @@ class StepRunner:
             outcome = replace(outcome, details=outcome.details | context.details)
         except Stopped:
             if context.began and self._control.interrupted.is_set():
-                cut_off = Outcome(status="skipped", reason=f"{INTERRUPTED} while it ran")
+                cut_off = Outcome(status="skipped", reason=CUT_OFF)
                 outcome = self._timed(cut_off, context.began)
         except Replan as lost:
             self.emit(Note(str(lost), warning=True))

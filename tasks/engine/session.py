@@ -240,29 +240,48 @@ class Session:
             self.outcomes[step.id] = self._predict_step(step.id)
             self.emit(Finished(step.id, self.outcomes[step.id]))
 
-    def run(self, steps: Sequence[Step], command: str) -> None:
+    def run(self, steps: Sequence[Step], command: str, options: str = "") -> None:
         from tasks.engine.doit_loader import run_steps
 
         # A step holds a thread while it waits for a worker, and more workers may come.
         threads = self._job_count * (2 if self.settings.cluster else 1)
-        with self.recorded_run(steps, command) as runner:
+        with self.recorded_run(steps, command, options) as runner:
             run_steps(runner, self._job_count, threads)
 
     @contextmanager
-    def recorded_run(self, steps: Sequence[Step], command: str) -> Iterator[StepRunner]:
-        """A runner for doit to call. Afterwards, the run is saved and its results are published."""
+    def recorded_run(
+        self, steps: Sequence[Step], command: str, options: str = ""
+    ) -> Iterator[StepRunner]:
+        """A runner for doit to call. Afterwards, its results are published and the run is saved."""
         written = (self.workspace.paths.root, self.store.root, Path(tempfile.gettempdir()))
         runner = StepRunner(
             steps, self.jobs, self._estimates(steps), self.emit, self.settings.keep_going, written
         )
-        began = time.time()
+        began, ended_by = time.time(), None
         try:
-            yield runner
+            try:
+                yield runner
+            finally:
+                outcomes = runner.outcomes
+                self.outcomes = {step: outcomes[step] for step in runner.needs if step in outcomes}
+            self._publish()
+        except BaseException as error:
+            ended_by = error
+            raise
         finally:
-            self.outcomes = {s: runner.outcomes[s] for s in runner.needs if s in runner.outcomes}
             if any(each.status != "up-to-date" for each in self.outcomes.values()):
-                self._record([step for step in steps if step.id in self.outcomes], command, began)
-        self._publish()
+                self.measures.learn(self.outcomes)
+                history.save_run(
+                    self.workspace.paths,
+                    {step: runner.needs[step] for step in self.outcomes},
+                    self.outcomes,
+                    began=began,
+                    command=command,
+                    options=options,
+                    profile=self.selection.choices.profile_name,
+                    jobs=self._job_count,
+                    error=ended_by,
+                )
 
     @cached_property
     def _job_count(self) -> int:
@@ -311,15 +330,3 @@ class Session:
             for step in steps
             if step.id in last and not step.known_outcome
         }
-
-    def _record(self, steps: Sequence[Step], command: str, began: float) -> None:
-        self.measures.learn(self.outcomes)
-        history.save_run(
-            self.workspace.paths,
-            {step.id: step.needs for step in steps},
-            self.outcomes,
-            began=began,
-            command=command,
-            profile=self.selection.choices.profile_name,
-            jobs=self._job_count,
-        )

@@ -10,6 +10,7 @@ from topology.graph.units import Unit
 
 Status = Literal["built", "cached", "up-to-date", "passed", "failed", "skipped", "pending"]
 INTERRUPTED = "the run was interrupted"
+CUT_OFF = f"{INTERRUPTED} while it ran"
 
 
 class StepId(NamedTuple):
@@ -50,7 +51,7 @@ class Outcome(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     cases: tuple[tuple[str, str, float, str], ...] = ()
     """For reports, the first failed cases and the slowest: name, status, seconds and message."""
     rerun_flags: tuple[str, ...] = ()
-    """What `rerun_command` needs besides the unit and the suite, such as a tier or a filter."""
+    """More flags for the command that runs the step again, such as a tier or a filter."""
     details: dict[str, Any] = {}
     """More JSON, particular to the kind of step."""
 

@@ -80,6 +80,15 @@ def first_error(log: Path, offset: int = 0) -> str:
     return "\n".join(printable(line[:_SHOWN_BYTES]).rstrip() for line in lines).strip("\n")
 
 
+def last_lines(log: Path, size: int) -> str:
+    """The text of the last `size` bytes, less the partial line at their start."""
+    with log.open("rb") as file:
+        tail = _tail(file, 0, size)
+        if file.tell() > size:
+            tail = tail.partition(b"\n")[2].rstrip() or tail
+    return printable(tail).rstrip()
+
+
 def failed_target(log: Path, offset: int) -> str:
     """The output of the first command that Ninja reported as failed, if any."""
     with log.open("rb") as file:

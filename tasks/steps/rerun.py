@@ -3,20 +3,24 @@
 import shlex
 
 from tasks.steps.events import Outcome, StepId
-from topology.graph.units import Unit
 from topology.model.artifacts import DEFAULT
 
 _COMMANDS = {"test": ("test",), "verify": ("build", "--verify")}
 
 
-def unit_options(unit: Unit, run_options: str) -> str:
-    """`run_options`, such as " --profile asan", and the options that select the unit."""
-    words = ["--variant", f"{unit.name}={unit.variant}"] if unit.variant != DEFAULT else []
-    words += ["--target", unit.target] if unit.target else []
-    return run_options + "".join(f" {shlex.quote(word)}" for word in words)
+def next_commands(step: StepId, outcome: Outcome, run_options: str) -> dict[str, str]:
+    """For a failed step: `rerun`, and `shell` if it has a build directory to look into.
 
-
-def rerun_command(step: StepId, outcome: Outcome, run_options: str) -> str:
-    words = ["rock", *_COMMANDS.get(step.kind, ("build",)), "--only", step.unit.name]
-    words += ["--suite", outcome.details["suite"]] if "suite" in outcome.details else []
-    return shlex.join([*words, *outcome.rerun_flags]) + unit_options(step.unit, run_options)
+    `run_options` make another command mean the same units, such as " --profile asan".
+    """
+    unit = step.unit
+    selects = ["--variant", f"{unit.name}={unit.variant}"] if unit.variant != DEFAULT else []
+    selects += ["--target", unit.target] if unit.target else []
+    options = run_options + "".join(f" {shlex.quote(word)}" for word in selects)
+    commands = {}
+    if outcome.log and step.kind == "build":
+        commands["shell"] = ["shell", unit.name, "--build"]
+    suite = ["--suite", outcome.details["suite"]] if "suite" in outcome.details else []
+    command = _COMMANDS.get(step.kind, ("build",))
+    commands["rerun"] = [*command, "--only", unit.name, *suite, *outcome.rerun_flags]
+    return {name: f"rock {shlex.join(words)}{options}" for name, words in commands.items()}

@@ -6,13 +6,16 @@ from collections.abc import Mapping
 from contextlib import suppress
 from datetime import datetime, timezone
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import ValidationError
+from msgspec.structs import replace
 
 from tasks.fs import state_file
-from tasks.steps.events import Outcome, StepId
+from tasks.steps.events import CUT_OFF, INTERRUPTED, Outcome, StepId
+from tasks.steps.logs import last_lines
+from tasks.steps.rerun import next_commands
 from tasks.workspace.paths import WorkspacePaths
 from topology.errors import RockError
 from topology.graph.units import Unit
@@ -22,6 +25,8 @@ from topology.testing.timings import Seconds
 VERSION = 1
 KEPT_RUNS = 200
 _MAX_BYTES = 256 << 20
+_LOG_TAIL_BYTES = 32 << 10
+_ALL_LOG_TAILS_BYTES = 256 << 10
 _HINT = "`rock report -o FILE.json` saves a run"
 _MALFORMED = (ValueError, LookupError, TypeError, OverflowError, RecursionError, ValidationError)
 Bytes = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
@@ -46,6 +51,27 @@ class StepRecord(msgspec.Struct, frozen=True, kw_only=True):
     size: Bytes = 0
     saved: Seconds = 0.0
     slowest: tuple[tuple[str, Seconds], ...] = ()
+    cases: tuple[tuple[str, str, Seconds, str], ...] = ()
+    totals: dict[str, int] = {}
+    """The number of a suite's cases, by status."""
+    warnings: tuple[str, ...] = ()
+    hint: str = ""
+    error: str = ""
+    log: str = ""
+    log_tail: str = ""
+    """A copy of the end of a failed step's log, which the next run overwrites."""
+    shell: str = ""
+    rerun: str = ""
+
+    @property
+    def label(self) -> str:
+        """The status, with a step that Ctrl-C ended told apart from one that never began."""
+        return "cut off" if self.reason == CUT_OFF else self.status
+
+    @property
+    def unlisted_failures(self) -> int:
+        """The number of failed cases that `cases` leaves out."""
+        return self.totals.get("failed", 0) - sum(case[1] == "failed" for case in self.cases)
 
     @property
     def unit(self) -> Unit:
@@ -58,7 +84,7 @@ class StepRecord(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def worked(self) -> bool:
         """False if the step was up to date or did not run."""
-        return self.status in ("built", "cached", "passed", "failed")
+        return self.label in ("built", "cached", "passed", "failed", "cut off")
 
 
 class RunRecord(msgspec.Struct, frozen=True, kw_only=True):
@@ -68,6 +94,9 @@ class RunRecord(msgspec.Struct, frozen=True, kw_only=True):
     profile: str
     jobs: int
     seconds: Seconds
+    status: Literal["passed", "failed", "interrupted"] = "passed"
+    error: str = ""
+    """What failed the run outside its steps, such as writing the manifest."""
     steps: tuple[StepRecord, ...]
     """Each step comes after those that it needs."""
 
@@ -79,10 +108,15 @@ def save_run(
     *,
     began: float,
     command: str,
+    options: str,
     profile: str,
     jobs: int,
+    error: BaseException | None,
 ) -> None:
-    """Record a run that has just ended. `began` is in seconds since 1970."""
+    """Record a run that has just ended, with the exception that ended it, if any.
+
+    `began` is in seconds since 1970. `options` are for `next_commands`.
+    """
     name = time.strftime("%Y%m%d-%H%M%S", time.gmtime(began)) + f"-{int(began % 1 * 1000):03}"
     index = {step: number for number, step in enumerate(needs)}
     steps = [
@@ -91,8 +125,18 @@ def save_run(
         | {"outcome": msgspec.to_builtins(outcomes[step])}
         for step in needs
     ]
+    failed = [step for step in needs if outcomes[step].status == "failed"]
+    for step in failed:
+        size = min(_LOG_TAIL_BYTES, _ALL_LOG_TAILS_BYTES // len(failed))
+        steps[index[step]] |= next_commands(step, outcomes[step], options)
+        with suppress(OSError):
+            steps[index[step]]["log_tail"] = last_lines(Path(outcomes[step].log), size)
     run = {"version": VERSION, "name": name, "began": began, "command": command, "jobs": jobs}
     run |= {"profile": profile, "seconds": round(time.time() - began, 3), "steps": steps}
+    if isinstance(error, KeyboardInterrupt):
+        run["status"] = "interrupted"
+    elif error:
+        run |= {"status": "failed", "error": str(error)}
     state_file.write_atomically(paths.root / "runs" / f"{name}.json", json.dumps(run).encode())
     for old in run_files(paths)[:-KEPT_RUNS]:
         old.unlink(missing_ok=True)
@@ -121,7 +165,11 @@ def load_run(file: Path) -> RunRecord:
         if step.id in seen or not seen.issuperset(step.needs):
             raise RockError(f"in {file}, {step.id!r} is repeated or before what it needs", _HINT)
         seen.add(step.id)
-    return run
+    if "status" in document:
+        return run
+    if any(step.reason.startswith(INTERRUPTED) for step in run.steps):
+        return replace(run, status="interrupted")
+    return replace(run, status="failed") if any(s.status == "failed" for s in run.steps) else run
 
 
 def _as_report(stored: Any) -> Any:
@@ -131,7 +179,10 @@ def _as_report(stored: Any) -> Any:
         unit = Unit(each["artifact"], each["variant"], each["target"])
         name = str(StepId(unit, each["kind"], each["part"]))
         needs = [steps[index]["id"] for index in each["needs"]]
-        steps.append(each | each["outcome"] | {"id": name, "needs": needs})
+        outcome = {"excerpt": "", "details": {}} | each["outcome"]
+        totals = ({"totals": {}} | outcome["details"])["totals"]
+        more = {"id": name, "needs": needs, "error": outcome["excerpt"], "totals": totals}
+        steps.append(each | outcome | more)
     started = datetime.fromtimestamp(stored["began"], timezone.utc).isoformat(timespec="seconds")
     return stored | {"id": stored["name"], "started": started, "steps": steps}
 

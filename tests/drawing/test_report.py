@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rock.reports import alarm, timing
+from support.browser import in_each_browser
 from tasks.workspace.history import RunRecord, StepRecord
 
 MIB = 2**20
@@ -41,12 +42,13 @@ def typed(document):
     )
 
 
+BIG = {"slowest": [("Gemm.Big", 15)], "cases": [("Gemm.Big", "passed", 15, "")]}
 STACK = run(
     step("zlib", 0, 1, status="cached", mode="", saved=31),
     step("llvm", 0, 60, peak_memory=2000 * MIB, slowest=[(ODD, 40)]),
     step("ck@gfx942", 60, 100, ["zlib", "llvm"], slowest=[("gemm.cpp.o", 90)]),
     step("ck@gfx950", 60, 70, ["zlib", "llvm"], reason="its source changed"),
-    step("ck@gfx950", 130, 20, ["ck@gfx950"], "test", status="passed", slowest=[("Gemm.Big", 15)]),
+    step("ck@gfx950", 130, 20, ["ck@gfx950"], "test", status="passed", **BIG),
     step("docs", 0, 0, status="up-to-date"),
 )
 
@@ -69,7 +71,9 @@ def test_a_report_adds_up_the_run(saved):
         ("zlib", None, 1),
     ]
     assert [each["name"] for each in report["slowest_files"]] == ["gemm.cpp.o", ODD]
-    assert report["slowest_tests"] == [{"name": "Gemm.Big", "seconds": 15, "unit": "ck@gfx950"}]
+    assert report["slowest_tests"] == [
+        {"name": "Gemm.Big", "seconds": 15, "unit": "ck@gfx950", "status": "passed"}
+    ]
     assert [each["seconds"] for each in report["simulations"]] == [251, 160, 160]
 
 
@@ -90,11 +94,13 @@ def test_the_trace_has_every_step_and_no_overlap_on_a_thread(saved):
     assert all(a[0] != b[0] or a[1] + a[2] <= b[1] for a, b in combinations(slices, 2))
 
 
+@in_each_browser
 def test_the_page_shows_the_alarm_the_timeline_and_why_a_step_ran(saved, page):
     saved.artifact("ck", build={"budget": "90s"})
     assert "ck@gfx942" in saved.plain("report", "run.json", "-o", "r.html", code=1).stderr
     page.goto((saved.root / "r.html").as_uri())
     assert "ck@gfx942: 1m40s is over its budget of 1m30s" in page.inner_text(".alarm")
+    assert page.inner_text(".banner h2") == "Passed, with 1 alarm"
     assert page.locator("#timeline .critical").all_inner_texts() == ["llvm", "ck@gfx942"]
     assert ODD in page.inner_text("#files")
     bar = page.get_by_role("button", name="ck@gfx950", exact=True)

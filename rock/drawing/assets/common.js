@@ -29,6 +29,20 @@ const counted = (n, noun) => `${n.toLocaleString("en")} ${noun}${n === 1 ? "" : 
 const fold = (name) => name.normalize("NFC").toLowerCase().toUpperCase().replace(/[-_]/g, "");
 const tile = (figure, caption) => html("div", {}, html("b", {}, String(figure)), caption);
 
+const definitions = (rows) => html("dl", {},
+  rows.filter(([, value]) => value).map(([term, value]) => [html("dt", {}, term), html("dd", {}, value)]));
+
+// The first entries, and a button that shows the rest.
+function shortList(list, entries, entry, limit) {
+  const showAll = () => {
+    setChildren(list, entries.map(entry));
+    list.children[limit].focus();
+  };
+  setChildren(list, entries.slice(0, limit).map(entry),
+    entries.length > limit && html("button", { onclick: showAll }, `and ${entries.length - limit} more`));
+  return list;
+}
+
 function commandBox(command) {
   const copy = async ({ target }) => {
     getSelection().selectAllChildren(target.previousSibling);

@@ -2,17 +2,6 @@
 
 const MAX_CHIPS = 60;
 
-// The first entries, and a button that shows the rest.
-function shortList(list, entries, entry, limit = MAX_CHIPS) {
-  const showAll = () => {
-    setChildren(list, entries.map(entry));
-    list.children[limit].focus();
-  };
-  setChildren(list, entries.slice(0, limit).map(entry),
-    entries.length > limit && html("button", { onclick: showAll }, `and ${entries.length - limit} more`));
-  return list;
-}
-
 const chip = (name, style, note) => html("button",
   { class: style, onclick: () => goTo(name), ...(FLAT.byName.has(name) ? {} : { disabled: "", title: "Not in this picture" }) },
   name, note && html("small", {}, ` ${note}`));
@@ -27,7 +16,7 @@ function moveAmongChips(event) {
 
 const chips = (title, entries, style = "") => entries.length > 0 && [
   html("h3", {}, title),
-  shortList(html("div", { class: "chips", onkeydown: moveAmongChips }), entries, ([name, note]) => chip(name, style, note)),
+  shortList(html("div", { class: "chips", onkeydown: moveAmongChips }), entries, ([name, note]) => chip(name, style, note), MAX_CHIPS),
 ];
 
 function ranking(title, rows, format) {
@@ -36,9 +25,6 @@ function ranking(title, rows, format) {
     html("button", { class: "rank", style: `--share: ${(100 * value) / top[0][1]}%`, onclick: () => goTo(name) },
       html("span", {}, name), html("span", {}, format(value))))];
 }
-
-const definitions = (rows) => html("dl", {},
-  rows.filter(([, value]) => value).map(([term, value]) => [html("dt", {}, term), html("dd", {}, value)]));
 
 function changeOverview({ files, fileCount, notes }) {
   const marked = (mark) => [...MARKED].filter(([, each]) => each.mark === mark).map(([name]) => [name]);
@@ -57,7 +43,7 @@ function whyMarked(name) {
   return chain.length > 0 && html("section", { id: "why" },
     html("h3", {}, "Why"),
     file && html("p", {}, html("code", {}, file), " changed."),
-    shortList(html("ol", {}), chain, link),
+    shortList(html("ol", {}), chain, link, MAX_CHIPS),
     inferred && html("p", { class: "quiet" }, "This uses a rule inferred from TheRock's layout."));
 }
 
