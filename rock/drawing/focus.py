@@ -19,6 +19,8 @@ class Focus:
     depth: int | None = None
 
     def apply(self, picture: Picture) -> Picture:
+        if not (self.only or self.dependents or self.between) and self.depth is None:
+            return picture
         graph = picture.graph()
         shown = self._within_depth(graph, self.only)
         shown |= self._within_depth(graph.reverse(copy=False), self.dependents)
