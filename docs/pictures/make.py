@@ -3,6 +3,7 @@
 rock test && python docs/pictures/make.py
 """
 
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -15,21 +16,26 @@ from support import REPOSITORY  # noqa: E402
 from support.browser import chromium, watched_page  # noqa: E402
 from support.workspace import ROCK  # noqa: E402
 
-PICTURES = {
-    "graph": ("--profile gpu --files stack/core-runtime/no-gfx950.patch", "#select=rocrtst", 640),
-    "report": ("--no-fail", "", 900),
-}
+CHANGE = ["--profile", "gpu", "--files", "stack/core-runtime/no-gfx950.patch"]
+
+
+def photograph(browser, workspace, command, options, view, height):
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder) / "page.html"
+        subprocess.run([*ROCK, command, *options, "-o", file], cwd=workspace, check=True)
+        with watched_page(browser, width=1360, height=height) as page:
+            page.goto(file.as_uri() + view)
+            page.screenshot(path=HERE / f"{command}.png")
 
 
 def main():
     with tempfile.TemporaryDirectory() as folder, chromium() as browser:
-        for command, (options, view, height) in PICTURES.items():
-            file = Path(folder) / f"{command}.html"
-            line = [*ROCK, command, *options.split(), "-o", file]
-            subprocess.run(line, cwd=REPOSITORY, check=True)
-            with watched_page(browser, width=1360, height=height) as page:
-                page.goto(file.as_uri() + view)
-                page.screenshot(path=HERE / f"{command}.png")
+        # The page is titled after the workspace's folder, whose name varies.
+        copy = Path(folder) / "rock"
+        shutil.copytree(REPOSITORY / "stack", copy / "stack")
+        shutil.copy(REPOSITORY / "BUILD_TOPOLOGY.toml", copy)
+        photograph(browser, copy, "graph", CHANGE, "#select=rocrtst", 600)
+        photograph(browser, REPOSITORY, "report", ["--no-fail"], "", 800)
 
 
 if __name__ == "__main__":

@@ -52,11 +52,15 @@ def affected_by(request: Request, change: Range) -> MarkedGraph:
     marks: dict[str, Mark] = dict.fromkeys(impact.test, "retested")
     marks |= dict.fromkeys(impact.build, "rebuilt")
     marks |= {name: "changed" for name in impact.owners if name in impact.build}
-    retested = len(impact.test) - len(impact.build)
-    result = f"{counted(len(impact.build), 'artifact')} to rebuild, {retested:,} only to test."
+    result = "Nothing is affected."
+    if impact.test:
+        retested = len(impact.test) - len(impact.build)
+        result = f"{counted(len(impact.build), 'artifact')} to rebuild"
+        result += f", {retested:,} only to test." if retested else "."
+    no_range = "No commits were compared" if change.files is None else "For the given files"
     summary = ChangeSummary(
-        result if impact.test else "Nothing is affected.",
-        describe_range(impact.base, impact.head, impact.working_tree) or "No commits were compared",
+        result,
+        describe_range(impact.base, impact.head, impact.working_tree) or no_range,
         impact.files,
         impact.reasons,
         impact.notes,

@@ -65,7 +65,9 @@ class StepRecord(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def label(self) -> str:
-        """The status, with a step that Ctrl-C ended told apart from one that never began."""
+        """The status as reports word it. A step that Ctrl-C ended is `cut off`."""
+        if (self.kind, self.status) == ("fetch", "built"):
+            return "fetched"
         return "cut off" if self.reason == CUT_OFF else self.status
 
     @property
@@ -84,7 +86,7 @@ class StepRecord(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def worked(self) -> bool:
         """False if the step was up to date or did not run."""
-        return self.label in ("built", "cached", "passed", "failed", "cut off")
+        return self.status in ("built", "cached", "passed", "failed") or self.reason == CUT_OFF
 
 
 class RunRecord(msgspec.Struct, frozen=True, kw_only=True):

@@ -22,12 +22,12 @@ WHAT_IF = """(name) => {
   const listed = (css) => [...document.querySelectorAll(css)].map((e) => e.textContent).sort();
   return [listed("#change .rebuilt"), listed("#change .chips button")];
 }"""
-FIRST_MATCH = """(typed) => {
+FIRST_MATCHES = """(all) => all.map((typed) => {
   const search = document.getElementById("search");
   search.value = typed;
   search.dispatchEvent(new Event("input"));
   return document.querySelector("#matches code")?.textContent;
-}"""
+})"""
 
 
 @pytest.fixture(scope="module")
@@ -68,7 +68,8 @@ def test_the_search_finds_every_name_that_only_takes_and_groups(therock, page):
     assert meant.keys() >= {"rocblas", "rocPRIM", "clr", "ROCR-Runtime"}
     page.goto((root / "graph.html").as_uri())
 
-    assert {each: page.evaluate(FIRST_MATCH, each.upper()) for each in meant} == meant
+    found = page.evaluate(FIRST_MATCHES, [each.upper() for each in meant])
+    assert dict(zip(meant, found, strict=True)) == meant
 
     page.fill("#search", "ML_Libs")
     page.keyboard.press("Enter")

@@ -14,7 +14,7 @@ function totals() {
   ];
 }
 
-const WORST_FIRST = ["failed", "cut off", "skipped", "built", "passed", "cached", "up-to-date"];
+const WORST_FIRST = ["failed", "cut off", "skipped", "built", "passed", "fetched", "cached", "up-to-date"];
 
 // A column is a head, the value to sort by, and for some a way to show it.
 const STEP_COLUMNS = [

@@ -18,7 +18,8 @@ const bars = new Map(WORKED.toSorted((a, b) => a.start - b.start).map((step) => 
 function extent(step, fullWidth) {
   const x = (step.start / SPAN) * fullWidth, width = Math.max(MIN_WIDTH, (step.seconds / SPAN) * fullWidth);
   const nameWidth = barName(step).length * CHARACTER_WIDTH + 10;
-  const side = !endedBadly(step) || width >= nameWidth ? "" : x > fullWidth / 2 ? "left" : "right";
+  let side = width < 3 * MIN_WIDTH ? "none" : "inside";
+  if (endedBadly(step) && width < nameWidth) side = x > fullWidth / 2 ? "left" : "right";
   const left = side === "left" ? x - nameWidth : x, right = x + width + (side === "right" ? nameWidth : 0);
   return { step, x, width, side, left, right };
 }
