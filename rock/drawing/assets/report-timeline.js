@@ -11,7 +11,7 @@ const barName = (step) => step.id.replace(/^build /, "");
 
 const bars = new Map(WORKED.toSorted((a, b) => a.start - b.start).map((step) => [step, html("button", {
   class: `step ${statusClass(step.label)} ${CRITICAL.has(step.id) ? "critical" : ""}`,
-  title: `${step.id}: ${step.label}, ${duration(step.seconds)}`, onclick: () => select(step),
+  "aria-label": barName(step), title: `${step.id}: ${step.label}, ${duration(step.seconds)}`, onclick: () => select(step),
 }, html("span", {}, barName(step)))]));
 
 // The name of a failed step is written beside its bar if it does not fit inside.
