@@ -322,6 +322,7 @@ def as_json(outcomes: Mapping[StepId, Outcome], selection: Selection) -> dict[st
             "error": outcome.excerpt,
             "log": outcome.log,
             "warnings": outcome.warnings,
+            "compiler_cache": outcome.compiler_cache,
         }
         steps.append(
             {

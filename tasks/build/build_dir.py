@@ -6,8 +6,9 @@ the repository or ignored files, and is not disturbed by edits that are made whi
 
 import os
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -22,6 +23,7 @@ from tasks.build.incremental.opened import recording_opens
 from tasks.build.incremental.reuse import Reuse, discard_previous, retire_build
 from tasks.build.incremental.state import BuildDirState, Completed, Configuration
 from tasks.build.request import BuildRequest
+from tasks.cache.store import Store
 from tasks.fs.files import remove
 from tasks.fs.manifests import FOLDER, Manifest, as_tuples
 from tasks.fs.synced_dir import SourceCopy, Supply, SyncedDir
@@ -58,6 +60,7 @@ class BuildJob:
     prefix: Merged
     stage_prefix: Callable[[], None]
     host_files: HostFiles
+    store: Store
     bubblewrap: str | None
     """The program that sandboxes the commands, if any."""
 
@@ -72,6 +75,7 @@ class BuildStats:
     host_files: dict[str, str]
     warnings: tuple[str, ...]
     slowest: tuple[tuple[str, float], ...]
+    compiler_cache: dict[str, int]
 
 
 class _UnsoundReuse(Exception):
@@ -151,7 +155,8 @@ class _Build:
             configured.restore_files(self._root, configuration := saved)
         else:
             configuration = self._configure()
-        summary += self._compile(previous)
+        with self._compiler_cache() as lookups:
+            summary += self._compile(previous)
         self._run("installing", recipe.install(env))
         recipe.unpack(env)
         self._run("installing", shell(env.table.build.post_install))
@@ -171,6 +176,7 @@ class _Build:
             self._state.host_files,
             configuration.warnings,
             tuple((env.short_name(file), taken) for file, taken in ninja.slowest()),
+            dict(Counter(lookups.values())),
         )
 
     def _environment(self) -> dict[str, str]:
@@ -302,6 +308,14 @@ class _Build:
                     error.excerpt,
                     error.log,
                 ) from None
+
+    def _compiler_cache(self) -> AbstractContextManager[Mapping[str, str]]:
+        job, name = self._job, self._env.table.build.toolchain.launcher
+        if not name or job.bubblewrap:  # The sandbox cannot reach the cache's server.
+            return nullcontext({})
+        from tasks.build.compiler_cache.session import compiler_cache
+
+        return compiler_cache(job.env, name, job.request.compilers, job.store, self._context)
 
     def _compile(self, previous: PreviousBuild | None) -> str:
         """Gives the end of the summary: how many outputs were reused."""

@@ -67,6 +67,7 @@ class LocalExecutor:
             prefix=Merged(self.trees.restore_all(request.prefix)),
             stage_prefix=partial(self._stage_prefix, request),
             host_files=self.host_files,
+            store=self.store,
             bubblewrap=self._bubblewrap if request.sandbox else None,
         )
 

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tasks.build.trees import MissingTree, PathLocks, TreeFolders, TreeRef
+from tasks.cache import compiled
 from tasks.cache.results import RESULTS, Result
 from tasks.cache.store import Store
 from tasks.fs.synced_dir import SyncedDir
@@ -64,6 +65,7 @@ class InstalledTrees:
             self._store.put_tree(tree.manifest, tree.path)
         if result.clean:
             self._store.put_variant(RESULTS, result.name, result.variant, result)
+        compiled.push_used(self._workspace.folder(unit), self._store)
 
     def note_rebuilt(self, result: Result) -> None:
         self._rebuilt |= self.lost & {result.tree}

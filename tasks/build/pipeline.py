@@ -100,6 +100,7 @@ class BuildPipeline:
             mode="clean" if stats.clean else "incremental",
             peak_memory=stats.peak_memory,
             slowest=stats.slowest,
+            compiler_cache=stats.compiler_cache,
         )
 
     def _commit(self, unit: Unit, result: Result, is_new: bool) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import msgspec
 
-from tasks.cache import archive
+from tasks.cache import archive, compiled
 from tasks.cache.objects import SCRATCH, SIZE_LOG
 from tasks.cache.store import DISTRUSTED, TREES, Store, decode_record
 from tasks.fs.checksums import sha256_of
@@ -59,6 +59,8 @@ def find_damage(stored: StoredObject) -> str | None:
         if stored.section == TREES:
             with path.open("rb") as file:
                 archive.Reader(file, path.name).verify()
+        elif stored.section == compiled.COMPILED:
+            return None if compiled.is_valid(path, path.name) else "its check does not match"
         elif stored.section == "git":
             git(path.parent, f"--git-dir={path}", "fsck", "--no-dangling", path.name)
         elif stored.section == "downloads":

@@ -66,7 +66,9 @@ class RemoteCache:
                 return content.read()
         return None
 
-    def download(self, name: str, path: Path, report: Callable[[int, int], None]) -> bool:
+    def download(
+        self, name: str, path: Path, report: Callable[[int, int], None] = lambda *_: None
+    ) -> bool:
         """`report` gets the bytes done and the bytes in all, and may raise `Stopped`."""
         if self.is_up():
             with (
@@ -94,6 +96,21 @@ class RemoteCache:
         self._enqueue(upload)
 
     def push_file(self, name: str, path: Path, on_success: Callable[[], None]) -> None:
+        def upload() -> None:
+            self._upload(name, path)
+            on_success()
+
+        self._progress[name] = (0, path.stat().st_size)
+        self._file_uploads[name] = self._enqueue(upload)
+
+    def push_once(self, name: str, path: Path, is_needed: Callable[[], bool]) -> None:
+        """Queue an upload unless one was queued before. `is_needed` runs in the background."""
+        if name not in self._file_uploads:
+            self._file_uploads[name] = self._enqueue(
+                lambda: self._upload(name, path) if is_needed() else None
+            )
+
+    def _upload(self, name: str, path: Path) -> None:
         size = path.stat().st_size
 
         def report(done: int) -> None:
@@ -101,14 +118,9 @@ class RemoteCache:
                 raise Stopped
             self._progress[name] = (done, size)
 
-        def upload() -> None:
-            with _ReportingFile(path, report) as file:
-                self._transport.put(name, file, size)
-            self._present.add(name)
-            on_success()
-
-        self._progress[name] = (0, size)
-        self._file_uploads[name] = self._enqueue(upload)
+        with _ReportingFile(path, report) as file:
+            self._transport.put(name, file, size)
+        self._present.add(name)
 
     def is_pushing(self, name: str, timeout: float) -> bool:
         """True if the file is still being uploaded after waiting `timeout` seconds for it."""

@@ -98,7 +98,7 @@ class Store(ObjectStore):
         usable: Callable[[Record], bool] = lambda _: True,
     ) -> Record | None:
         """The local record if it is `usable`, otherwise the remote cache's if that is."""
-        name, content = _remote_name(section, key), self._read_local(section, key)
+        name, content = remote_name(section, key), self._read_local(section, key)
         if (record := decode_record(key, content, kind)) and usable(record):
             self._push_record(name, content)
             return record
@@ -110,7 +110,7 @@ class Store(ObjectStore):
         return None
 
     def put_record(self, section: str, key: str, record: msgspec.Struct) -> None:
-        name, content = _remote_name(section, key), encode_record(key, record)
+        name, content = remote_name(section, key), encode_record(key, record)
         self._pushed.discard(name)
         self._push_record(name, content)
         self._write_local(section, key, content)
@@ -146,7 +146,7 @@ class Store(ObjectStore):
         write_atomically(self.root / relative_path(section, key), content)
 
     def _read_remote(self, section: str, key: str, kind: type[Record]) -> Record | None:
-        name = _remote_name(section, key)
+        name = remote_name(section, key)
         if not self.remote or (downloaded := self.remote.read(name)) is None:
             return None
         if (record := decode_record(key, downloaded, kind)) is None:
@@ -161,7 +161,7 @@ class Store(ObjectStore):
 
     def _push_variant(self, section: str, key: str, variant: str, record: msgspec.Struct) -> None:
         """If two machines push under one key at the same moment, one variant may be lost."""
-        name = _remote_name(section, key)
+        name = remote_name(section, key)
         identity = digest_value([name, variant, msgspec.to_builtins(record)])
         if self.remote and self.pushing and identity not in self._pushed:
             self._pushed.add(identity)
@@ -177,7 +177,7 @@ class Store(ObjectStore):
         """
         if not (self.remote and self.pushing):
             return self.has(TREES, digest) or self._remote_has(digest)
-        name = _remote_name(TREES, digest)
+        name = remote_name(TREES, digest)
         if name in self._pushed or self._remote_has(digest):
             return True
         if not self.has_sound_tree(digest):
@@ -192,14 +192,14 @@ class Store(ObjectStore):
         """Like `has_tree`, but waits for the upload. `poll` is called meanwhile, and may raise."""
         if not (found := self.has_tree(digest)) or not self.remote:
             return found
-        while self.remote.is_pushing(_remote_name(TREES, digest), 0.25):
+        while self.remote.is_pushing(remote_name(TREES, digest), 0.25):
             poll()
         return self._remote_has(digest)
 
     def distrust(self, digest: str) -> None:
         """Mark the remote cache's copy of a tree as damaged, so that a push replaces it."""
         self.arrived_damaged.add(digest)
-        self._pushed.discard(_remote_name(TREES, digest))
+        self._pushed.discard(remote_name(TREES, digest))
         write_atomically(self.path(DISTRUSTED, self._marker_name(digest)), b"")
 
     def has_sound_tree(self, digest: str) -> bool:
@@ -254,7 +254,7 @@ class Store(ObjectStore):
             with self._open_local(digest) as reader:
                 yield reader
             return
-        name, url = _remote_name(TREES, digest), self.remote.url
+        name, url = remote_name(TREES, digest), self.remote.url
         with self.arriving(TREES, digest) as partial:
             if not self.remote.download(name, partial, reporter()):
                 why = "cannot be reached" if self.remote.failure else "does not have it"
@@ -291,7 +291,7 @@ class Store(ObjectStore):
         replaceable = self.pushing and self.has(TREES, digest)
         if replaceable and self.has(DISTRUSTED, self._marker_name(digest)):
             return False
-        return self.remote.has(_remote_name(TREES, digest))
+        return self.remote.has(remote_name(TREES, digest))
 
     def _marker_name(self, digest: str) -> str:
         return digest_value([self.remote.url if self.remote else "", digest])
@@ -320,5 +320,5 @@ def _with_variant(key: str, known: Variants | None, variant: str, record: msgspe
     return encode_record(key, (known or Variants()).adding(variant, record))
 
 
-def _remote_name(section: str, name: str) -> str:
+def remote_name(section: str, name: str) -> str:
     return f"v1/{relative_path(section, name)}"

@@ -104,6 +104,11 @@ class BuildEnv:
         """First on `PATH`, so that a `cc` in the prefix is not run without rock's flags."""
         return self.programs / "compilers"
 
+    @property
+    def launcher(self) -> Path:
+        """The script that compiles run through, while a compiler cache is on."""
+        return self.programs / "rock-launcher"
+
     def program(self, name: str) -> str:
         """A program of the toolchain, which nothing in the prefix can stand in for."""
         return str((self.compilers if name in COMPILERS else self.programs) / name)

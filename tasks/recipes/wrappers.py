@@ -5,8 +5,6 @@ import shlex
 from collections.abc import Mapping
 from pathlib import Path
 
-from tasks.cache.store import default_folder
-from tasks.fs.digests import digest_value
 from tasks.host.toolchain import COMPILERS
 from tasks.recipes.build_env import SYSTEM_PATH, BuildEnv
 from tasks.workspace.paths import MAPPED_UNIT
@@ -45,16 +43,18 @@ done
 done
 # No compiler cache sees what the assembler includes.
 case $source in *.[sS]) compiles= ;; esac
+launcher=
+[ ! -x {launcher} ] || launcher={launcher}
 if [ "$compiles" ] && [ "$depfile" = "$output.d" ] && [ "$PWD" = {ninja_folder} ]; then
-    {launch} exec {launcher} {command} "$@"
+    exec ${{launcher:+"$launcher"}} {command} "$@"
 fi
 
 report={reports}/$$
 while [ -e "$report" ]; do report=$report+; done
 : 2>/dev/null >"$report" || exec {command} "$@" ${{links:+{libraries}}}
-if [ "$compiles" ] && [ {launcher_name} ]; then
+if [ "$compiles" ] && [ "$launcher" ]; then
     [ "$lists" ] || set -- -MD -MF "$report.depfile" "$@"
-    {launch} {launcher} {command} "$@"
+    "$launcher" {command} "$@"
 else
     [ -z "$links" ] || set -- {list_link_inputs} "$@" {libraries}
     SUNPRO_DEPENDENCIES=$report.depfile CC_PRINT_HEADERS=1 CC_PRINT_HEADERS_FILE=$report.headers \\
@@ -119,10 +119,6 @@ def _compiler(
 ) -> str:
     homes = [str(each) for each in (env.root, env.alias) if each]
     mapping = [f"-ffile-prefix-map={each}={MAPPED_UNIT}" for each in homes]
-    settings: dict[str, str] = {}
-    if launcher := env.table.build.toolchain.launcher:
-        identity = digest_value([env.tools.fingerprint, dict(providers)])
-        settings = (_ccache if launcher == "ccache" else _sccache)(env, identity)
     return _COMPILER.format(
         # A provided compiler may be a script that calls the host's, and must not find itself.
         preamble="PATH=${PATH#*/programs/compilers:}" if providers else "",
@@ -131,35 +127,8 @@ def _compiler(
         ninja_folder=shlex.quote(str(env.build) if uses_ninja else ""),
         # GCC splits SUNPRO_DEPENDENCIES at a space.
         reports=shlex.quote(env.by_alias(str(env.reports))),
-        launch=" ".join(f"{name}={shlex.quote(text)}" for name, text in settings.items()),
-        launcher=shlex.join(env.tools.commands[launcher]) if launcher else "",
-        launcher_name=shlex.quote(launcher or ""),
+        launcher=shlex.quote(str(env.launcher)),
         command=shlex.join([*command, *mapping]),
         list_link_inputs=_LIST_LINK_INPUTS if env.tools.linker_lists_inputs else "",
         libraries=shlex.quote(f"-L{env.prefix}/lib"),
     )
-
-
-def _ccache(env: BuildEnv, compiler: str) -> dict[str, str]:
-    return {
-        "CCACHE_DIR": os.path.abspath(os.environ.get("CCACHE_DIR") or default_folder() / "ccache"),
-        "CCACHE_BASEDIR": str(env.root),
-        "CCACHE_COMPILERCHECK": f"string:{compiler}",
-        # The direct mode overlooks a new header that hides an old one.
-        "CCACHE_NODIRECT": "1",
-        "CCACHE_NODEPEND": "1",
-        "CCACHE_SLOPPINESS": "",
-    }
-
-
-def _sccache(env: BuildEnv, compiler: str) -> dict[str, str]:
-    """A server ends with its step, and a folder takes one server, so each unit has both."""
-    unit = digest_value(os.fsencode(env.root).hex())[:24]
-    return {
-        "SCCACHE_DIR": str(default_folder() / "sccache" / unit),
-        "SCCACHE_SERVER_UDS": f"\\x00rock-sccache-{unit}",
-        "SCCACHE_C_CUSTOM_CACHE_BUSTER": compiler,
-        "SCCACHE_DIRECT": "false",
-        # It starts its server through a socket there, and a socket's path must be short.
-        "TMPDIR": "/tmp",
-    }

@@ -48,6 +48,8 @@ class Outcome(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """For a result from a cache, the seconds that building it took."""
     slowest: tuple[tuple[str, float], ...] = ()
     """Translation units or test cases, with their seconds."""
+    compiler_cache: dict[str, int] = {}
+    """The `local_hits`, `remote_hits` and `misses` of a build's compiles. Zeros are left out."""
     cases: tuple[tuple[str, str, float, str], ...] = ()
     """For reports, the first failed cases and the slowest: name, status, seconds and message."""
     rerun_flags: tuple[str, ...] = ()

@@ -100,12 +100,10 @@ def test_a_compiler_cache_does_not_serve_the_objects_of_another_compiler(tmp_pat
 def test_sccache_keeps_its_objects_from_one_build_to_the_next(tmp_path):
     workspace = cached(tmp_path / "workspace", "sccache", tmp_path)
     workspace.write("app/app.c", "int x;\n")
-    report = 'eval "$(grep -o "SCCACHE_DIR=.* exec [^ ]*" "$(command -v cc)") --show-stats"'
-    workspace.script("app", f'cc -c "$ROCK_SOURCE/app.c"; {report} > "$ROCK_INSTALL/stats"')
-    for hits in (0, 1):
-        workspace.write("app/app.txt", str(hits))
-        stats = workspace.plain("run", "app", "--", "sh", "-c", 'cat "$ROCK_PREFIX/stats"').stdout
-        assert re.search(rf"(?m)^Cache hits +{hits}$", stats), stats
+    workspace.script("app", 'cc -c "$ROCK_SOURCE/app.c"')
+    for edit, expected in enumerate(["misses", "local_hits"]):
+        workspace.write("app/app.txt", str(edit))
+        assert workspace.rock("build").step("app")["compiler_cache"] == {expected: 1}
 
 
 @pytest.mark.parametrize("how", ["PATH", "CC"])

@@ -1,0 +1,95 @@
+"""Turns a unit's compiler cache on for the length of its compile phase.
+
+The compiler wrappers run the script `BuildEnv.launcher` while it exists. So the probes of a
+configure step, and whatever is typed in `rock shell`, neither read nor fill the cache.
+"""
+
+import os
+import shlex
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from tasks.build.compiler_cache import launcher
+from tasks.build.compiler_cache.server import ObjectServer
+from tasks.cache import compiled
+from tasks.cache.store import Store
+from tasks.capture import capture
+from tasks.fs.digests import digest_file, digest_value
+from tasks.fs.files import empty_folder, remove
+from tasks.recipes.build_env import BuildEnv
+from tasks.steps.events import Note
+from tasks.steps.step import Context
+
+
+@contextmanager
+def compiler_cache(
+    env: BuildEnv, name: str, compilers: Mapping[str, str], store: Store, context: Context
+) -> Iterator[Mapping[str, str]]:
+    """Yield how the lookup of each object ends. `compilers` are the toolchain's trees, if any."""
+    (program,) = env.tools.commands[name]
+    identity = digest_value(
+        [digest_file(launcher.__file__), env.tools.fingerprint, dict(compilers)]
+    )
+    empty_folder(pending := env.root / "tmp/pending-compiles")
+    with ExitStack() as stack:
+        staging = stack.enter_context(store.scratch())
+        server = ObjectServer(compiled.CompiledObjects(store), staging, pending)
+        stack.callback(_finish, server, env, context)
+        stack.enter_context(server.serving())
+        if name == "ccache":
+            variable, settings = "CCACHE_COMPILERCHECK", _ccache_settings(env, server.url)
+        else:
+            variable, settings = "SCCACHE_C_CUSTOM_CACHE_BUSTER", _sccache_settings(env, server.url)
+            # This waits for its last writes.
+            stack.callback(capture, [program, "--stop-server"], env=env.environment | settings)
+        script = [sys.executable, "-I", "-S", launcher.__file__]
+        arguments = [str(pending), f"{env.root.resolve()}/", variable, program]
+        stack.callback(remove, env.launcher)
+        _write_script(env.launcher, settings | {variable: f"string:{identity}"}, script + arguments)
+        yield server.lookups
+
+
+def _ccache_settings(env: BuildEnv, url: str) -> dict[str, str]:
+    # The longest timeouts that it allows. Its defaults are too short for a busy machine.
+    storage = f"{url}|layout=flat|connect-timeout=60000|operation-timeout=60000"
+    if own_folder := os.environ.get("CCACHE_DIR"):
+        local = {"CCACHE_DIR": os.path.abspath(own_folder), "CCACHE_RESHARE": "1"}
+    else:
+        local = {"CCACHE_DIR": str(env.root / "tmp/ccache"), "CCACHE_REMOTE_ONLY": "1"}
+    return local | {
+        "CCACHE_REMOTE_STORAGE": storage,
+        "CCACHE_SECONDARY_STORAGE": storage,  # Its name before ccache 4.7.
+        "CCACHE_BASEDIR": str(env.root),
+        # The direct mode overlooks a new header that hides an old one.
+        "CCACHE_NODIRECT": "1",
+        "CCACHE_NODEPEND": "1",
+        "CCACHE_SLOPPINESS": "",
+    }
+
+
+def _sccache_settings(env: BuildEnv, url: str) -> dict[str, str]:
+    """Each unit has an sccache server of its own. A backend in `build.env` takes precedence."""
+    unit = digest_value(os.fsencode(env.root).hex())[:24]
+    return {
+        "SCCACHE_WEBDAV_ENDPOINT": env.environment.get("SCCACHE_WEBDAV_ENDPOINT", url),
+        "SCCACHE_SERVER_UDS": f"\\x00rock-sccache-{unit}",
+        "SCCACHE_DIRECT": "false",
+        "NO_PROXY": "127.0.0.1",
+        # It starts its server through a socket there, and a socket's path must be short.
+        "TMPDIR": "/tmp",
+    }
+
+
+def _write_script(file: Path, variables: Mapping[str, str], command: list[str]) -> None:
+    exports = shlex.join(f"{name}={value}" for name, value in variables.items())
+    file.touch(0o700)  # It holds the server's secret.
+    file.write_bytes(os.fsencode(f'#!/bin/sh\nexport {exports}\nexec {shlex.join(command)} "$@"\n'))
+
+
+def _finish(server: ObjectServer, env: BuildEnv, context: Context) -> None:
+    compiled.remember_used(env.root, server.lookups)
+    if damaged := len(server.objects.damaged):
+        text = f"the remote cache has damaged objects of {context.step.unit} ({damaged})"
+        context.emit(Note(f"{text}; they were compiled again", warning=True))
