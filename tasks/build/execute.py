@@ -3,7 +3,8 @@
 import os
 import shutil
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -51,9 +52,16 @@ class LocalExecutor:
         stats = self.compile(job, context)
         context.progress("storing")
         report = relocate(job.env, job.prefix.manifest)
-        manifest = manifests.scan(job.env.install)
+        stored = None
+        with self._warning_if_not_stored(job, context):
+            stored = self.store.put_folder(job.env.install)
+        manifest = manifests.scan(job.env.install) if stored is None else stored
         result = _describe(job, manifest, report, stats, context)
-        self._store_install(job, manifest, result, context)
+        # The tree of an incremental build can be found only through this workspace's records.
+        if stored is not None and result.clean:
+            with self._warning_if_not_stored(job, context):
+                self.store.put_variant(RESULTS, result.name, result.variant, result)
+        self._move_to_tree(job, manifest, result, context)
         return result, stats
 
     def prepare(self, request: BuildRequest) -> BuildJob:
@@ -103,22 +111,18 @@ class LocalExecutor:
         with self.trees.holding(request.prefix) as trees:
             Merged(trees).place(SyncedDir(self.root / request.folder / "prefix"))
 
-    def _store_install(
+    @contextmanager
+    def _warning_if_not_stored(self, job: BuildJob, context: Context) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            text = f"{job.request.unit} is built, but not kept in {self.store.root}"
+            context.emit(Note(f"{text}: {error.strerror}", warning=True))
+
+    def _move_to_tree(
         self, job: BuildJob, manifest: Manifest, result: Result, context: Context
     ) -> None:
-        """Put the install into the store, then move it to the unit's tree.
-
-        Only a clean build's result is filed under its key. Any other tree can be found only
-        through this workspace's records.
-        """
-        install, store = job.env.install, self.store
-        try:
-            store.put_tree(manifest, install)
-            if result.clean:
-                store.put_variant(RESULTS, result.name, result.variant, result)
-        except OSError as error:
-            text = f"{job.request.unit} is built, but not kept in {store.root}: {error.strerror}"
-            context.emit(Note(text, warning=True))
+        install = job.env.install
 
         def move(destinations: Mapping[str, str]) -> None:
             for path, destination in destinations.items():

@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import IO
+from typing import IO, cast
 
 import zstandard
 
@@ -57,9 +57,9 @@ class Reader:
     """Reads a stream once. Raises `Damaged`."""
 
     def __init__(self, stream: IO[bytes], digest: str) -> None:
-        self._stream = stream
-        self._is_framed = stream.read(len(_LENGTH_FRAME_START)) == _LENGTH_FRAME_START
-        stream.seek(0)
+        start = stream.read(len(_LENGTH_FRAME_START))
+        self._is_framed = start == _LENGTH_FRAME_START
+        self._stream = stream = cast(IO[bytes], _Unread(start, stream))
         self._unpacked = zstandard.ZstdDecompressor().stream_reader(
             self._next_frame(MAX_MANIFEST_BYTES) if self._is_framed else stream, closefd=False
         )
@@ -121,6 +121,18 @@ class Reader:
     def _read(self, count: int) -> bytes:
         with _decompressing():
             return _exactly(self._unpacked, count)
+
+
+class _Unread:
+    """A stream with the bytes that were read from it put back. A download cannot seek."""
+
+    def __init__(self, start: bytes, stream: IO[bytes]) -> None:
+        self._start = start
+        self._stream = stream
+
+    def read(self, count: int) -> bytes:
+        start, self._start = self._start[:count], self._start[count:]
+        return start + self._stream.read(count - len(start))
 
 
 def _exactly(stream: IO[bytes], count: int) -> bytes:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from pathlib import Path
+from typing import IO, TypeVar
 
 from tasks.cache.transports import MARKER, AccessDenied, Transport, transport_for
 from tasks.fs.digests import CHUNK
@@ -20,6 +21,7 @@ from tasks.steps.events import Emit, Note
 from tasks.steps.progress import AT_ONCE
 from tasks.steps.step import Stopped
 
+T = TypeVar("T")
 _PROGRESS_SECONDS = 5
 
 
@@ -61,9 +63,12 @@ class RemoteCache:
         return name in self._present and not self.failure
 
     def read(self, name: str) -> bytes | None:
+        return self.read_with(name, lambda content: content.read())
+
+    def read_with(self, name: str, read: Callable[[IO[bytes]], T]) -> T | None:
         if self.is_up():
             with self._reading() as transport, transport.get(name) as (content, _):
-                return content.read()
+                return read(content)
         return None
 
     def download(

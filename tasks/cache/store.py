@@ -11,7 +11,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import IO, TYPE_CHECKING, TypeVar
 
 import msgspec
 
@@ -241,6 +241,20 @@ class Store(ObjectStore):
             folder = SyncedDir(scratch / "files")
             folder.sync(manifest, supply)
             return tree_digest(self.put_folder(folder.path))
+
+    def manifest(self, digest: str) -> Manifest:
+        """Of a tree that is not local, only the start is downloaded. Raises `archive.Damaged`."""
+        if self.remote and not self.has(TREES, digest):
+
+            def read(start: IO[bytes]) -> Manifest | None:
+                with suppress(archive.Damaged):
+                    return archive.Reader(start, digest).manifest
+                return None
+
+            if (found := self.remote.read_with(remote_name(TREES, digest), read)) is not None:
+                return found
+        with self.open_tree(digest) as reader:
+            return reader.manifest
 
     def fetch_tree(self, digest: str) -> None:
         """Download the tree unless it is local. Raises `archive.Damaged`."""

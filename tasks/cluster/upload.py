@@ -30,7 +30,7 @@ class InputUploader:
 
     def pack(self, name: str, files: Manifest, supply: Supply, prepared: str) -> SourceFiles:
         """`name` identifies this set of files across edits. Raises `Damaged`."""
-        below = self._manifest(prepared) if prepared else {}
+        below = self._store.manifest(prepared) if prepared else {}
         files = {path: entry for path, entry in files.items() if below.get(path) != entry}
         if not files:
             return SourceFiles(prepared)
@@ -45,7 +45,7 @@ class InputUploader:
         base_file, store = self._bases / file_name(name), self._store
         if (base := state_file.load(base_file)) and store.has(TREES, base):
             with suppress(Damaged):
-                known = as_scanned(self._manifest(base))
+                known = as_scanned(self._store.manifest(base))
                 changed = {path: entry for path, entry in files.items() if known.get(path) != entry}
                 removed = frozenset(known.keys() - files.keys())
                 if not changed and len(removed) <= _MAX_REMOVED:
@@ -61,7 +61,3 @@ class InputUploader:
 
     def _size(self, digest: str) -> int:
         return self._store.path(TREES, digest).stat().st_size
-
-    def _manifest(self, digest: str) -> Manifest:
-        with self._store.open_tree(digest) as reader:
-            return reader.manifest

@@ -10,7 +10,6 @@ from statistics import fmean
 from tasks.cache.archive import Damaged
 from tasks.cache.results import Result
 from tasks.cache.store import Store
-from tasks.fs.manifests import Manifest
 from tasks.test.cases import Case, SuitePathMissing
 from tasks.test.footprints import FILES, PREFIX, Footprint, TestedFiles, TestedTree
 from tasks.test.keys import SuiteKeys, reads_source, without_trees
@@ -105,11 +104,8 @@ def _of_any_host(footprint: Footprint) -> list[str]:
 def _stored_files(
     store: Store, keys: SuiteKeys, plan: SuitePlan, results: Mapping[Unit, Result]
 ) -> TestedFiles:
-    def manifest(unit: Unit) -> Manifest:
-        with store.open_tree(results[unit].tree) as reader:
-            return reader.manifest
-
-    manifests = list(map(manifest, prefix_units(keys.topology, keys.selection, plan)))
+    units = prefix_units(keys.topology, keys.selection, plan)
+    manifests = [store.manifest(results[unit].tree) for unit in units]
     trees = {PREFIX: TestedTree(manifests)}
     if not reads_source(plan.suite):
         trees[FILES] = TestedTree([keys.inputs(plan.suite).manifest])

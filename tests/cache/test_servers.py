@@ -4,6 +4,7 @@ import msgspec
 import pytest
 
 from support import servers
+from tasks.cache.archive import Damaged
 from tasks.cache.store import Store
 from tasks.fs import manifests
 
@@ -108,3 +109,13 @@ def test_a_hit_or_a_miss_is_one_request(cache):
 
     asked = [(method, path.rpartition("/")[2]) for method, path in cache.gateway.requests]
     assert asked == [("GET", "key"), ("GET", "absent"), ("GET", digest)]
+
+
+def test_a_manifest_is_read_without_keeping_its_tree(cache):
+    digest = cache.fill()
+    reader = cache.store("reader")
+
+    assert list(reader.manifest(digest)) == ["file"]
+    assert not reader.has("trees", digest)
+    with pytest.raises(Damaged, match="does not have it"):
+        reader.manifest("absent")
