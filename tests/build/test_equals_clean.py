@@ -7,6 +7,7 @@ import signal
 import pytest
 
 from support.machine import EDITABLE, OPTIONAL, SEED, NotAsClean, Stack, explore
+from support.sloppy_machine import Sloppy
 
 STEPS = int(os.environ.get("ROCK_TEST_STEPS", 50))
 KILLS = int(os.environ.get("ROCK_TEST_KILLS", 10))
@@ -15,6 +16,10 @@ pytestmark = pytest.mark.timeout(900 + 10 * (STEPS + KILLS))
 
 def test_after_any_changes_the_result_equals_a_clean_builds():
     explore(Stack, STEPS)
+
+
+def test_after_any_changes_to_a_sloppy_project_the_result_equals_a_clean_builds():
+    explore(Sloppy, STEPS)
 
 
 def test_after_a_kill_at_any_moment_the_result_equals_a_clean_builds():
@@ -26,7 +31,8 @@ def test_after_a_kill_at_any_moment_the_result_equals_a_clean_builds():
             stack.change(chance.choice(sorted(EDITABLE | OPTIONAL)), chance.randint(2, 9), "now")
             for _ in range(chance.randint(1, 3)):
                 delay = chance.uniform(0, window)
-                run = stack.build(stack.space, "--push", kill=(signal.SIGKILL, delay))
+                push = ["--push"] * chance.randint(0, 1)
+                run = stack.build(stack.space, *push, kill=(signal.SIGKILL, delay))
                 if run.code != -signal.SIGKILL:
                     window *= 0.9
                     break
@@ -66,3 +72,15 @@ def test_the_changes_expose_a_key_that_lacks(sabotage):
     broken = type("Broken", (Stack,), {"sabotage": staticmethod(sabotage)})
     with pytest.raises(NotAsClean):
         explore(broken, 200)
+
+
+def without_hidden_inputs():
+    from tasks.build.incremental.hidden_inputs import HiddenInputs
+
+    HiddenInputs.may_affect = lambda self, action: False
+
+
+def test_the_sloppy_projects_expose_a_broken_rule_of_reuse_and_only_in_their_workspace():
+    settings = {"sabotage": staticmethod(without_hidden_inputs), "systems": {"cmake": 1}}
+    with pytest.raises(NotAsClean, match="the workspace"):
+        explore(type("Broken", (Sloppy,), settings), 400)

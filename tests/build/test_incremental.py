@@ -272,3 +272,39 @@ def test_a_link_to_a_folder_of_headers_may_be_turned(workspace):
         (workspace.root / "app/hop").unlink(missing_ok=True)
         (workspace.root / "app/hop").symlink_to(f"v{number}")
         assert output(workspace, "app") == number
+
+
+def test_an_edit_relinks_only_the_programs_that_it_reaches(workspace):
+    workspace.program("app", value="shared() + archived()")
+    source = workspace.root / "app/app.c"
+    source.write_text("int shared(void), archived(void);\n" + source.read_text())
+    for name in ("shared", "archived"):
+        workspace.write(f"app/{name}.c", f"int {name}(void) {{ return 1; }}\n")
+    workspace.write("app/other.c", "int main() { return 1; }\n")
+    workspace.append(
+        "app/CMakeLists.txt",
+        "add_library(shared SHARED shared.c)\nset_target_properties(shared PROPERTIES VERSION 1)\n"
+        "add_library(archived STATIC archived.c)\ntarget_link_libraries(app shared archived)\n"
+        "add_executable(other other.c)\ninstall(TARGETS shared other)\n",
+    )
+
+    def linked():
+        workspace.rock("build")
+        log = workspace.plain("log", "app").stdout
+        return sorted(re.findall(r"Linking C (?:executable|shared library) (\S+)", log))
+
+    assert linked() == ["app", "libshared.so.1", "other"]
+    replace(workspace, "app/other.c", "1", "2")
+    assert linked() == ["other"]
+    replace(workspace, "app/archived.c", "1", "2")
+    assert linked() == ["app"]
+    assert output(workspace, "app") == "3"
+
+
+def test_the_objects_of_a_failed_build_are_reused(pair):
+    replace(pair, "hwloc/spare.c", "7", "8")
+    pair.append("hwloc/CMakeLists.txt", 'install(CODE "message(FATAL_ERROR no)")\n')
+    pair.rock("build", code=1)
+    replace(pair, "hwloc/CMakeLists.txt", "FATAL_ERROR", "")
+    pair.rock("build")
+    assert compiled(pair, "hwloc") == []

@@ -62,7 +62,7 @@ class WatchedStack(Stack):
             time.sleep(self.chance.uniform(0, 0.3))
             self.watcher.kill()
         run = super().build(space, *more, **options)
-        if plan == "wait":
+        if plan == "wait" and "--push" not in more:
             assert not {"built", "cached"} & set(run.statuses.values()), run.text
         elif plan == "kill":
             self.stop_watcher(signal.SIGKILL)

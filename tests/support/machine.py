@@ -115,23 +115,111 @@ def contents(folder):
     }
 
 
-class Stack(RuleBasedStateMachine):
-    """After every change, what rock has must equal what it builds from nothing elsewhere."""
+class Compared(RuleBasedStateMachine):
+    """After every change, what rock has must equal a clean build at another path."""
 
     clean_results = {}
     checks = 0
+    folders = ()
+    """Those of the workspace that hold sources."""
+    compiled = ()
+    """The artifacts whose builds could go wrong."""
+    target = "gfx90a"
 
     @staticmethod
     def sabotage():
         """Runs in each rock process."""
 
-    @initialize()
-    def create(self):
+    def create_workspace(self):
         self.scratch = Path(tempfile.mkdtemp(prefix="rock-machine-"))
         self.space = Workspace(self.scratch / "work")
         self.space.env["PATH"] = f"{self.scratch}/bin:{os.environ['PATH']}"
         self.space.env["ROCK_REMOTE_CACHE"] = str(self.scratch / "remote")
-        self.target, self.commits = "gfx90a", []
+        self.commits = []
+
+    def teardown(self):
+        if hasattr(self, "scratch"):
+            remove(self.scratch)
+
+    @rule(back=st.integers(0, 3))
+    def switch_branch(self, back):
+        self.commits.append(self.space.commit())
+        earlier = self.commits[max(0, len(self.commits) - 2 - back)]
+        self.space.git("restore", f"--source={earlier}", "--staged", "--worktree", *self.folders)
+        self.check()
+
+    @rule()
+    def push(self):
+        self.check(push=True)
+
+    @rule(what=st.sets(st.sampled_from(["work-store", "remote", "work/.rock"]), min_size=1))
+    def clear(self, what):
+        self.remove_state(what)
+        self.check()
+
+    def remove_state(self, names):
+        for name in names:
+            remove(self.scratch / name)
+
+    def build(self, space, *more, **options):
+        arguments = ("build", "-k", "-j2", "--target", self.target, *more)
+        return forked_rock(space, *arguments, before=type(self).sabotage, **options)
+
+    def result(self, space, *more):
+        self.last_run = run = self.build(space, *more)
+        assert run.code in (0, 1), run.text
+        units = space.root / ".rock/v1/units"
+        return {
+            step["artifact"]: (
+                step["digest"],
+                contents(units / step["artifact"] / f"default+{step['target'] or 'generic'}/tree"),
+            )
+            if "digest" in step
+            else step["status"]
+            for step in run.json["steps"]
+        }
+
+    def outside_the_workspace(self):
+        """Whatever else the result depends on."""
+
+    def check(self, push=False):
+        """Compare the workspace and a second checkout. With `push`, that has only the remote."""
+        Compared.checks += 1
+        self.space.save()
+        found = self.result(self.space, *(["--push"] if push else []))
+        second = self.result_elsewhere(store=not push, remote=True)
+        sources = [contents(self.space.root / name) for name in self.folders]
+        files = [sorted(item for item in each.items() if item[1][1]) for each in sources]
+        state = repr((files, self.space.tables, self.target, self.outside_the_workspace()))
+        if state not in self.clean_results:
+            # A second checkout that got no cache hit has made a clean build itself.
+            built_itself = all(self.last_run.status(name) != "cached" for name in self.compiled)
+            self.clean_results[state] = second if built_itself else self.result_elsewhere()
+        clean = self.clean_results[state]
+        for where, result in (("the workspace", found), ("a second checkout", second)):
+            if differing := {n: (result[n], clean[n]) for n in clean if result[n] != clean[n]}:
+                raise NotAsClean(where, differing)
+
+    def result_elsewhere(self, store=False, remote=False):
+        other = Workspace(self.scratch / "elsewhere/checkout", self.space.store if store else None)
+        other.env["PATH"] = self.space.env["PATH"]
+        if remote:
+            other.env["ROCK_REMOTE_CACHE"] = self.space.env["ROCK_REMOTE_CACHE"]
+        skipped = shutil.ignore_patterns(".rock", ".git")
+        shutil.copytree(self.space.root, other.root, ignore=skipped, dirs_exist_ok=True)
+        try:
+            return self.result(other)
+        finally:
+            remove(self.scratch / "elsewhere")
+
+
+class Stack(Compared):
+    folders = ("core", "extra", "app")
+    compiled = ("core", "app")
+
+    @initialize()
+    def create(self):
+        self.create_workspace()
         for path, text in FIXED.items():
             self.space.write(path, text)
         for path in EDITABLE:
@@ -148,10 +236,6 @@ class Stack(RuleBasedStateMachine):
         )
         self.check()
 
-    def teardown(self):
-        if hasattr(self, "scratch"):
-            remove(self.scratch)
-
     def write(self, path, digit):
         template = (EDITABLE | OPTIONAL)[path]
         text = template.format(digit) if template else CORE.format(default=digit % 2)
@@ -163,6 +247,9 @@ class Stack(RuleBasedStateMachine):
         wrapper = self.scratch / "bin/cc"
         wrapper.write_text(f'#!/bin/sh\nexec {shutil.which("gcc")} -DCOMPILER={digit} "$@"\n')
         wrapper.chmod(0o755)
+
+    def outside_the_workspace(self):
+        return self.compiler
 
     def change(self, path, digit, time):
         file = self.space.root / path
@@ -204,14 +291,6 @@ class Stack(RuleBasedStateMachine):
         tool.chmod(tool.stat().st_mode ^ 0o111)
         self.check()
 
-    @rule(back=st.integers(0, 3))
-    def switch_branch(self, back):
-        self.commits.append(self.space.commit())
-        sources = ("core", "extra", "app")
-        earlier = self.commits[max(0, len(self.commits) - 2 - back)]
-        self.space.git("restore", f"--source={earlier}", "--staged", "--worktree", *sources)
-        self.check()
-
     @rule(value=st.sampled_from([True, False, None]))
     def change_option(self, value):
         options = {} if value is None else {"FAST": value}
@@ -249,61 +328,10 @@ class Stack(RuleBasedStateMachine):
     )
     def interrupt(self, path, digit, how, after, then):
         self.change(path, digit, "now")
-        self.build(self.space, "--push", kill=(how, after / 100))
+        self.build(self.space, kill=(how, after / 100))
         if then:
             self.change(path, then, "kept")
         self.check()
-
-    @rule(what=st.sets(st.sampled_from(["work-store", "remote", "work/.rock"]), min_size=1))
-    def clear(self, what):
-        self.remove_state(what)
-        self.check()
-
-    def remove_state(self, names):
-        for name in names:
-            remove(self.scratch / name)
-
-    def build(self, space, *more, **options):
-        arguments = ("build", "-k", "-j2", "--target", self.target, *more)
-        return forked_rock(space, *arguments, before=type(self).sabotage, **options)
-
-    def result(self, space, *more):
-        run = self.build(space, *more)
-        assert run.code in (0, 1), run.text
-        units = space.root / ".rock/v1/units"
-        return {
-            step["artifact"]: (
-                step["digest"],
-                contents(units / step["artifact"] / f"default+{step['target'] or 'generic'}/tree"),
-            )
-            if "digest" in step
-            else step["status"]
-            for step in run.json["steps"]
-        }
-
-    def check(self):
-        Stack.checks += 1
-        self.space.save()
-        sources = [contents(self.space.root / name) for name in ("core", "extra", "app")]
-        files = [sorted(item for item in each.items() if item[1][1]) for each in sources]
-        state = repr((files, self.space.tables, self.target, self.compiler))
-        if state not in self.clean_results:
-            self.clean_results[state] = self.clean_result()
-        found, clean = self.result(self.space, "--push"), self.clean_results[state]
-        if differing := {
-            name: (found[name], clean[name]) for name in clean if found[name] != clean[name]
-        }:
-            raise NotAsClean(differing)
-
-    def clean_result(self):
-        clean = Workspace(self.scratch / "elsewhere/clean")
-        clean.env["PATH"] = self.space.env["PATH"]
-        skipped = shutil.ignore_patterns(".rock", ".git")
-        shutil.copytree(self.space.root, clean.root, ignore=skipped, dirs_exist_ok=True)
-        try:
-            return self.result(clean)
-        finally:
-            remove(self.scratch / "elsewhere")
 
 
 class Enough(KeyboardInterrupt):
@@ -311,14 +339,14 @@ class Enough(KeyboardInterrupt):
 
 
 def explore(machine, steps):
-    goal = Stack.checks + steps
+    goal = Compared.checks + steps
 
     class Counted(machine):
         sound = True
 
         def check(self):
             """After a failure, hypothesis is left to finish and report it."""
-            if Stack.checks >= goal and Counted.sound:
+            if Compared.checks >= goal and Counted.sound:
                 raise Enough
             was_sound, Counted.sound = Counted.sound, False
             super().check()

@@ -7,8 +7,6 @@ import subprocess
 import textwrap
 from dataclasses import dataclass, field
 
-SYSTEMS = ("cmake", "meson", "make", "automake")
-
 
 @dataclass(frozen=True)
 class Kind:
@@ -78,7 +76,7 @@ KINDS = {
     "a generator whose output may hide a header": Kind(
         '#include "listed.h"\n#include <hidden.h>\nint hidden = HIDDEN;',
         {
-            "hide.sh": "touch listed.h\n[ @@ != 2 ] || echo '#define HIDDEN 0' > hidden.h",
+            "hide.sh": "touch listed.h\n[ @@ != 22 ] || echo '#define HIDDEN 0' > hidden.h",
             "last/hidden.h": "#define HIDDEN 7",
         },
         flags="-idirafter SRC/last",
