@@ -119,12 +119,13 @@ class Compared(RuleBasedStateMachine):
     """After every change, what rock has must equal a clean build at another path."""
 
     clean_results = {}
-    checks = 0
+    checks = incremental = 0
     folders = ()
     """Those of the workspace that hold sources."""
     compiled = ()
     """The artifacts whose builds could go wrong."""
     target = "gfx90a"
+    rules_per_run = 25
 
     @staticmethod
     def sabotage():
@@ -187,6 +188,8 @@ class Compared(RuleBasedStateMachine):
         Compared.checks += 1
         self.space.save()
         found = self.result(self.space, *(["--push"] if push else []))
+        reused = any(each.get("clean") is False for each in self.last_run.json["steps"])
+        Compared.incremental += reused
         second = self.result_elsewhere(store=not push, remote=True)
         sources = [contents(self.space.root / name) for name in self.folders]
         files = [sorted(item for item in each.items() if item[1][1]) for each in sources]
@@ -352,6 +355,7 @@ def explore(machine, steps):
             super().check()
             Counted.sound = was_sound
 
-    plan = settings(max_examples=10**6, stateful_step_count=25, phases=[Phase.generate])
+    plan = settings(max_examples=10**6, stateful_step_count=machine.rules_per_run, phases=[Phase.generate])
     with pytest.raises(Enough):
         run_state_machine_as_test(seed(SEED)(Counted), settings=plan)
+    print(f"so far, {Compared.checks} builds were compared, {Compared.incremental} incremental")

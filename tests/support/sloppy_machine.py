@@ -22,6 +22,7 @@ class Sloppy(Compared):
     folders = ("p", "dep")
     compiled = ("p",)
     systems = SYSTEMS
+    rules_per_run = 6
 
     @initialize(seed=st.integers())
     def create(self, seed):
@@ -30,7 +31,7 @@ class Sloppy(Compared):
         (system,) = self.random.choices(list(self.systems), self.systems.values())
         possible = [name for name, kind in KINDS.items() if kind.lines(system) is not None]
         names = self.random.sample(possible, self.random.randint(2, 4))
-        print(system, names)
+        print(f"from build {Compared.checks}: {system}, {names}")
         self.project = Project(self.space, system, [KINDS[name] for name in names])
         self.check()
         assert self.last_run.code == 0, self.last_run.text
