@@ -355,7 +355,9 @@ def explore(machine, steps):
             super().check()
             Counted.sound = was_sound
 
-    plan = settings(max_examples=10**6, stateful_step_count=machine.rules_per_run, phases=[Phase.generate])
+    plan = settings(
+        max_examples=10**6, stateful_step_count=machine.rules_per_run, phases=[Phase.generate]
+    )
     with pytest.raises(Enough):
         run_state_machine_as_test(seed(SEED)(Counted), settings=plan)
     print(f"so far, {Compared.checks} builds were compared, {Compared.incremental} incremental")

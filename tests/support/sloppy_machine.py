@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import initialize, rule
 
 from support.forked import forked_rock
-from support.machine import Compared, contents
+from support.machine import SEED, Compared, contents
 from support.sloppy import KINDS, Project
 
 # The slower a system's clean build, the more seldom it is chosen.
@@ -27,7 +27,7 @@ class Sloppy(Compared):
     @initialize(seed=st.integers())
     def create(self, seed):
         self.create_workspace()
-        self.random = random.Random(f"{seed} {Compared.checks}")
+        self.random = random.Random(f"{SEED} {seed} {Compared.checks}")
         (system,) = self.random.choices(list(self.systems), self.systems.values())
         possible = [name for name, kind in KINDS.items() if kind.lines(system) is not None]
         names = self.random.sample(possible, self.random.randint(2, 4))

@@ -147,7 +147,9 @@ class Reuse:
                     del self._pending[output]
                 elif None in found:
                     waiting.append(action)
-                elif not self._hidden.may_affect(self._pending.pop(output)):
+                elif self._hidden.may_affect(action):
+                    del self._pending[output]
+                else:
                     ready[output] = action
             if not ready:
                 return waiting
@@ -171,6 +173,7 @@ class Reuse:
             LogEntry(0, 0, now, o, a.command_hash) for o, a in actions.items()
         )
         self.placed |= actions
+        self._pending = {out: each for out, each in self._pending.items() if out not in actions}
         self._mtime_of |= dict.fromkeys(actions, now)
 
     def _is_same(self, path: str) -> bool | None:

@@ -1,0 +1,113 @@
+"""Makes random edits to a real component of the root stack, and checks each with `--verify`.
+
+The component is checked out with `rock develop` in a temporary copy of the stack. It compiles
+through ccache, without which the clean builds would take hours.
+"""
+
+import argparse
+import json
+import os
+import random
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+REPOSITORY = Path(__file__).resolve().parents[1]
+# The files that each component's build reads, as globs in its checkout.
+EDITED = {
+    "googletest": [
+        "googletest/src/*",
+        "googletest/include/gtest/*.h",
+        "googletest/CMakeLists.txt",
+    ],
+    "sysdeps-hwloc": [
+        "hwloc/[b-t]*.c",
+        "include/hwloc/bitmap.h",
+        "utils/hwloc/hwloc-*.c",
+        "utils/hwloc/*.1in",
+    ],
+    "composable-kernel": [
+        "**/codegen/src/*.cpp",
+        "**/codegen/include/ck/host/*.hpp",
+        "**/include/ck/utility/a*.hpp",
+        "**/python/ck4inductor/*.py",
+    ],
+}
+OVERRIDES = """
+[profiles.default]
+build_type = "None"
+toolchain = { launcher = "ccache" }
+[artifacts.sysdeps-hwloc.build]
+autoreconf = false
+"""
+
+
+def rock(workspace, *arguments):
+    command = [sys.executable, "-m", "rock", "-C", workspace, *arguments, "--json"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(done.stderr)
+    return json.loads(done.stdout)
+
+
+def addition(file, number):
+    """Text that changes what the file's users install."""
+    if file.suffix in (".c", ".cc", ".cpp"):
+        return f"int edit_{number} = {number};\n"
+    if file.suffix in (".h", ".hpp"):
+        line = f"static const int edit_{number} __attribute__((used)) = {number};"
+        return f"#ifndef EDIT_{number}\n#define EDIT_{number}\n{line}\n#endif\n"
+    if file.name == "CMakeLists.txt":
+        return f"install(FILES README.md DESTINATION share RENAME edit_{number})\n"
+    return f"# edit {number}\n"
+
+
+def edit(chance, groups, number, originals):
+    """Append to a file, restore one, or add one beside it. Often the mtime does not move."""
+    file, kind = chance.choice(chance.choice(groups)), chance.random()
+    if kind < 0.15 and originals:
+        file = chance.choice(sorted(originals))
+        file.write_bytes(originals.pop(file))
+        return f"restored {file.name}"
+    if kind < 0.25:
+        added = file.with_name(f"added_{number}{file.suffix}")
+        added.write_text(addition(added, number))
+        return f"added {added.name}"
+    status = file.stat()
+    originals.setdefault(file, file.read_bytes())
+    file.write_bytes(file.read_bytes() + addition(file, number).encode())
+    if kind < 0.6:
+        os.utime(file, ns=(status.st_atime_ns, status.st_mtime_ns))
+    return f"edited {file.name}"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("name", choices=EDITED)
+    parser.add_argument("--edits", type=int, default=50)
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+    chance, originals, name = random.Random(options.seed), {}, options.name
+    with tempfile.TemporaryDirectory(prefix="rock-edits-") as workspace:
+        shutil.copy(REPOSITORY / "BUILD_TOPOLOGY.toml", workspace)
+        shutil.copytree(REPOSITORY / "stack", Path(workspace, "stack"))
+        Path(workspace, "rock.toml").write_text(OVERRIDES)
+        checkout = Path(rock(workspace, "develop", name)["path"])
+        groups = [sorted(checkout.glob(pattern)) for pattern in EDITED[name]]
+        rock(workspace, "build", "--only", name)
+        for number in range(1, options.edits + 1):
+            change = edit(chance, groups, number, originals)
+            rock(workspace, "build", "--only", name)
+            log = rock(workspace, "log", name)["text"]
+            how = re.findall(
+                r"^\[rock\] ((?:configuration|reconfigured|clean|reused|start).*)", log, re.M
+            )
+            steps = rock(workspace, "build", "--only", name, "--verify")["steps"]
+            print(f"{number}: {change}; {'; '.join(how)}; {steps[-1]['reason']}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
