@@ -213,7 +213,12 @@ class Compared(RuleBasedStateMachine):
         try:
             return self.result(other)
         finally:
-            remove(self.scratch / "elsewhere")
+            # Only the digests of the host's files stay, which take longer than a build here.
+            state = other.root / ".rock/v1"
+            kept = (other.root, state.parent, state, state / "observed")
+            for folder in (other.root.parent, *kept[:-1]):
+                for path in set(folder.iterdir()).difference(kept):
+                    remove(path)
 
 
 class Stack(Compared):

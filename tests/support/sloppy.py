@@ -211,9 +211,9 @@ def build_files(system, kinds):
         text = textwrap.dedent(text) + lines
         return {"CMakeLists.txt": text.replace("SRC", "${CMAKE_SOURCE_DIR}")}
     if system == "meson":
-        text = f"project('p', 'c')\nsources = {sources}\nflags = '{flags}'.split()\n{lines}\n"
+        text = f"project('p', 'c')\nsources = {sources}\nflags = ('{flags}').split()\n{lines}\n"
         text += "executable('app', sources, c_args: flags, install: true,"
-        text += f" link_args: '{libraries}'.split())"
+        text += f" link_args: ('{libraries}').split())"
         return {"meson.build": text.replace("SRC", "' + meson.current_source_dir() + '")}
     start = f"BUILT_SOURCES =\nINSTALLS =\nFLAGS = {flags}\n"
     if system == "make":

@@ -12,7 +12,7 @@ from support.machine import SEED, Compared, contents
 from support.sloppy import KINDS, Project
 
 # The slower a system's clean build, the more seldom it is chosen.
-SYSTEMS = {"cmake": 12, "make": 4, "meson": 3, "automake": 1}
+SYSTEMS = {"cmake": 24, "make": 8, "meson": 4, "automake": 1}
 NUMBERS = (1, 2, 3, 22, 33)
 
 
