@@ -157,8 +157,9 @@ class Desk(Bench):
             shutil.copy(REPOSITORY / "BUILD_TOPOLOGY.toml", root)
         for name in names:
             timed(theirs, *ROCK, "develop", name, store=self.folder / "stack-sources")
+            subdir = topology.load(REPOSITORY).artifacts[name].source.subdir
             for root in (ours, theirs):
-                copy_sources(theirs / "develop" / name, root / "src" / name)
+                copy_sources(theirs / "develop" / name / subdir, root / "src" / name)
         write_super_build(theirs, names)
         sources = [word for name in names for word in ("--source", f"{name}=src/{name}")]
         build = (*self.build, "--only", ",".join(names), *sources)
