@@ -16,7 +16,7 @@ from rock.options.request import Request, names_option, with_request
 from rock.options.scope import Scope, with_scope
 from rock.reports.junit import junit_xml
 from rock.reports.suites import TestSummary
-from rock.session.running import Run, RunOptions, cluster_option, running, with_run_options
+from rock.session.running import CommandRun, RunOptions, cluster_option, running, with_run_options
 from rock.ui.terminal import Terminal
 from tasks.engine.session import Session
 from tasks.fs.state_file import write_atomically
@@ -147,7 +147,7 @@ def command(
         return code
 
 
-def _perform(run: Run, tests: list[Step], options: TestOptions) -> None:
+def _perform(run: CommandRun, tests: list[Step], options: TestOptions) -> None:
     builds = list(_build_steps(run.session))
     if options.wrapper:  # The tool gets the terminal, so nothing else may run beside it.
         tests = [replace(step, needs=tuple(each.id for each in builds)) for step in tests]
@@ -186,7 +186,7 @@ def _write(file: Path, content: bytes) -> None:
 @contextmanager
 def _running(
     request: Request, options: RunOptions, names: list[str] | None
-) -> Iterator[tuple[Run, tuple[Unit, ...]]]:
+) -> Iterator[tuple[CommandRun, tuple[Unit, ...]]]:
     """A run, and the units to test. Their `test_artifacts` are built too, but not tested."""
     with running(request, options, names) as run:
         topology, selection = run.session.topology, run.session.selection

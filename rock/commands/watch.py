@@ -14,7 +14,8 @@ import click
 from rock.invocation import Invocation
 from rock.options.request import Request
 from rock.session import preload
-from rock.session.running import end_on_signals, require_linux, stat_own_code
+from rock.session.plan_cache import stat_own_code
+from rock.session.running import end_on_signals, require_linux
 from rock.ui.output import remark
 from tasks.statcache.stat_set import StatSet
 from topology.errors import RockError

@@ -2,14 +2,15 @@
 
 import io
 
-from rock.session.running import Run, as_json
+from rock.session.running import CommandRun
 from rock.ui.output import json_text
+from rock.ui.steps_json import steps_as_json
 from rock.ui.terminal import Terminal
 from tasks.engine.last_build import LastBuild, up_to_date
 from tasks.steps.events import Finished
 
 
-def build_what_changed(run: Run, verbose: bool) -> None:
+def build_what_changed(run: CommandRun, verbose: bool) -> None:
     session = run.session
     last = LastBuild(session.workspace, run.invocation.arguments, run.invocation.folder)
     session.skip(last.skippable_steps())
@@ -19,7 +20,7 @@ def build_what_changed(run: Run, verbose: bool) -> None:
         last.save(session.outcomes, session.installed, _next_output(run, verbose))
 
 
-def _next_output(run: Run, verbose: bool) -> tuple[str, str]:
+def _next_output(run: CommandRun, verbose: bool) -> tuple[str, str]:
     """What the same command prints on stdout and stderr if nothing changes."""
     session, text = run.session, io.StringIO()
     outcomes = {step: up_to_date(step, done) for step, done in session.outcomes.items()}
@@ -30,5 +31,5 @@ def _next_output(run: Run, verbose: bool) -> tuple[str, str]:
     terminal.conclude(outcomes, None)
     warnings = "".join(f"{each}\n" for each in session.topology.warnings)
     if run.request.json:
-        return json_text(as_json(outcomes, session.selection)), warnings + text.getvalue()
+        return json_text(steps_as_json(outcomes, session.selection)), warnings + text.getvalue()
     return text.getvalue(), warnings

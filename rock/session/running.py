@@ -1,14 +1,13 @@
-"""What the commands that run steps share: their options, their plan and their session."""
+"""What the commands that run steps share: their options and their session."""
 
 import os
-import pickle
 import shlex
 import signal
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import astuple, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
@@ -16,23 +15,21 @@ import click
 
 from rock.invocation import Invocation
 from rock.options.request import Command, Request, gathered, pairs
+from rock.session.plan_cache import load_plan
 from rock.ui.output import print_json, remark
+from rock.ui.steps_json import steps_as_json
 from rock.ui.terminal import Terminal
 from tasks.cache import store
 from tasks.cache.run_manifest import ManifestOptions, Outputs
 from tasks.engine.session import Session, Settings
 from tasks.statcache.cache import StatCache
 from tasks.statcache.checker import StatChecker
-from tasks.statcache.stat_set import StatSet
-from tasks.steps.events import Emit, Event, Outcome, StepId
+from tasks.steps.events import Emit, Event
 from tasks.steps.step import Step
 from tasks.workspace.paths import WorkspacePaths
 from tasks.workspace.workspace import Workspace
 from topology.errors import RockError
-from topology.graph.gpu_targets import NATIVE
-from topology.graph.units import Selection
 from topology.loading import loader
-from topology.model.artifacts import Topology
 
 if TYPE_CHECKING:
     from tasks.cluster.client import Cluster
@@ -81,7 +78,7 @@ def manifests_option(*flags: str, help: str) -> Callable[[Command], Command]:
 
 
 def with_run_options(function: Command) -> Command:
-    """Hands the command a `RunOptions` as `options`."""
+    """Passes the command a `RunOptions` as `options`."""
     return gathered(
         function,
         RunOptions,
@@ -118,7 +115,7 @@ def with_run_options(function: Command) -> Command:
 
 
 @dataclass
-class Run:
+class CommandRun:
     """A session with its terminal."""
 
     request: Request
@@ -137,10 +134,10 @@ class Run:
             raise
 
     def report(self, **more: Any) -> int:
-        """Conclude, and give the exit code."""
+        """Print the summary, and return the exit code."""
         self.terminal.conclude(self.session.outcomes, time.monotonic() - self.began)
         if self.request.json:
-            print_json(as_json(self.session.outcomes, self.session.selection) | more)
+            print_json(steps_as_json(self.session.outcomes, self.session.selection) | more)
         return 1 if self.session.failed else 0
 
 
@@ -153,17 +150,17 @@ def running(
     lock: bool = True,
     stream: TextIO | None = None,
     clean: bool = False,
-) -> Iterator[Run]:
+) -> Iterator[CommandRun]:
     """`only` None means the profile's artifacts. Without `lock`, nothing may be built."""
     require_linux()
     end_on_signals()
     if not request.file.is_file():
         loader.load(request.file)
-    layout = WorkspacePaths(request.file.parent)
+    paths = WorkspacePaths(request.file.parent)
     stream = stream or (sys.stderr if request.json else sys.stdout)
-    terminal = Terminal(stream, options.verbose, _same_units(request, options))
+    terminal = Terminal(stream, options.verbose, _selection_options(request, options))
     checker = _current_invocation().checker
-    checker.workspace = str(layout.workspace)
+    checker.workspace = str(paths.workspace)
 
     def on_wait(note: Event) -> None:
         checker.forget()  # Files may change during the wait.
@@ -171,39 +168,39 @@ def running(
 
     with ExitStack() as stack:
         stack.callback(terminal.close)
-        layout.create()
+        paths.create()
         if lock:
-            stack.enter_context(layout.locked(on_wait))
-        exchange = _exchange(options, terminal)
-        if exchange.given:
-            request = _as_produced(request, exchange.given)
-            only = exchange.given.requested if only is None else only
-        stat_cache = StatCache(layout.root / "observed", checker)
-        topology, selection = _plan(request, options, only, stat_cache)
+            stack.enter_context(paths.locked(on_wait))
+        manifests = _manifest_options(options, terminal)
+        if manifests.given:
+            request = _with_manifest_defaults(request, manifests.given)
+            only = manifests.given.requested if only is None else only
+        stat_cache = StatCache(paths.root / "observed", checker)
+        topology, selection = load_plan(request, options.sources, only, stat_cache)
         for warning in topology.warnings:
             remark(str(warning))
         local = store.Store(
             store.default_folder(),
             None if options.offline else options.remote_cache,
             push=(options.push or bool(options.cluster)) and lock,
-            spare=layout.root / "store",
+            spare=paths.root / "store",
             emit=terminal,
         )
         stack.enter_context(local.in_use())
         cluster = None
         if options.cluster is not None:
-            cluster = stack.enter_context(closing(_cluster(options, local, layout)))
+            cluster = stack.enter_context(closing(_cluster(options, local, paths)))
         settings = Settings(
             options.jobs,
             options.keep_going,
             options.offline,
-            exchange,
+            manifests,
             options.sandbox,
             cluster,
             clean,
         )
         session = Session(Workspace(topology, selection, stat_cache), local, settings, terminal)
-        yield Run(request, session, terminal)
+        yield CommandRun(request, session, terminal)
 
 
 def require_linux() -> None:
@@ -227,14 +224,14 @@ def _current_invocation() -> Invocation:
     return found or Invocation(sys.argv[1:], os.getcwd(), StatChecker())
 
 
-def _cluster(options: RunOptions, local: store.Store, layout: WorkspacePaths) -> "Cluster":
+def _cluster(options: RunOptions, local: store.Store, paths: WorkspacePaths) -> "Cluster":
     from tasks.cluster.client import Cluster
 
     cache = options.remote_cache if local.remote else None
-    return Cluster(options.cluster or "", cache, local, layout, options.jobs)
+    return Cluster(options.cluster or "", cache, local, paths, options.jobs)
 
 
-def _exchange(options: RunOptions, emit: Emit) -> ManifestOptions:
+def _manifest_options(options: RunOptions, emit: Emit) -> ManifestOptions:
     if options.push and options.offline:
         raise RockError("--push needs the network, and --offline forbids it", "leave one out")
     if options.push and not options.remote_cache:
@@ -248,8 +245,8 @@ def _exchange(options: RunOptions, emit: Emit) -> ManifestOptions:
     )
 
 
-def _as_produced(request: Request, given: Outputs) -> Request:
-    """What the command line leaves open is as it was in the runs that wrote the manifests."""
+def _with_manifest_defaults(request: Request, given: Outputs) -> Request:
+    """Take the options that the command line omits from the runs that wrote the manifests."""
     if not request.profile and given.profiles[1:]:
         raise RockError(
             f"the manifests are of several profiles: {', '.join(given.profiles)}",
@@ -265,80 +262,8 @@ def _as_produced(request: Request, given: Outputs) -> Request:
     )
 
 
-def _plan(
-    request: Request, options: RunOptions, only: Iterable[str] | None, stat_cache: StatCache
-) -> tuple[Topology, Selection]:
-    """Kept from run to run, since loading networkx takes longer than a small rebuild."""
-    names = None if only is None else list(only)
-    swaps = [
-        (name, str(Path(f).expanduser().resolve()))
-        for name, f in pairs("--source", options.sources)
-    ]
-
-    def compute(stats: StatSet) -> bytes:
-        from topology.graph.overrides import swap_sources
-        from topology.graph.selection import select
-
-        def read(file: Path) -> bytes | None:
-            stats.stat(file)
-            return loader.read_disk(file)
-
-        stat_own_code(stats)
-        topology = swap_sources(loader.load_from(request.file, read), swaps, stats.stat)
-        choices = request.choices_in(topology)
-        # The machine's cards are in no file that could be watched.
-        if NATIVE in map(str.lower, request.targets or choices.profile.targets):
-            stats.complete = False
-        return pickle.dumps((topology, select(topology, choices, names)))
-
-    question = (str(request.file), astuple(request)[1:-1], names, swaps, __file__, sys.version)
-    plan: tuple[Topology, Selection] = pickle.loads(stat_cache.remembered(question, compute))
-    return plan
-
-
-def stat_own_code(stats: StatSet) -> None:
-    """Another version of rock may compute other plans and keys, or print other text."""
-    for package in ("rock", "tasks", "topology"):
-        for folder, _, files in os.walk(Path(__file__).parents[2] / package):
-            for name in files:
-                if name.endswith(".py"):
-                    stats.stat(os.path.join(folder, name))
-
-
-def _same_units(request: Request, options: RunOptions) -> str:
+def _selection_options(request: Request, options: RunOptions) -> str:
     given = {"--topology": request.topology_file, "--profile": request.profile}
     words = [word for flag, value in given.items() if value for word in (flag, str(value))]
     words += (word for each in options.sources for word in ("--source", each))
     return "".join(f" {shlex.quote(word)}" for word in words)
-
-
-def as_json(outcomes: Mapping[StepId, Outcome], selection: Selection) -> dict[str, Any]:
-    steps = []
-    for step, outcome in outcomes.items():
-        optional = {
-            "key": outcome.key,
-            "digest": outcome.digest,
-            "hint": outcome.hint,
-            "error": outcome.excerpt,
-            "log": outcome.log,
-            "warnings": outcome.warnings,
-            "compiler_cache": outcome.compiler_cache,
-        }
-        steps.append(
-            {
-                "artifact": step.unit.name,
-                "variant": step.unit.variant,
-                "target": step.unit.target,
-                "kind": step.kind,
-                "status": outcome.status,
-                "reason": outcome.reason,
-                "seconds": outcome.seconds,
-                **{name: value for name, value in optional.items() if value},
-                **outcome.details,
-            }
-        )
-    left_out = [
-        {"artifact": each.name, "target": each.target, "reason": each.reason}
-        for each in selection.left_out
-    ]
-    return {"steps": steps, "left_out": left_out}

@@ -39,7 +39,7 @@ from tasks.fs.locks import locked
 from tasks.host import gpus, resources
 from tasks.process.jobserver import Jobserver
 from tasks.steps.events import Emit, Note
-from tasks.steps.progress import attended
+from tasks.steps.progress import with_download_progress
 from tasks.steps.step import Context, Control, StepFailed, Stopped
 from topology.errors import RockError
 
@@ -110,7 +110,7 @@ class RockPlugin(WorkerPlugin):
             return [self._executor.mismatch(each, stat_cache) for each in request.requirements]
         # Resources limit the steps. Dask's threads stay free for capability queries.
         secede()
-        context = Context(request.step, relay.emit, Control.new(), request.priority)
+        context = Context(request.step, relay.emit, Control(), request.priority)
 
         def stop_if_cancelled() -> None:
             task = self._worker.state.tasks.get(task_id)
@@ -120,7 +120,7 @@ class RockPlugin(WorkerPlugin):
 
         self._emit(Note(f"taking {request.step}"))
         with relay.running(stop_if_cancelled):
-            return attended(
+            return with_download_progress(
                 lambda it: self._executor.perform(client, request, it, relay.following), context
             )
 

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tasks.fs.state_file import write_atomically
-from tasks.steps.step import StepRecord
+from tasks.steps.step import DurableRecord
 
 _VALUES = "_values_:"
 _IGNORE = "ignore:"
@@ -21,7 +21,7 @@ class RecordBackend:
         """`name` is the JSON file. If it is empty, other tasks' data is not saved."""
         self.name = name
         self._codec = codec
-        self._records: Mapping[str, StepRecord | None] = {}
+        self._records: Mapping[str, DurableRecord | None] = {}
         self._may_withdraw = False
         self._saved = "{}"
         if os.path.exists(name):
@@ -29,7 +29,7 @@ class RecordBackend:
                 self._saved = file.read()
         self._others: dict[str, dict[str, Any]] = codec.decode(self._saved)
 
-    def attach(self, records: Mapping[str, StepRecord | None], may_withdraw: bool) -> None:
+    def attach(self, records: Mapping[str, DurableRecord | None], may_withdraw: bool) -> None:
         """Give it the record of each of rock's tasks.
 
         During a run doit removes every task whose dependency failed. Those records are still

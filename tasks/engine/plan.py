@@ -41,7 +41,7 @@ def build_steps(selection: Selection, fetch: Action, pipeline: BuildPipeline) ->
 
 @dataclass(frozen=True)
 class UnitRecord:
-    """The `StepRecord` of a build step."""
+    """The `DurableRecord` of a build step."""
 
     pipeline: BuildPipeline
     unit: Unit

@@ -16,7 +16,7 @@ from tasks.fs.disk_space import describe_os_error
 from tasks.process.jobserver import Jobserver
 from tasks.steps.events import CUT_OFF, INTERRUPTED, Emit, Note, Outcome, StepId
 from tasks.steps.priority import priorities
-from tasks.steps.progress import attended
+from tasks.steps.progress import with_download_progress
 from tasks.steps.step import Context, Control, Replan, Step, StepFailed, Stopped
 from topology.errors import RockError
 
@@ -46,7 +46,7 @@ class StepRunner:
         self._jobserver = jobserver
         self._keep_going = keep_going
         self._written_folders = written_folders
-        self._control = Control.new()
+        self._control = Control()
         self._origin = time.monotonic()
         self._changed = threading.Condition()
         self._active = 0
@@ -158,7 +158,7 @@ class StepRunner:
 
     def _outcome(self, step: Step, context: Context) -> Outcome:
         try:
-            return attended(step.action, context)
+            return with_download_progress(step.action, context)
         except StepFailed as error:
             return Outcome(
                 status="failed",

@@ -36,7 +36,7 @@ class PinResolver:
         self._mirrors = mirrors
         self._store = store
         self._sources = Sources(root, mirrors, store, offline=False)
-        self._context = Context(StepId(Unit("pin"), "fetch"), lambda _: None, Control.new())
+        self._context = Context(StepId(Unit("pin"), "fetch"), lambda _: None, Control())
 
     def resolve(self, source: Source, wanted: str | None = None) -> Source:
         """The source at another version, or else pinned to what its address or `ref` has now."""

@@ -15,8 +15,8 @@ AT_ONCE = 4
 _EVERY_SECONDS = 0.25
 
 
-def attended(action: Callable[[Context], T], context: Context) -> T:
-    """Do a step's action, with its downloads shown as its own."""
+def with_download_progress(action: Callable[[Context], T], context: Context) -> T:
+    """Run an action, and report the downloads that it starts as its step's progress."""
     _WAITING.set(context)
     return action(context)
 

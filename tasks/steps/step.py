@@ -44,14 +44,10 @@ class Replan(Exception):
 class Control:
     """How the runner tells steps that the run is ending."""
 
-    draining: threading.Event
+    draining: threading.Event = field(default_factory=threading.Event)
     """Set when no new step or command may start."""
-    interrupted: threading.Event
+    interrupted: threading.Event = field(default_factory=threading.Event)
     """Set when running commands must be terminated too."""
-
-    @classmethod
-    def new(cls) -> "Control":
-        return cls(threading.Event(), threading.Event())
 
 
 @dataclass
@@ -76,7 +72,7 @@ class Context:
         self.emit(Progress(self.step, text, done, total))
 
 
-class StepRecord(Protocol):
+class DurableRecord(Protocol):
     """The durable record of a step's last success."""
 
     def read(self) -> dict[str, str]:
@@ -96,7 +92,7 @@ class Step:
     """Runs on a thread of its own. It fails by raising `RockError`, or by its outcome."""
     queues: bool = False
     """Whether it may wait long for something other than a job, such as a GPU."""
-    record: StepRecord | None = None
+    record: DurableRecord | None = None
     dry_run: Callable[[], Outcome] | None = None
     """What the action would do, and why."""
     known_outcome: Outcome | None = None

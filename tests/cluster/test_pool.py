@@ -22,7 +22,7 @@ def pool_of(workers):
 
 
 def context(priority=0):
-    return Context(None, None, Control.new(), priority)
+    return Context(None, None, Control(), priority)
 
 
 def test_the_critical_path_goes_first_and_to_a_worker_that_joins_late():

@@ -1,0 +1,56 @@
+"""Caches the loaded topology and the selection: importing networkx takes longer than a rebuild."""
+
+import os
+import pickle
+import sys
+from collections.abc import Iterable
+from dataclasses import astuple, replace
+from pathlib import Path
+
+from rock.options.request import Request, pairs
+from tasks.statcache.cache import StatCache
+from tasks.statcache.stat_set import StatSet
+from topology.graph.gpu_targets import NATIVE
+from topology.graph.units import Selection
+from topology.loading import loader
+from topology.model.artifacts import Topology
+
+
+def load_plan(
+    request: Request, sources: Iterable[str], only: Iterable[str] | None, stat_cache: StatCache
+) -> tuple[Topology, Selection]:
+    """`sources` are the values of `--source`."""
+    names = None if only is None else list(only)
+    overrides = [
+        (name, str(Path(f).expanduser().resolve())) for name, f in pairs("--source", sources)
+    ]
+
+    def compute(stats: StatSet) -> bytes:
+        from topology.graph.overrides import swap_sources
+        from topology.graph.selection import select
+
+        def read(file: Path) -> bytes | None:
+            stats.stat(file)
+            return loader.read_disk(file)
+
+        stat_own_code(stats)
+        topology = swap_sources(loader.load_from(request.file, read), overrides, stats.stat)
+        choices = request.choices_in(topology)
+        # No file's stat data tells which GPUs the machine has.
+        if NATIVE in map(str.lower, request.targets or choices.profile.targets):
+            stats.complete = False
+        return pickle.dumps((topology, select(topology, choices, names)))
+
+    options = astuple(replace(request, topology_file=None, json=False))
+    question = (str(request.file), options, names, overrides, __file__, sys.version)
+    plan: tuple[Topology, Selection] = pickle.loads(stat_cache.remembered(question, compute))
+    return plan
+
+
+def stat_own_code(stats: StatSet) -> None:
+    """Another version of rock may compute other plans and keys, or print other text."""
+    for package in ("rock", "tasks", "topology"):
+        for folder, _, files in os.walk(Path(__file__).parents[2] / package):
+            for name in files:
+                if name.endswith(".py"):
+                    stats.stat(os.path.join(folder, name))
