@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from rich.filesize import decimal
 
 from rock.ui.output import duration
-from tasks.workspace.history import RunRecord, StepRecord
+from tasks.workspace.history import RecordedRun, RecordedStep
 from topology.errors import RockError
 
 _MIB = 1024 * 1024
@@ -41,7 +41,7 @@ class BaselineComparison:
     """The reason why each other unit's time was not compared."""
 
 
-def over_budget(run: RunRecord, budgets: Mapping[tuple[str, str], float]) -> Iterator[Alarm]:
+def over_budget(run: RecordedRun, budgets: Mapping[tuple[str, str], float]) -> Iterator[Alarm]:
     """`budgets` are by artifact and variant, and apply to each GPU target separately."""
     for step in run.steps:
         budget = budgets.get((step.artifact, step.variant))
@@ -55,7 +55,7 @@ def over_budget(run: RunRecord, budgets: Mapping[tuple[str, str], float]) -> Ite
 
 
 def compare(
-    run: RunRecord, baseline: RunRecord, percent: float
+    run: RecordedRun, baseline: RecordedRun, percent: float
 ) -> tuple[BaselineComparison, list[Alarm]]:
     if (run.id, run.started) == (baseline.id, baseline.started):
         raise RockError(f"run {run.id} is its own baseline", "the run before the last is last~1")
@@ -86,7 +86,7 @@ def compare(
     return BaselineComparison(baseline.id, percent, len(builds) - len(untimed), untimed), alarms
 
 
-def _incomparable(step: StepRecord | None, where: str) -> str | None:
+def _incomparable(step: RecordedStep | None, where: str) -> str | None:
     """Two incremental builds are not comparable either: they compile different files."""
     if step is None:
         return f"not in {where}"
@@ -95,7 +95,9 @@ def _incomparable(step: StepRecord | None, where: str) -> str | None:
     return None if step.mode == "clean" else f"built incrementally in {where}"
 
 
-def _growth(earlier: StepRecord, step: StepRecord, measure: str, percent: float) -> Alarm | None:
+def _growth(
+    earlier: RecordedStep, step: RecordedStep, measure: str, percent: float
+) -> Alarm | None:
     before, after = getattr(earlier, measure), getattr(step, measure)
     if not before or after - before <= max(before * percent / 100, _NOISE[measure]):
         return None
@@ -109,7 +111,7 @@ def _growth(earlier: StepRecord, step: StepRecord, measure: str, percent: float)
 
 
 def _grown_files(
-    earlier: StepRecord, step: StepRecord
+    earlier: RecordedStep, step: RecordedStep
 ) -> tuple[tuple[str, float | None, float], ...]:
     """Only the slowest files are recorded, so any other took at most as long as the last one."""
     before = dict(earlier.slowest)

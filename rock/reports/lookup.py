@@ -6,7 +6,7 @@ from itertools import islice
 from pathlib import Path
 
 from rock.ui.output import counted
-from tasks.workspace.history import RunRecord, load_run, run_files
+from tasks.workspace.history import RecordedRun, load_run, run_files
 from tasks.workspace.paths import WorkspacePaths
 from topology.errors import RockError
 
@@ -18,11 +18,11 @@ class RunFinder:
         self._files = {file.stem: file for file in run_files(WorkspacePaths(workspace))}
         self._profile = profile
 
-    def newest_first(self) -> Iterator[RunRecord]:
+    def newest_first(self) -> Iterator[RecordedRun]:
         runs = map(load_run, reversed(self._files.values()))
         return (run for run in runs if self._profile in (None, run.profile))
 
-    def find(self, name: str) -> RunRecord:
+    def find(self, name: str) -> RecordedRun:
         if match := re.fullmatch(r"last(?:~([0-9]{1,9}))?", name, re.IGNORECASE):
             for run in islice(self.newest_first(), int(match[1] or 0), None):
                 return run

@@ -10,7 +10,7 @@ import msgspec
 from rock.reports import timing
 from rock.reports.alarm import Alarm, BaselineComparison
 from rock.ui.output import counted
-from tasks.workspace.history import RunRecord, StepRecord
+from tasks.workspace.history import RecordedRun, RecordedStep
 from topology.graph.units import walk
 
 _MAX_SLOWEST = 50
@@ -18,7 +18,7 @@ _WORST_FIRST = ("failed", "cut off", "skipped")
 
 
 class Failure(NamedTuple):
-    step: StepRecord
+    step: RecordedStep
     blocked: list[str]
     """The steps that were skipped and need this one, directly or not."""
     rerun: str
@@ -27,7 +27,7 @@ class Failure(NamedTuple):
 
 @dataclass(frozen=True)
 class RunReport:
-    run: RunRecord
+    run: RecordedRun
     alarms: list[Alarm]
     comparison: BaselineComparison | None = None
     workers: tuple[int, ...] = ()
@@ -56,7 +56,7 @@ class RunReport:
         ]
 
     @cached_property
-    def critical_path(self) -> list[StepRecord]:
+    def critical_path(self) -> list[RecordedStep]:
         return timing.critical_path(self.run)
 
     @cached_property

@@ -15,7 +15,7 @@ from rock.drawing.marks import printable
 from rock.reports import timing
 from rock.reports.report import Failure, RunReport
 from rock.ui.output import counted, duration
-from tasks.workspace.history import RunRecord, StepRecord
+from tasks.workspace.history import RecordedRun, RecordedStep
 from topology.wording import few
 
 _MAX_STEPS = 25
@@ -36,7 +36,7 @@ def text(report: RunReport, coloured: bool) -> str:
     return _rendered([*parts, *_alarms(report)], coloured)
 
 
-def listing(runs: Iterable[RunRecord], coloured: bool) -> str:
+def listing(runs: Iterable[RecordedRun], coloured: bool) -> str:
     rows = []
     for back, run in enumerate(runs):
         name = f"last~{back}" if back else "last"
@@ -135,7 +135,7 @@ def _timeline(report: RunReport) -> Iterator[RenderableType]:
     )
     span = max((step.end for step in steps), default=0) or 1
 
-    def row(step: StepRecord) -> tuple[str | Text, ...]:
+    def row(step: RecordedStep) -> tuple[str | Text, ...]:
         first = min(_BAR_WIDTH - 1, int(step.start / span * _BAR_WIDTH))
         cells = max(1, round(step.end / span * _BAR_WIDTH) - first)
         block, style = ("█", "dark_orange") if step.id in critical else ("░", "")
@@ -153,7 +153,7 @@ def _timeline(report: RunReport) -> Iterator[RenderableType]:
     )
 
 
-def _costs(run: RunRecord) -> Iterator[RenderableType]:
+def _costs(run: RecordedRun) -> Iterator[RenderableType]:
     costs = timing.costs(run)
     totals: dict[str, float] = {}
     for spent in costs.values():

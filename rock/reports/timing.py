@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from tasks.steps.priority import priorities
-from tasks.workspace.history import RunRecord, StepRecord
+from tasks.workspace.history import RecordedRun, RecordedStep
 
 
 class SlowItem(NamedTuple):
@@ -19,9 +19,9 @@ class SlowItem(NamedTuple):
     """A case's status. It is `unknown` in a record from an older rock."""
 
 
-def _path_lengths(run: RunRecord) -> tuple[dict[str, float], dict[str, list[StepRecord]]]:
+def _path_lengths(run: RecordedRun) -> tuple[dict[str, float], dict[str, list[RecordedStep]]]:
     """For each step, the scheduler's priority and the steps that wait for it."""
-    waiting: dict[str, list[StepRecord]] = {step.id: [] for step in run.steps}
+    waiting: dict[str, list[RecordedStep]] = {step.id: [] for step in run.steps}
     for step in run.steps:
         for other in step.needs:
             waiting[other].append(step)
@@ -29,7 +29,7 @@ def _path_lengths(run: RunRecord) -> tuple[dict[str, float], dict[str, list[Step
     return priorities(needs, {step.id: step.seconds for step in run.steps}), waiting
 
 
-def critical_path(run: RunRecord) -> list[StepRecord]:
+def critical_path(run: RecordedRun) -> list[RecordedStep]:
     """The longest chain of steps that wait for each other. No number of machines shortens it."""
     length, waiting = _path_lengths(run)
     path, candidates = [], [step for step in run.steps if not step.needs]
@@ -39,7 +39,7 @@ def critical_path(run: RunRecord) -> list[StepRecord]:
     return path
 
 
-def simulate(run: RunRecord, workers: int) -> float:
+def simulate(run: RecordedRun, workers: int) -> float:
     """The wall time if each worker took one step at a time, in the scheduler's order."""
     length, waiting = _path_lengths(run)
     steps = {step.id: step for step in run.steps}
@@ -60,7 +60,7 @@ def simulate(run: RunRecord, workers: int) -> float:
     return now
 
 
-def lanes(steps: Iterable[StepRecord]) -> dict[str, int]:
+def lanes(steps: Iterable[RecordedStep]) -> dict[str, int]:
     """A row for each step, such that none in a row overlap."""
     busy: list[tuple[int, int]] = []
     free: list[int] = []
@@ -78,7 +78,7 @@ def microseconds(seconds: float) -> int:
     return round(seconds * 1e6)
 
 
-def costs(run: RunRecord) -> dict[str, dict[str | None, float]]:
+def costs(run: RecordedRun) -> dict[str, dict[str | None, float]]:
     """The seconds spent on each artifact, by GPU target; the most expensive first."""
     spent: dict[str, dict[str | None, float]] = {}
     for step in run.steps:
@@ -88,7 +88,7 @@ def costs(run: RunRecord) -> dict[str, dict[str | None, float]]:
     return dict(sorted(spent.items(), key=lambda each: -sum(each[1].values())))
 
 
-def slowest(run: RunRecord, kind: str, count: int) -> list[SlowItem]:
+def slowest(run: RecordedRun, kind: str, count: int) -> list[SlowItem]:
     found = []
     for step in run.steps:
         if step.kind == kind and step.status != "cached":
@@ -98,7 +98,7 @@ def slowest(run: RunRecord, kind: str, count: int) -> list[SlowItem]:
     return heapq.nlargest(count, found, key=lambda each: each.seconds)
 
 
-def cache_use(run: RunRecord) -> dict[str, float]:
+def cache_use(run: RecordedRun) -> dict[str, float]:
     """Hits and misses among builds and tests. Fetches are not counted."""
     steps = [step for step in run.steps if step.kind != "fetch"]
     statuses = Counter(step.status for step in steps)

@@ -5,7 +5,7 @@ from typing import Any
 
 from rock.reports.report import RunReport
 from rock.reports.timing import microseconds
-from tasks.workspace.history import StepRecord
+from tasks.workspace.history import RecordedStep
 
 _DETAILS = ("status", "reason", "error", "mode", "peak_memory", "size", "saved")
 
@@ -30,7 +30,7 @@ def _name(what: str, thread: int, name: str) -> dict[str, Any]:
     return {"ph": "M", "pid": 1, "tid": thread, "name": what, "args": {"name": name}}
 
 
-def _slice(step: StepRecord, thread: int, start: int) -> dict[str, Any]:
+def _slice(step: RecordedStep, thread: int, start: int) -> dict[str, Any]:
     details = {key: getattr(step, key) for key in _DETAILS}
     details["slowest"] = [f"{seconds}s {name}" for name, seconds in step.slowest]
     return {

@@ -32,7 +32,7 @@ _MALFORMED = (ValueError, LookupError, TypeError, OverflowError, RecursionError,
 Bytes = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
 
 
-class StepRecord(msgspec.Struct, frozen=True, kw_only=True):
+class RecordedStep(msgspec.Struct, frozen=True, kw_only=True):
     """A step with its `Outcome`. The fields are also the keys of `rock report --json`."""
 
     id: str
@@ -89,7 +89,7 @@ class StepRecord(msgspec.Struct, frozen=True, kw_only=True):
         return self.status in ("built", "cached", "passed", "failed") or self.reason == CUT_OFF
 
 
-class RunRecord(msgspec.Struct, frozen=True, kw_only=True):
+class RecordedRun(msgspec.Struct, frozen=True, kw_only=True):
     id: str
     started: str
     command: str
@@ -99,7 +99,7 @@ class RunRecord(msgspec.Struct, frozen=True, kw_only=True):
     status: Literal["passed", "failed", "interrupted"] = "passed"
     error: str = ""
     """What failed the run outside its steps, such as writing the manifest."""
-    steps: tuple[StepRecord, ...]
+    steps: tuple[RecordedStep, ...]
     """Each step comes after those that it needs."""
 
 
@@ -149,7 +149,7 @@ def run_files(paths: WorkspacePaths) -> list[Path]:
     return sorted((paths.root / "runs").glob("*.json"))
 
 
-def load_run(file: Path) -> RunRecord:
+def load_run(file: Path) -> RecordedRun:
     """Read a file that `save_run` wrote, or a report saved as JSON."""
     if file.stat().st_size > _MAX_BYTES:
         raise RockError(f"{file} is too large to be a report", _HINT)
@@ -159,7 +159,7 @@ def load_run(file: Path) -> RunRecord:
                 raise RockError(f"{file} was written by a newer rock", "upgrade rock")
             case {"began": _}:
                 document = _as_report(document)
-        run = msgspec.convert(document, RunRecord)
+        run = msgspec.convert(document, RecordedRun)
     except _MALFORMED as error:
         raise RockError(f"{file} is not the report of a run: {error}", _HINT) from None
     seen: set[str] = set()

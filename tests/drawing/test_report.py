@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from rock.reports import alarm, timing
 from support.browser import in_each_browser
-from tasks.workspace.history import RunRecord, StepRecord
+from tasks.workspace.history import RecordedRun, RecordedStep
 
 MIB = 2**20
 ODD = "[red]</script>é.cpp.o"
@@ -37,8 +37,8 @@ def run(*steps, **others):
 
 
 def typed(document):
-    return RunRecord(
-        **document | {"steps": tuple(StepRecord(**each) for each in document["steps"])}
+    return RecordedRun(
+        **document | {"steps": tuple(RecordedStep(**each) for each in document["steps"])}
     )
 
 
