@@ -82,18 +82,15 @@ class ResultFinder:
     def look_up(self, unit: Unit, results: Mapping[Unit, Result]) -> CacheLookup:
         """Scan inputs, key, look up. `results` must hold those of the unit's prefix."""
         key = self._scanner.key(unit, results)
-        baseline, names = self.policy.baseline, [key.digest]
-        record = None
-        if self.policy.workspace_records:
-            record = self._records.read(unit)
-            names.append(bound_key(key.digest, self._workspace.folder(unit)))
+        names, baseline = self._names(unit, key), self.policy.baseline
+        record = self._records.read(unit) if self.policy.workspace_records else None
         up_to_date = CacheLookup("up-to-date", UNCHANGED, key, record)
 
         offered = [each for each in baseline.of(unit) if each[1].name in names] if baseline else []
         for file, result in offered:
             if result == record and not self._objection_to_record(unit, result):
                 return up_to_date
-            if result.clean and self._is_available(result):
+            if result.clean and not self._objection_to_stored(result):
                 return CacheLookup("cached", f"the baseline {file} has the result", key, result)
 
         if not record or record.name not in names:
@@ -101,26 +98,18 @@ class ResultFinder:
         elif not (why := self._objection_to_record(unit, record)):
             return up_to_date
         if offered:
-            why += f"; {self._why_not_baseline(offered[0][1])}"
+            objection = self._objection_to_stored(offered[0][1]) or "it is not of a clean build"
+            why += f"; the baseline's result is not used, since {objection}"
         elif baseline and baseline.of(unit):
             why += f"; against the baseline, {few(baseline.differences(unit, key))}"
-
-        for name in names:
-            if stored := self._store.get_variant(RESULTS, name, Result, self._is_available):
-                where = "store" if self._store.has(TREES, stored.tree) else "remote cache"
-                return CacheLookup("cached", f"{why}; the {where} has the result", key, stored)
-        for name in names if self.policy.workspace_records else ():
-            if (earlier := self._records.unshared(unit, name)) and self._is_available(earlier):
-                return CacheLookup("cached", f"{why}; this workspace has the result", key, earlier)
-        return CacheLookup("pending", why, key)
+        return self._look_up_stored(unit, key, why)
 
     def look_up_record(self, unit: Unit, results: Mapping[Unit, Result]) -> CacheLookup | None:
         """The lookup of a unit that is up to date. It asks no cache, so it never waits for one."""
         if self.policy.baseline or not (record := self._records.read(unit)):
             return None
         key = self._scanner.key(unit, results)
-        names = (key.digest, bound_key(key.digest, self._workspace.folder(unit)))
-        if record.name not in names or self._objection_to_record(unit, record):
+        if record.name not in self._names(unit, key) or self._objection_to_record(unit, record):
             return None
         return CacheLookup("up-to-date", UNCHANGED, key, record)
 
@@ -158,15 +147,29 @@ class ResultFinder:
         changes = few(self.changes(unit, key))
         return changes or "its last build did not finish, or was made at another path"
 
-    def _why_not_baseline(self, result: Result) -> str:
-        if not result.clean:
-            return "the baseline's result is not of a clean build"
-        objection = self._objection(result)
-        return (
-            f"against the baseline, {objection}"
-            if objection
-            else "the baseline's tree is in no cache"
-        )
+    def _names(self, unit: Unit, key: Key) -> list[str]:
+        """The names that a usable result can have: its key, or that bound to this workspace."""
+        bound = bound_key(key.digest, self._workspace.folder(unit))
+        return [key.digest, bound] if self.policy.workspace_records else [key.digest]
+
+    def _look_up_stored(self, unit: Unit, key: Key, why: str) -> CacheLookup:
+        """Clean results first, then this workspace's earlier incremental ones."""
+        objections = []
+
+        def is_usable(result: Result) -> bool:
+            objections.append(self._objection_to_stored(result))
+            return not objections[-1]
+
+        for name in (names := self._names(unit, key)):
+            if stored := self._store.get_variant(RESULTS, name, Result, is_usable):
+                where = "store" if self._store.has(TREES, stored.tree) else "remote cache"
+                return CacheLookup("cached", f"{why}; the {where} has the result", key, stored)
+        for name in names if self.policy.workspace_records else ():
+            if (earlier := self._records.unshared(unit, name)) and is_usable(earlier):
+                return CacheLookup("cached", f"{why}; this workspace has the result", key, earlier)
+        if objections and objections[0] not in why:
+            why += f"; a cached result is not used, since {objections[0]}"
+        return CacheLookup("pending", why, key)
 
     def _objection(self, result: Result) -> str:
         """Why this run cannot use a result that has the right key. Empty if it can."""
@@ -184,7 +187,8 @@ class ResultFinder:
         usable = self._installed.is_usable(unit, record)
         return "" if usable else "its installed tree is missing or altered"
 
-    def _is_available(self, result: Result) -> bool:
-        if self._objection(result) or result.tree in self._installed.lost:
-            return False
-        return self._store.has_tree(result.tree)
+    def _objection_to_stored(self, result: Result) -> str:
+        if objection := self._objection(result):
+            return objection
+        is_stored = result.tree not in self._installed.lost and self._store.has_tree(result.tree)
+        return "" if is_stored else "its tree is in no cache"

@@ -1,4 +1,4 @@
-"""A run's manifest: the exact outputs that it ended with, for another run to take.
+"""A run's manifest: its exact outputs, for another run to restore.
 
 It names each tree by its digest, so it means the same whatever has been pushed since.
 """
@@ -82,7 +82,7 @@ def _read(file: Path) -> RunManifest:
 
 
 class Outputs:
-    """What some manifests hold together."""
+    """The outputs that some manifests name, by unit."""
 
     def __init__(self, manifests: Mapping[Path, RunManifest]) -> None:
         self.manifests = manifests
@@ -128,7 +128,7 @@ class Outputs:
         return _distinct(each.profile for each in self.manifests.values())
 
     def for_targets(self, targets: Sequence[str]) -> "Outputs":
-        """Jobs for other targets may have made a neutral artifact too. Theirs comes last."""
+        """Where several jobs built a target-neutral unit, prefer the jobs of these targets."""
         chosen = Outputs(self.manifests)
         for unit, found in self._by_unit.items():
             own = [each for each in found if set(self.manifests[each[0]].targets) & set(targets)]
@@ -157,7 +157,7 @@ class Outputs:
         return found[0]
 
     def differences(self, unit: Unit, key: Key, own_only: bool = False) -> list[str]:
-        """What keeps the nearest of the unit's outputs from serving for `key`."""
+        """How `key` differs from the most similar key among the unit's outputs."""
         keys = (Key(each.parts) for _, each in self.of(unit))
         parts = ((each.without_dependencies() if own_only else each).parts for each in keys)
         changes = map(key.describe_changes, parts)

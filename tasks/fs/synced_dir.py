@@ -1,7 +1,7 @@
 """A folder that rock keeps equal to a manifest, by difference.
 
 Source copies, installed trees and prefixes are all of this kind. A file whose content stays keeps
-its mtime, and one that differs is replaced, never written through, so other names for it are safe.
+its mtime, and one that differs is replaced, never written through, so its hard links are safe.
 """
 
 import os
@@ -17,7 +17,7 @@ from tasks.fs.files import entries, make_writable, remove
 from tasks.fs.manifests import FILE, FOLDER, LINK, Entry, Manifest, from_tuples, parents
 
 Supply = Callable[[Mapping[str, str]], None]
-"""Given where to put each of some files of the manifest, creates them with the right content."""
+"""Creates some files of a manifest. It is given the absolute path for each relative one."""
 
 SOURCE_DATE_EPOCH = 315532800
 """1980, the earliest time that a zip file can hold."""
@@ -27,7 +27,7 @@ _PLAIN_FOLDER = Entry(FOLDER, 0o755)
 
 
 def mark(status: os.stat_result) -> Mark:
-    """No ctime here, since every new hard link moves it."""
+    """The stat data that shows a change. No ctime here, since every new hard link changes it."""
     if stat.S_ISDIR(status.st_mode):
         return (status.st_mode,)
     return status.st_mode, status.st_mtime_ns, status.st_size, status.st_ino
@@ -59,7 +59,7 @@ class SyncedDir:
 
     @property
     def label(self) -> str | None:
-        """What the last complete `sync` called the content."""
+        """The label that the last complete `sync` gave, such as a tree's digest."""
         label: str | None = self._index["label"]
         return label
 
@@ -92,7 +92,7 @@ class SyncedDir:
         *,
         shared: bool = False,
     ) -> None:
-        """`shared` files are second names of others', whose mode and mtime must be left alone."""
+        """`shared` files are hard links of other files, so their mode and mtime are left alone."""
         wanted = dict(manifest)
         for path in manifest:
             for parent in parents(path):
@@ -103,9 +103,9 @@ class SyncedDir:
         marks = self._remove_what_differs(wanted)
 
         missing = {path: f"{self.path}/{path}" for path in sorted(wanted.keys() - marks.keys())}
-        for path, place in missing.items():
+        for path, absolute in missing.items():
             if wanted[path].kind == FOLDER:
-                os.mkdir(place)
+                os.mkdir(absolute)
         files = {
             p: at for p, at in missing.items() if wanted[p].kind == FILE and not wanted[p].twin
         }
@@ -113,15 +113,15 @@ class SyncedDir:
             supply(files)
         # One time for all, or make would think a generated `configure` older than its sources.
         now = self._fixed_mtime_ns or time.time_ns()
-        for path, place in missing.items():
+        for path, absolute in missing.items():
             entry = wanted[path]
             if entry.kind == LINK:
-                os.symlink(entry.value, place)
+                os.symlink(entry.value, absolute)
             elif entry.twin:
-                os.link(f"{self.path}/{entry.twin}", place)
+                os.link(f"{self.path}/{entry.twin}", absolute)
             elif entry.kind == FILE and not shared:
-                os.chmod(place, entry.mode)
-                os.utime(place, ns=(now, now))
+                os.chmod(absolute, entry.mode)
+                os.utime(absolute, ns=(now, now))
         folders = [path for path, entry in wanted.items() if entry.kind == FOLDER]
         for path in [*sorted(folders, reverse=True), ""]:
             os.chmod(f"{self.path}/{path}", wanted.get(path, _PLAIN_FOLDER).mode)
@@ -139,14 +139,14 @@ class SyncedDir:
         known = self._index["entries"]
         kept = {}
         for path, status in entries(self.path):
-            entry, place = wanted.get(path), f"{self.path}/{path}"
+            entry, absolute = wanted.get(path), f"{self.path}/{path}"
             if stat.S_ISDIR(status.st_mode) and entry and entry.kind == FOLDER:
-                make_writable(place, status.st_mode)
+                make_writable(absolute, status.st_mode)
                 kept[path] = self._mark(status)
             elif entry and known.get(path) == entry and self.is_unaltered(path, status):
                 kept[path] = self.marks[path]
             else:
-                remove(place)
+                remove(absolute)
         for path in [p for p in kept if wanted[p].twin and wanted[p].twin not in kept]:
             remove(f"{self.path}/{path}")
             del kept[path]

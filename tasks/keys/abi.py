@@ -1,4 +1,4 @@
-"""A digest of a tree that is blind to the insides of its shared libraries."""
+"""A digest of a tree in which a shared library counts only by its ABI."""
 
 from collections.abc import Collection
 from contextlib import suppress
@@ -12,7 +12,7 @@ _MOST_VERSIONS = 0x7FFF
 
 
 def provides_tools(manifest: Manifest, libraries: Collection[str]) -> bool:
-    """A dependent may run these, and so depends on every byte that they load."""
+    """True if the tree has a program, which a dependent's build may run."""
     return any(
         entry.kind != FOLDER
         and path not in libraries

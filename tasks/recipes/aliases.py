@@ -13,7 +13,7 @@ _PLAIN = re.compile(r"[\w/.+@-]+")
 
 
 def alias_for(folder: Path) -> Path | None:
-    """A link to it, always the same, and made anew if it has gone. None if it needs none."""
+    """A link to the folder, created if it is absent. None if the folder's own path is plain."""
     if _PLAIN.fullmatch(str(folder)):
         return None
     links = Path(f"/tmp/rock-{os.getuid()}")

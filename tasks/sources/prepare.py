@@ -17,7 +17,7 @@ from tasks.http_client import without_password
 from tasks.keys.key import download_name, pin_of
 from tasks.sources import git_clone, lfs, origins, patch
 from tasks.sources.origins import Mirrors, Origin
-from tasks.sources.scan import SOURCE, place_of
+from tasks.sources.scan import SOURCE, path_in_copy
 from tasks.sources.snapshot import Snapshot, SourceChanged
 from tasks.statcache.cache import StatCache
 from tasks.statcache.stat_set import StatSet
@@ -44,7 +44,7 @@ class VersionStamp(msgspec.Struct, frozen=True):
 def source_place(source: Source | None) -> str:
     """The source's path, relative to a unit's folder."""
     if source and source.path is not None:
-        return place_of(posixpath.normpath(source.path))
+        return path_in_copy(posixpath.normpath(source.path))
     return posixpath.normpath(f"{SOURCE}/{source.subdir if source else ''}")
 
 

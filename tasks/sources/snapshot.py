@@ -1,4 +1,4 @@
-"""The workspace files of a step, hashed. A file is read again only when its stat data moves."""
+"""The workspace files of a step, hashed. A file is read again only when its stat data changes."""
 
 import threading
 from collections.abc import Mapping
@@ -13,7 +13,7 @@ from tasks.fs import state_file
 from tasks.fs.digests import CHUNK, digest_file
 from tasks.fs.manifests import FILE, LINK, Entry, Manifest, source_mode, tree_digest
 from tasks.sources import lfs
-from tasks.sources.scan import list_claims
+from tasks.sources.scan import list_inputs
 from tasks.statcache.cache import StatCache
 from tasks.statcache.gitignore import Ignored
 from tasks.statcache.stat_set import StatSet, mark
@@ -34,7 +34,7 @@ class Snapshot:
 
     @cached_property
     def _details(self) -> dict[str, Any]:
-        """By place: the entry, the real path, and a mark if the digest may be used again."""
+        """By path in the copy: the entry, the real path, and a mark if the digest is reusable."""
         kept = state_file.load(self._file)
         if not kept or kept[0] != self.digest:
             raise SourceChanged("its list of files")
@@ -43,16 +43,16 @@ class Snapshot:
 
     @cached_property
     def manifest(self) -> Manifest:
-        return {place: Entry._make(each[0]) for place, each in self._details.items()}
+        return {path: Entry._make(each[0]) for path, each in self._details.items()}
 
     def summary(self) -> dict[str, tuple[int, str]]:
         """Enough to name, later, the files that have changed."""
-        return {place: (entry.mode, entry.value) for place, entry in self.manifest.items()}
+        return {path: (entry.mode, entry.value) for path, entry in self.manifest.items()}
 
-    def supply(self, places: Mapping[str, str]) -> None:
+    def supply(self, destinations: Mapping[str, str]) -> None:
         """Copy files, making sure that they are still what the digest says."""
-        for place, destination in places.items():
-            real, hasher = self._details[place][1], blake3()
+        for path, destination in destinations.items():
+            real, hasher = self._details[path][1], blake3()
             try:
                 with open(real, "rb", buffering=0) as old, open(destination, "xb") as new:
                     while chunk := old.read(CHUNK):
@@ -61,38 +61,38 @@ class Snapshot:
                         new.write(chunk)
             except (FileNotFoundError, IsADirectoryError):
                 raise SourceChanged(real) from None
-            if hasher.hexdigest() != self.manifest[place].value:
+            if hasher.hexdigest() != self.manifest[path].value:
                 raise SourceChanged(real)
 
 
-def snapshot_question(root: Path, claims: InputPaths) -> tuple[object, ...]:
+def snapshot_question(root: Path, inputs: InputPaths) -> tuple[object, ...]:
     """Names a snapshot in the stat cache."""
-    return ("inputs", str(root), claims.folders, claims.globs)
+    return ("inputs", str(root), inputs.folders, inputs.globs)
 
 
 def snapshot(
-    root: Path, claims: InputPaths, stat_cache: StatCache, rescan: bool = False
+    root: Path, inputs: InputPaths, stat_cache: StatCache, rescan: bool = False
 ) -> Snapshot:
-    """The files of the claimed folders and globs. Patches are not among them."""
-    question = snapshot_question(root, claims)
+    """The files of the input folders and globs. Patches are not among them."""
+    question = snapshot_question(root, inputs)
     file = stat_cache.file_for("details", *question)
 
     def compute(stats: StatSet) -> str:
         earlier: dict[str, Any] = (state_file.load(file) or (None, {}))[1]
         digests = {}
         with _SMALL_CALLS:
-            listing = list_claims(root, claims, stats, Ignored() if rescan else stat_cache.ignored)
-            for place, (real, status) in listing.files.items():
-                if (known := earlier.get(place)) and known[2] == mark(status):
-                    digests[place] = known[0][2]
+            listing = list_inputs(root, inputs, stats, Ignored() if rescan else stat_cache.ignored)
+            for path, (real, status) in listing.files.items():
+                if (known := earlier.get(path)) and known[2] == mark(status):
+                    digests[path] = known[0][2]
                 elif status.st_size < CHUNK:
-                    digests[place] = digest_file(real)
-        manifest = {place: Entry(LINK, value=text) for place, text in listing.links.items()}
-        details: dict[str, Any] = {place: (tuple(e), "", b"") for place, e in manifest.items()}
-        for place, (real, status) in listing.files.items():
-            digest = digests.get(place) or digest_file(real)
-            manifest[place] = entry = Entry(FILE, source_mode(status.st_mode), digest)
-            details[place] = (tuple(entry), real, b"" if stats.is_recent(status) else mark(status))
+                    digests[path] = digest_file(real)
+        manifest = {path: Entry(LINK, value=text) for path, text in listing.links.items()}
+        details: dict[str, Any] = {path: (tuple(e), "", b"") for path, e in manifest.items()}
+        for path, (real, status) in listing.files.items():
+            digest = digests.get(path) or digest_file(real)
+            manifest[path] = entry = Entry(FILE, source_mode(status.st_mode), digest)
+            details[path] = (tuple(entry), real, b"" if stats.is_recent(status) else mark(status))
         digest = tree_digest(manifest)
         state_file.save(file, (digest, details))
         return digest

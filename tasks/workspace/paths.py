@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from tasks.fs import locks
 from tasks.fs.digests import digest_value
 from tasks.steps.events import Emit, Note
 from topology.graph.options import BuildOptions
@@ -56,22 +57,16 @@ class WorkspacePaths:
 
     @contextmanager
     def locked(self, emit: Emit) -> Iterator[None]:
-        """One run at a time. The kernel frees the lock however its holder ends."""
-        import fcntl
-
+        """Allows one run at a time in the workspace."""
         self.create()
-        with (self.workspace / STATE / "lock").open("a") as file:
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                emit(Note("waiting for another rock in this workspace to finish"))
-                fcntl.flock(file, fcntl.LOCK_EX)
+        waiting = Note("waiting for another rock in this workspace to finish")
+        with locks.locked(self.workspace / STATE / "lock", on_wait=lambda: emit(waiting)):
             yield
 
 
 @cache
-def _unit_folder(layout: WorkspacePaths, name: str, *parts: str) -> Path:
-    return layout.artifact(name) / "+".join(map(file_name, parts))
+def _unit_folder(paths: WorkspacePaths, name: str, *parts: str) -> Path:
+    return paths.artifact(name) / "+".join(map(file_name, parts))
 
 
 def file_name(name: str) -> str:

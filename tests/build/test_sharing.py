@@ -130,6 +130,10 @@ def test_a_result_is_for_the_host_files_that_it_used(workspace, tmp_path, path, 
         step = build(checkout(workspace, f"machine{number}"), *remote).step("p")
         assert (step["status"], step["digest"]) == ("cached", digests[number])
 
+    project.write(path, 3)
+    step = build(checkout(workspace, "machine3"), "--dry-run", *remote).step("p")
+    assert f"not used, since the host's {project.file(path)} changed" in step["reason"]
+
 
 def test_a_build_with_nothing_to_do_notices_a_changed_host_file(workspace):
     project = Project(workspace, "cmake", [KINDS["a header and a library of the host"]])

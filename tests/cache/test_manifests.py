@@ -56,7 +56,7 @@ def test_a_lost_tree_fails_from_and_is_built_under_a_baseline(workspace, remote)
 
     assert "does not have it), and --from builds nothing" in failed["reason"]
     assert built["status"] == "built"
-    assert "the baseline's tree is in no cache" in built["reason"]
+    assert "the baseline's result is not used, since its tree is in no cache" in built["reason"]
 
 
 def test_c7_a_baseline_that_predates_a_change_is_not_taken_stale(stack, remote):
