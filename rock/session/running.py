@@ -266,4 +266,5 @@ def _selection_options(request: Request, options: RunOptions) -> str:
     given = {"--topology": request.topology_file, "--profile": request.profile}
     words = [word for flag, value in given.items() if value for word in (flag, str(value))]
     words += (word for each in options.sources for word in ("--source", each))
+    words += ["--sandbox"] if options.sandbox else []
     return "".join(f" {shlex.quote(word)}" for word in words)

@@ -121,7 +121,8 @@ class TestSteps:
             return Outcome(status="skipped", reason="its build failed, as was expected")
         if plan.missing_gpus and self._options.require_hardware:
             hint = "--require-hardware is given"
-            return Outcome(status="failed", reason=plan.missing_gpus, hint=hint)
+            flags = ("--tier", plan.tier, "--require-hardware")
+            return Outcome(status="failed", reason=plan.missing_gpus, hint=hint, rerun_flags=flags)
         if plan.missing_gpus and plan.suite.tree == "build":
             return Outcome(status="skipped", reason=plan.missing_gpus)
         if given:  # Under --from, build-only dependencies have no step.

@@ -62,7 +62,7 @@ def test_an_unmet_gate_lists_and_skips_or_fails_when_hardware_is_required(worksp
     run = rock_test(workspace, ROCK_GPUS="gfx942,gfx1100")
     assert list(cases(run).values()) == ["skipped"] * 2
     assert "it needs 2 GPUs (gfx94*), and the machine has 1 gfx1100, 1 gfx942" in run.stderr
-    rock_test(workspace, "--require-hardware", code=1)
+    assert "standard --require-hardware" in rock_test(workspace, "--require-hardware", code=1).text
     assert diary.lines() == []
 
     assert steps(rock_test(workspace, "--require-hardware", ROCK_GPUS=FOUR)) == ["passed"]
