@@ -1,7 +1,7 @@
 """Makes random edits to a real component of the root stack, and checks each with `--verify`.
 
 The component is checked out with `rock develop` in a temporary copy of the stack. It compiles
-through ccache, without which the clean builds would take hours.
+through ccache, since the clean builds would take hours. Of hwloc, only the library is built.
 """
 
 import argparse
@@ -26,8 +26,7 @@ EDITED = {
     "sysdeps-hwloc": [
         "hwloc/[b-t]*.c",
         "include/hwloc/bitmap.h",
-        "utils/hwloc/hwloc-*.c",
-        "utils/hwloc/*.1in",
+        "include/private/misc.h",
     ],
     "composable-kernel": [
         "**/codegen/src/*.cpp",
@@ -42,6 +41,7 @@ build_type = "None"
 toolchain = { launcher = "ccache" }
 [artifacts.sysdeps-hwloc.build]
 autoreconf = false
+post_install = []
 """
 
 
@@ -96,6 +96,10 @@ def main():
         shutil.copytree(REPOSITORY / "stack", Path(workspace, "stack"))
         Path(workspace, "rock.toml").write_text(OVERRIDES)
         checkout = Path(rock(workspace, "develop", name)["path"])
+        if name == "sysdeps-hwloc":
+            makefile = checkout / "Makefile.in"
+            text = re.sub("(?m)^(SUBDIRS = include hwloc) .*", r"\1", makefile.read_text())
+            makefile.write_text(text)
         groups = [sorted(checkout.glob(pattern)) for pattern in EDITED[name]]
         rock(workspace, "build", "--only", name)
         for number in range(1, options.edits + 1):

@@ -47,13 +47,17 @@ def reported_links(env: BuildEnv) -> dict[str, tuple[int, list[str]]]:
 
 
 def on_host(paths: Iterable[str], env: BuildEnv) -> Iterator[str]:
-    """Those of the paths that are files outside the unit's folder."""
+    """Those of the paths that are files of the host.
+
+    CMake's own modules are left out: the key has that CMake, wherever it is installed.
+    """
+    cmake = Path(env.tools.commands["cmake"][0]).resolve().parents[1] / "share/cmake"
     homes = tuple(f"{each}/" for each in (env.root, env.root.resolve(), env.alias) if each)
     for path in (each for each in paths if each.startswith("/")):
         if "/../" in path:
             folder, name = os.path.split(path)
             path = os.path.join(os.path.realpath(folder), name)
-        if not path.startswith(homes + _NOT_FILES) and os.path.isfile(path):
+        if not path.startswith((*homes, *_NOT_FILES, f"{cmake}-")) and os.path.isfile(path):
             yield os.path.normpath(path)
 
 

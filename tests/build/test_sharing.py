@@ -146,3 +146,14 @@ def test_a_build_with_nothing_to_do_notices_a_changed_host_file(workspace):
     module.write_text("add_compile_options(-g)\n")
 
     assert f"{module} changed" in build(workspace).step("p")["reason"]
+
+
+def test_a_result_names_no_file_of_rocks_own_installation(workspace):
+    """Another machine has rock at another path, and must still get a cache hit."""
+    workspace.program("app")
+    build(workspace, "--manifest", "m.json")
+
+    (named,) = json.loads((workspace.root / "m.json").read_text())["outputs"]
+
+    assert "/usr/include/stdio.h" in named["result"]["host_files"]
+    assert not [path for path in named["result"]["host_files"] if "site-packages" in path]
