@@ -38,7 +38,7 @@ def run_checks(
     topology: Topology, selection: Selection, store: Path, stat_cache: StatCache
 ) -> tuple[list[Finding], str | None]:
     """The findings, and the command that installs what is missing."""
-    missing = preflight.lacking_on_host(topology.root, selection, stat_cache)
+    missing = preflight.missing_on_host(topology.root, selection, stat_cache)
     if not shutil.which("git"):
         missing.programs["git"] = ["rock"]
     findings = [

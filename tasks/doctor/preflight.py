@@ -56,8 +56,8 @@ def refuse_absent_files(root: Path, selection: Selection) -> None:
             raise RockError(fault.message, fault.hint)
 
 
-def lacking_on_host(root: Path, selection: Selection, stat_cache: StatCache) -> MissingOnHost:
-    lacking = MissingOnHost()
+def missing_on_host(root: Path, selection: Selection, stat_cache: StatCache) -> MissingOnHost:
+    found = MissingOnHost()
     for node in dict.fromkeys(unit.node for unit in selection.units):
         table = selection.tables[node]
         system = recipes.likely_system(root, table)
@@ -68,17 +68,15 @@ def lacking_on_host(root: Path, selection: Selection, stat_cache: StatCache) -> 
         if tools.missing:  # A compiler that was asked for by name is not also missing as `cc`.
             absent = [name for name in absent if name not in _COMPILER_NAMES]
         for name in dict.fromkeys([*tools.missing, *absent]):
-            lacking.programs.setdefault(name, []).append(node.name)
+            found.programs.setdefault(name, []).append(node.name)
         versions = packages.installed(stat_cache) if table.host_packages else {}
         for name in table.host_packages:
             if versions and name not in versions:
-                lacking.packages.setdefault(name, []).append(node.name)
-    return lacking
+                found.packages.setdefault(name, []).append(node.name)
+    return found
 
 
 def refuse_unfit_host(root: Path, selection: Selection, stat_cache: StatCache) -> None:
-    lacking = lacking_on_host(root, selection, stat_cache)
-    if lines := lacking.lines():
-        raise HostError(
-            "this machine lacks\n" + "\n".join(f"  {x}" for x in lines), lacking.remedy()
-        )
+    found = missing_on_host(root, selection, stat_cache)
+    if lines := found.lines():
+        raise HostError("this machine lacks\n" + "\n".join(f"  {x}" for x in lines), found.remedy())
