@@ -34,5 +34,5 @@ def command(request: Request, options: RunOptions, name: str, build: bool) -> No
         distrust(site.root)
         mark_in_use(site.root)
     remark(f"In the build of {unit}. $ROCK_SOURCE is a copy: make lasting edits in the original.")
-    os.chdir(site.build)
+    os.chdir(site.working_dir)
     become([shell], site.environment | {"TERM": os.environ.get("TERM", "dumb")})

@@ -129,11 +129,8 @@ class _Build:
         self._context = context
         self._commands = commands
         self._recipe = _find_recipe(job)
-        # Ninja quotes its paths, and rock reads them back from its logs.
-        use_alias = not self._recipe.uses_ninja
-        self._run = RecipeCommands(
-            env, commands, context, job.request.workspace, job.bubblewrap, use_alias
-        ).run
+        runner = RecipeCommands(env, commands, context, job.request, self._recipe, job.bubblewrap)
+        self._run, self._last_output = runner.run, runner.last_output
         self._copies = {top: SourceCopy(env.root / top) for top in (WORKSPACE, SOURCE)}
         prefix = {f"prefix/{path}": entry for path, entry in job.prefix.manifest.items()}
         self._inputs = job.files | prefix
@@ -245,6 +242,7 @@ class _Build:
             warnings = self._regenerate()
             recipe.prepare(env)
             self._run("configuring", recipe.configure(env))
+        warnings += tuple(recipe.configure_warnings(env, self._last_output()))
         host_uses = recipe.host_uses(env)
         written: Sequence[str] = ()
         removed: Sequence[str] = ()
@@ -379,7 +377,13 @@ def _find_recipe(job: BuildJob) -> Recipe:
             "cannot tell how to build it: its source has no " + ", ".join(recipes.BUILD_FILES),
             "set build.directory or build.project, or write build.commands",
         )
-    return recipes.recipe_for(system)
+    recipe = recipes.recipe_for(system)
+    if recipe.uses_ninja and job.env.table.build.in_source:
+        raise StepFailed(
+            f"a {system} recipe cannot build in the source",
+            "remove build.in_source, or write the steps in build.commands",
+        )
+    return recipe
 
 
 def _wait_for_a_later_time(clock: Path) -> None:

@@ -1,17 +1,23 @@
 """Runs a recipe's commands in a unit's environment, and explains a failure in the user's terms."""
 
+import os
+import re
 import time
 from collections.abc import Iterable
 from pathlib import Path
 
+from tasks.build.request import BuildRequest
 from tasks.build.sandbox import confined, what_to_declare
 from tasks.process.commands import Commands, TimedOut, describe_exit
-from tasks.recipes.base import Command
-from tasks.recipes.build_env import BuildEnv
+from tasks.recipes.base import Command, Recipe
+from tasks.recipes.build_env import NO_NETWORK, BuildEnv
 from tasks.sources.scan import WORKSPACE
 from tasks.steps import logs
 from tasks.steps.step import Context, StepFailed
 from topology.model.fields import seconds
+
+_DOWNLOAD_FAILED = re.compile(r"rock-is-offline|nonnumeric port|transport '\w+' not|resolve proxy")
+_OUTPUT_BYTES = 1 << 20
 
 
 class OutOfMemory(StepFailed):
@@ -24,17 +30,17 @@ class RecipeCommands:
         env: BuildEnv,
         commands: Commands,
         context: Context,
-        workspace: Path,
+        request: BuildRequest,
+        recipe: Recipe,
         bubblewrap: str | None,
-        use_alias: bool,
     ) -> None:
-        """`use_alias` has the commands see the unit's folder by its alias, where it has one."""
         self._env = env
         self._commands = commands
         self._context = context
-        self._workspace = workspace
+        self._workspace = request.workspace
+        self._offline = request.offline
+        self._recipe = recipe
         self._bubblewrap = bubblewrap
-        self._use_alias = use_alias
         timeout = env.table.build.timeout
         self._deadline = time.monotonic() + seconds(timeout) if timeout else None
 
@@ -47,10 +53,12 @@ class RecipeCommands:
 
         for command in commands:
             own = {k: v for k, v in command.variables.items() if k not in env.table.build.env}
-            folder, environment = command.folder or env.build, env.environment | own
+            folder, environment = command.folder or env.working_dir, env.environment | own
+            environment |= NO_NETWORK if self._offline else {}
             environment["PWD"] = str(folder)
             arguments = command.arguments
-            if env.alias and self._use_alias:
+            # Ninja quotes its paths, and rock reads them back from its logs.
+            if env.alias and not self._recipe.uses_ninja:
                 arguments = list(map(env.by_alias, arguments))
                 environment = {name: env.by_alias(text) for name, text in environment.items()}
             if self._bubblewrap:
@@ -66,12 +74,30 @@ class RecipeCommands:
             if status:
                 raise self._failure(f"{phase} failed with {describe_exit(status)}", status)
 
+    def last_output(self) -> str:
+        """The end of what the last command printed."""
+        with self._commands.log.open("rb") as log:
+            log.seek(max(self._commands.offset, log.seek(0, os.SEEK_END) - _OUTPUT_BYTES))
+            return logs.printable(log.read())
+
+    def _hint(self, error: str) -> str:
+        env = self._env
+        if self._offline and _DOWNLOAD_FAILED.search(self.last_output()):
+            return "this run is offline: declare what it downloads as an artifact with a source"
+        if hint := what_to_declare(error, env, self._workspace, bool(self._bubblewrap)):
+            return hint
+        if env.undeclared.exists():
+            tried = env.undeclared.read_text().split()
+            name = "gfortran" if "gfortran" in tried else tried[0]
+            return f'it tried to run {name}, which is not in its key: add "{name}" to build.tools'
+        return self._recipe.failure_hint(env, error)
+
     def _failure(self, message: str, status: int) -> StepFailed:
         env, log, offset = self._env, self._commands.log, self._commands.offset
         excerpt = logs.first_error(log, offset)
         if env.alias:
             excerpt = excerpt.replace(str(env.alias), str(env.root))
-        hint = what_to_declare(excerpt, env, self._workspace, bool(self._bubblewrap))
+        hint = self._hint(excerpt)
         for copy in (f"{env.root}/{WORKSPACE}/", f"../{WORKSPACE}/"):
             excerpt = excerpt.replace(copy, f"{self._workspace}/")
         if status in (-9, 137) or logs.ran_out_of_memory(log, offset):

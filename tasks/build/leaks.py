@@ -11,7 +11,7 @@ from topology.names import fold
 # Every program gets these from the host, whatever a stack calls its artifacts.
 SYSTEM_LIBRARIES = frozenset(
     {"c", "m", "dl", "rt", "pthread", "threads", "util", "resolv", "crypt", "anl"}
-    | {"atomic", "gomp", "quadmath", "gcc_s", "stdc++"}
+    | {"atomic", "gfortran", "gomp", "quadmath", "gcc_s", "stdc++"}
 )
 
 

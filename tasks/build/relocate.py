@@ -8,7 +8,9 @@ import stat
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from glob import glob
 
+from tasks.build.leaks import SYSTEM_LIBRARIES, library_name
 from tasks.capture import capture
 from tasks.fs.digests import CHUNK
 from tasks.fs.elf import Dynamic, read_dynamic
@@ -25,6 +27,13 @@ _CONFIG_SCRIPT = re.compile(r"bin/[^/]+-config")
 _SHELL = re.compile(r"#!.*[/ ](ba|da)?sh\b")
 _OWN_TREE = 'rock_tree=$(CDPATH= cd -- "$(dirname -- "$0")/.." && pwd)'
 _DOCUMENTATION = ("share/doc/", "share/man/", "share/info/")
+# Each of these lists the contents of a whole prefix, so two packages that write it would conflict.
+# Programs work without them.
+_INDEX = re.compile(
+    r"(share/)?(info/dir(\.gz|\.old)?|man/(.+/)?index\.db)|lib(64)?/charset\.alias"
+    r"|share/(locale/locale\.alias|applications/mimeinfo\.cache|icons/[^/]+/icon-theme\.cache)"
+    r"|.+/perllocal\.pod"
+)
 
 
 @dataclass
@@ -105,8 +114,8 @@ class _Relocator:
 
     def file(self, path: str, status: os.stat_result) -> None:
         place = f"{self._env.install}/{path}"
-        if path.endswith(".la"):
-            # libtool archives are lists of absolute paths, and linkers do without them.
+        # libtool archives are lists of absolute paths, and linkers do without them.
+        if path.endswith(".la") or _INDEX.fullmatch(path):
             return os.unlink(place)
         if not status.st_size:
             return None
@@ -119,7 +128,8 @@ class _Relocator:
         if (bound or prefixed) and not globs.matches(self._env.table.build.harmless_paths, path):
             if bound:
                 self.findings.bound.append(path)
-            elif not path.startswith(_DOCUMENTATION):
+            # Python replaces the source's path in a .pyc file when it imports that file.
+            elif not path.startswith(_DOCUMENTATION) and not path.endswith(".pyc"):
                 self.findings.prefixed.append(path)
         return os.chmod(place, status.st_mode & 0o777 | 0o400)
 
@@ -163,7 +173,7 @@ class _Relocator:
         for entry in dynamic.run_path:
             if relative := self._relative(entry, path):
                 folders.append(f"$ORIGIN/{relative}")
-            elif not entry.startswith(self._homes):
+            elif not entry.startswith(self._homes) and not _is_idle_python_lib(entry, dynamic):
                 folders.append(entry.replace("${ORIGIN}", "$ORIGIN"))
         wanted = ["lib"]
         for name in dynamic.needed:
@@ -182,6 +192,14 @@ class _Relocator:
     def _reached(self, path: str, folders: list[str]) -> set[str]:
         origin = posixpath.dirname(path) or "."
         return {posixpath.normpath(each.replace("$ORIGIN", origin)) for each in folders}
+
+
+def _is_idle_python_lib(folder: str, dynamic: Dynamic) -> bool:
+    """pyenv's and conda's Pythons put their `lib` in the RUNPATH of every extension they link."""
+    if not os.path.isabs(folder) or not glob("python3*/os.py", root_dir=folder):
+        return False
+    needed = (each for each in dynamic.needed if library_name(each) not in SYSTEM_LIBRARIES)
+    return not any(os.path.exists(f"{folder}/{name}") for name in needed)
 
 
 def _search(file_path: str, texts: list[bytes]) -> set[bytes]:

@@ -90,6 +90,7 @@ class BuildRequest:
     """Where the sources came from. Error messages name the files there."""
     memory_per_job: int
     sandbox: bool
+    offline: bool
     was_bound: bool
     """Whether the unit's last tree held the path of its folder."""
     clean: bool
@@ -126,6 +127,7 @@ class RequestFactory:
             workspace=workspace.root,
             memory_per_job=size_in_bytes(declared) if declared else measured,
             sandbox=self.policy.sandboxed,
+            offline=self.sources.offline,
             was_bound=bool(last and last.bound_to),
             clean=self.policy.clean,
         )

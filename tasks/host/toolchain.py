@@ -21,6 +21,8 @@ from topology.errors import RockError
 from topology.model.artifacts import Artifact, System
 
 COMPILERS = ("cc", "c++", "gcc", "g++")
+FORTRAN = re.compile(r"(.+-)?(gfortran|flang(-new)?|amdflang|ifx|ifort|f77|f90|f95)(-\d+)?")
+"""Names of Fortran compilers. Few builds need one, so only those that declare it get it."""
 INTERPRETER = "interpreter"
 """The name of a `python` recipe's Python among the tools."""
 LENT_TO_PYTHON = ("build", "packaging", "pyproject_hooks", "setuptools", "tomli")
@@ -29,10 +31,12 @@ _LAUNCHERS = ("ccache", "sccache", "distcc")
 _COMMON = ("ar", "as", "ld", "make", "nm", "objcopy", "pkg-config", "ranlib", "strip")
 _AUTOTOOLS = ("autoreconf", "autoconf", "automake", "libtoolize")
 _DEFAULTS = {"cc": (("cc", "gcc"), ("clang",)), "c++": (("c++", "g++"), ("clang++",))}
-_COMPILER_OPTION = re.compile(r"CMAKE_\w+_COMPILER(:\w+)?|CC|CXX|FC")
+_COMPILER_OPTION = re.compile(r"CMAKE_\w+_COMPILER(:\w+)?|CC|CXX|FC|F77")
 _WHERE_PYTHON_IS = "import os, sys; print(os.path.realpath(sys._base_executable))"
 _HELPERS = ("cc1", "cc1plus", "lto1", "collect2", "as", "ld")
 _LIBRARIES = ("libc.so.6", "libstdc++.so", "libgcc.a", "crt1.o")
+_FORTRAN_HELPERS = ("f951",)
+_FORTRAN_LIBRARIES = ("libgfortran.so", "libgfortran.spec")
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,10 @@ class Tools:
     """Programs that were asked for by name and not found."""
     linker_lists_inputs: bool
     """Whether the linker has `--dependency-file`, as GNU ld has since 2.35."""
+
+
+def is_compiler(name: str) -> bool:
+    return name in COMPILERS or bool(FORTRAN.fullmatch(name))
 
 
 def find_tools(table: Artifact, root: Path, stat_cache: StatCache, system: System) -> Tools:
@@ -130,7 +138,7 @@ class _Probe:
             elif words:
                 missing.append(words[0])
         fingerprint = {
-            name: self._compiler(command) if name in COMPILERS else self._content(command[0])
+            name: self._compiler(name, command) if is_compiler(name) else self._content(command[0])
             for name, command in commands.items()
             if name not in ("meson", "ctest")
         }
@@ -167,15 +175,17 @@ class _Probe:
             self._digests[real] = digest_file(real)
         return self._digests[real]
 
-    def _compiler(self, command: tuple[str, ...]) -> str:
+    def _compiler(self, name: str, command: tuple[str, ...]) -> str:
         """A driver is a small part of a compiler, and may be a script that wraps another."""
         identity = (os.path.realpath(command[0]), *command[1:])
         if identity not in self._compilers:
+            helpers = [*_HELPERS, *(() if name in COMPILERS else _FORTRAN_HELPERS)]
+            libraries = [*_LIBRARIES, *(() if name in COMPILERS else _FORTRAN_LIBRARIES)]
             version = self._ask([*command, "--version"]).partition("\n")[0]
-            answers = [self._ask([*command, f"-print-prog-name={each}"]) for each in _HELPERS]
+            answers = [self._ask([*command, f"-print-prog-name={each}"]) for each in helpers]
             programs = [command[0], *filter(None, (self._which([a]) for a in answers if a))]
             programs += filter(None, (self._which([w]) for w in command[1:] if w[0] != "-"))
-            answers = [self._ask([*command, f"-print-file-name={each}"]) for each in _LIBRARIES]
+            answers = [self._ask([*command, f"-print-file-name={each}"]) for each in libraries]
             files = [*programs, *filter(os.path.isabs, answers), *self._loads(*programs)]
             contents = sorted({self._content(each) for each in files if os.path.isfile(each)})
             # The first word of the version is the name that the compiler was called by.

@@ -1,4 +1,4 @@
-"""How each build system is driven. A recipe only says what to run; the bench runs it."""
+"""How each build system is driven. A recipe lists commands, and `build_dir.py` runs them."""
 
 from collections.abc import Callable
 from importlib import import_module

@@ -1,11 +1,26 @@
-"""A `configure` script, run out of tree, and make."""
+"""A `configure` script and make, run out of tree unless `build.in_source` is set."""
 
 import os
+import re
 
-from tasks.recipes.base import OPTIMISATION, Command, Recipe, Regeneration, option_text
+from tasks.fs.files import entries
+from tasks.recipes.base import (
+    OPTIMISATION,
+    Command,
+    Recipe,
+    Regeneration,
+    option_text,
+    unused_option,
+)
 from tasks.recipes.build_env import BuildEnv
 from tasks.workspace.paths import INSTALL_PREFIX
 from topology.model.artifacts import Option
+
+_UNRECOGNIZED = re.compile(r"(?m)^configure: WARNING: unrecognized options: (.*)")
+_NOT_FOUND = re.compile(r"(?im)^.*(?:no such file|no rule to make|not found|can(?:no|')t ).*")
+_REFUSES_BUILD_DIR = re.compile(
+    r"(?i)no makefile found|out.of.(?:tree|source)|\bin.(?:tree|source)|(?:source|top.level) dir"
+)
 
 
 class Autotools(Recipe):
@@ -33,7 +48,7 @@ class Autotools(Recipe):
 
     def configure(self, env: BuildEnv) -> list[Command]:
         build = env.table.build
-        script = os.path.relpath(env.project / "configure", env.build)
+        script = os.path.join(os.path.relpath(env.project, env.working_dir), "configure")
         arguments = [
             *([] if os.access(env.project / "configure", os.X_OK) else ["/bin/sh"]),
             *(script, f"--prefix={INSTALL_PREFIX}", f"--libdir={INSTALL_PREFIX}/lib"),
@@ -50,12 +65,30 @@ class Autotools(Recipe):
         # Install rules are seldom safe in parallel.
         return [Command([env.program("make"), "-j1", "install", f"DESTDIR={env.destination}"])]
 
+    def configure_warnings(self, env: BuildEnv, output: str) -> list[str]:
+        names = dict.fromkeys(", ".join(_UNRECOGNIZED.findall(output)).replace(",", "").split())
+        return [unused_option(name, ()) for name in names]
+
+    def failure_hint(self, env: BuildEnv, error: str) -> str:
+        if env.table.build.in_source:
+            return ""
+        if _REFUSES_BUILD_DIR.search(error) or _misses_a_source(env, error):
+            return "if the project builds only in its source, set build.in_source = true"
+        return ""
+
     def is_script(self, name: str) -> bool:
         return name == "configure"
 
     def unobserved_uses(self, scripts: str) -> tuple[bool, str]:
         """Any line of a shell script may run a program."""
         return False, " ".join(set(scripts.split()))
+
+
+def _misses_a_source(env: BuildEnv, error: str) -> bool:
+    """True if a command could not find a file by a relative path, and the source has that file."""
+    words = re.findall(r"[\w.+/-]+", "\n".join(_NOT_FOUND.findall(error)))
+    wanted = {"/" + re.sub(r"^(\.\.?/)+", "", each) for each in words if re.search(r"[./]", each)}
+    return any(f"/{path}".endswith(tuple(wanted)) for path, _ in entries(env.project))
 
 
 def _outdates_generated_files(patched: tuple[str, ...]) -> bool:

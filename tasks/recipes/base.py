@@ -1,4 +1,4 @@
-"""What every recipe answers."""
+"""The interface of a recipe, and what recipes share."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from tasks.recipes.build_env import BuildEnv
 from topology.model.artifacts import Option
+from topology.names import near
 
 OPTIMISATION = {
     "Release": "-O2",
@@ -19,7 +20,7 @@ OPTIMISATION = {
 class Command(NamedTuple):
     arguments: list[str]
     folder: Path | None = None
-    """Default: the build directory."""
+    """Default: `BuildEnv.working_dir`."""
     variables: dict[str, str] = {}
     """Set for this command, unless the artifact's `env` sets them."""
 
@@ -63,6 +64,14 @@ class Recipe:
         """After configuring: what was found outside the prefix, and where."""
         return {}
 
+    def configure_warnings(self, env: BuildEnv, output: str) -> list[str]:
+        """After configuring: options that had no effect, and inputs that are not in the key."""
+        return []
+
+    def failure_hint(self, env: BuildEnv, error: str) -> str:
+        """A change to the build table that may cure a command's error."""
+        return ""
+
     def configure_inputs(self, env: BuildEnv) -> list[str]:
         """After configuring: the build system's own list of the files that it read."""
         return []
@@ -77,6 +86,12 @@ class Recipe:
         Either can depend on a file without opening it.
         """
         return False, ""
+
+
+def unused_option(name: str, known: Iterable[str]) -> str:
+    meant = near(name, set(known) - {name}, cutoff=0.8)
+    remedy = f"did you mean {meant[0]}?" if meant else "check its spelling, or remove it"
+    return f"the project did not use the option {name}; {remedy}"
 
 
 def shell(lines: Iterable[str]) -> list[Command]:

@@ -12,9 +12,9 @@ from pathlib import Path
 
 from tasks.fs.files import remove
 from tasks.fs.synced_dir import SOURCE_DATE_EPOCH
-from tasks.host.toolchain import COMPILERS, Tools
+from tasks.host.toolchain import FORTRAN, Tools, is_compiler
 from tasks.recipes.aliases import alias_for
-from tasks.recipes.prefix import search_paths
+from tasks.recipes.prefix import library_folders, search_paths
 from tasks.sources.prepare import source_place
 from tasks.sources.scan import SOURCE, WORKSPACE
 from tasks.workspace.paths import INSTALL_PREFIX
@@ -31,6 +31,19 @@ FIXED_ENVIRONMENT = {
     "PYTHONDONTWRITEBYTECODE": "1",
     "PYTHONHASHSEED": "0",
 }
+NO_NETWORK_PROXY = "http://rock-is-offline:none"
+"""Its port is not a number, so a client fails at once, with no lookup and no retry."""
+NO_NETWORK = {
+    **{
+        name: NO_NETWORK_PROXY
+        for scheme in ("http", "https", "ftp", "all")
+        for name in (f"{scheme}_proxy", f"{scheme}_proxy".upper())
+    },
+    "no_proxy": "",
+    "NO_PROXY": "",
+    "GIT_ALLOW_PROTOCOL": "file",
+}
+"""Stops the downloads of CMake, curl, wget, git and Python. Only a sandbox stops every program."""
 
 
 def expand_variables(text: str, variables: Mapping[str, str], pass_env: tuple[str, ...]) -> str:
@@ -79,8 +92,17 @@ class BuildEnv:
         return self.root / "build"
 
     @property
+    def working_dir(self) -> Path:
+        """Where commands start."""
+        return self.project if self.table.build.in_source else self.build
+
+    @property
     def prefix(self) -> Path:
         return self.root / "prefix"
+
+    @property
+    def library_path(self) -> str:
+        return os.pathsep.join(library_folders(self.prefix))
 
     @property
     def destination(self) -> Path:
@@ -100,6 +122,11 @@ class BuildEnv:
         return self.root / "reports"
 
     @property
+    def undeclared(self) -> Path:
+        """Lists the compilers that the build tried to run, though they are not in its key."""
+        return self.root / "tmp/undeclared-compilers"
+
+    @property
     def compilers(self) -> Path:
         """First on `PATH`, so that a `cc` in the prefix is not run without rock's flags."""
         return self.programs / "compilers"
@@ -111,14 +138,14 @@ class BuildEnv:
 
     def program(self, name: str) -> str:
         """A program of the toolchain, which nothing in the prefix can stand in for."""
-        return str((self.compilers if name in COMPILERS else self.programs) / name)
+        return str((self.compilers if is_compiler(name) else self.programs) / name)
 
     @cached_property
     def variables(self) -> dict[str, str]:
         return {
             "ROCK_SOURCE": str(self.source),
             "ROCK_WORKSPACE": str(self.root / WORKSPACE),
-            "ROCK_BUILD": str(self.build),
+            "ROCK_BUILD": str(self.working_dir),
             "ROCK_PREFIX": str(self.prefix),
             "ROCK_INSTALL": str(self.install),
             "ROCK_TARGET": self.target or "",
@@ -132,6 +159,7 @@ class BuildEnv:
     @cached_property
     def environment(self) -> dict[str, str]:
         prefix = self.prefix
+        fortran = next(filter(FORTRAN.fullmatch, self.tools.commands), None)
         environment = {
             **FIXED_ENVIRONMENT,
             **{name: os.pathsep.join(folders) for name, folders in search_paths(prefix).items()},
@@ -141,12 +169,13 @@ class BuildEnv:
             "HOME": str(self.root / "home"),
             "TMPDIR": str(self.root / "tmp"),
             "GIT_CEILING_DIRECTORIES": str(self.root),
-            **({"PWD": self.by_alias(str(self.build))} if self.alias else {}),
+            **({"PWD": self.by_alias(str(self.working_dir))} if self.alias else {}),
             "CC": "cc",
             "CXX": "c++",
+            **({"FC": fortran, "F77": fortran} if fortran else {}),
             "C_INCLUDE_PATH": f"{prefix}/include",
             "CPLUS_INCLUDE_PATH": f"{prefix}/include",
-            "LD_LIBRARY_PATH": f"{prefix}/lib:{prefix}/lib64",
+            "LD_LIBRARY_PATH": self.library_path,
             "LD_RUN_PATH": RUN_PATH,
             "ACLOCAL_PATH": f"{prefix}/share/aclocal",
             "CMAKE_GENERATOR": "Ninja",

@@ -3,10 +3,13 @@
 import json
 import os
 import re
+from collections.abc import Iterator
 from glob import glob
+from pathlib import Path
 
-from tasks.recipes.base import Command, Recipe, option_text
+from tasks.recipes.base import Command, Recipe, option_text, unused_option
 from tasks.recipes.build_env import RUN_PATH, BuildEnv
+from tasks.recipes.prefix import library_folders, search_paths
 from tasks.steps.step import StepFailed
 from tasks.workspace.paths import INSTALL_PREFIX
 
@@ -27,6 +30,10 @@ _FILE_API = ".cmake/api/v1"
 _ASKS_SIZE = re.compile(r"\b(?i:file)\s*\(\s*(SIZE|[\"$])")
 _RUNS_PROGRAM = re.compile(r"\b(?i:execute_process|exec_program|try_run)\s*\([^)]*")
 _CACHE_ENTRY = re.compile(r"^([^#/\s][^:\n]*):(\w+)=(/.*)$", re.MULTILINE)
+_CACHE_NAME = re.compile(r"^([\w.+-]+):(?!UNINITIALIZED|INTERNAL|STATIC)", re.MULTILINE)
+_UNUSED = re.compile(r"variables were not used by the project:\n\n((?: +\S.*\n)+)")
+_OWN_OPTIONS = ".cmake/rock-options.cmake"
+_DOWNLOAD_SCRIPT = re.compile(r"download-(.+)\.cmake|(.+)-(?:git|hg)clone\.cmake")
 
 
 class CMake(Recipe):
@@ -36,32 +43,39 @@ class CMake(Recipe):
         query = env.build / _FILE_API / "query/client-rock/cmakeFiles-v1"
         query.parent.mkdir(parents=True)
         query.touch()
+        # CMake warns of each -D that nothing reads. This script reads those that rock adds.
+        own = sorted(self._settings(env).keys() - env.table.build.options.keys())
+        (env.build / _OWN_OPTIONS).write_text("".join(f'set(_ "${{{name}}}")\n' for name in own))
 
-    def configure(self, env: BuildEnv) -> list[Command]:
+    def _settings(self, env: BuildEnv) -> dict[str, str]:
         build = env.table.build
         options = {k: option_text(env, v, ("OFF", "ON"), ";") for k, v in build.options.items()}
         searched = [each for each in options.pop("CMAKE_PREFIX_PATH", "").split(";") if each]
+        prefixes = search_paths(env.prefix)["CMAKE_PREFIX_PATH"]
         allowed = set(map(os.path.realpath, searched))
         host_rocm = {"/opt/rocm", *glob("/opt/rocm*")}
-        settings = {
+        return {
             **_DEFAULTS,
             "CMAKE_IGNORE_PREFIX_PATH": ";".join(
                 sorted(each for each in host_rocm if os.path.realpath(each) not in allowed)
             ),
             # Or else the prefix enters the RPATH that is linked, and its length shapes the file.
-            "CMAKE_PLATFORM_IMPLICIT_LINK_DIRECTORIES": f"{env.prefix}/lib",
+            "CMAKE_PLATFORM_IMPLICIT_LINK_DIRECTORIES": ";".join(library_folders(env.prefix)),
             "ROCK_SOURCE": str(env.source),
             "ROCK_TARGET": env.target or "",
             **options,
-            "CMAKE_PREFIX_PATH": ";".join([str(env.prefix), *searched]),
+            "CMAKE_PREFIX_PATH": ";".join([*prefixes, *searched]),
             "CMAKE_INSTALL_PREFIX": INSTALL_PREFIX,
             "CMAKE_MAKE_PROGRAM": env.program("ninja"),
         }
+
+    def configure(self, env: BuildEnv) -> list[Command]:
+        build = env.table.build
         arguments = [
             *(env.program("cmake"), "-S", str(env.project), "-B", str(env.build), "-G", "Ninja"),
             *(["--preset", build.preset] if build.preset else []),
-            "--no-warn-unused-cli",
-            *(f"-D{name}={value}" for name, value in settings.items()),
+            *(f"-D{name}={value}" for name, value in self._settings(env).items()),
+            *("-C", str(env.build / _OWN_OPTIONS)),
             *map(env.expand, build.args),
         ]
         return [Command(arguments)]
@@ -91,6 +105,24 @@ class CMake(Recipe):
                 uses[library[1]] = path
         return uses
 
+    def configure_warnings(self, env: BuildEnv, output: str) -> list[str]:
+        known = _CACHE_NAME.findall(os.fsdecode((env.build / "CMakeCache.txt").read_bytes()))
+        # A preset's variables are the project's own, and so are those of a CMake that it runs.
+        given = " ".join([*env.table.build.options, *env.table.build.args])
+        unused = dict.fromkeys(" ".join(_UNUSED.findall(output)).split())
+        return [
+            *(
+                unused_option(name, known)
+                for name in unused
+                if re.search(rf"(?:^| |-D){re.escape(name)}(?:$|[ :=])", given)
+            ),
+            *(
+                f"it downloads {name} with FetchContent or ExternalProject, which is outside its "
+                "key; declare that as an artifact with a pinned source"
+                for name in sorted(set(_downloads(env.build)))
+            ),
+        ]
+
     def configure_inputs(self, env: BuildEnv) -> list[str]:
         """CMake's own modules are left out, since the key has the CMake that they come with."""
         replies = (env.build / _FILE_API / "reply").glob("cmakeFiles-v1-*.json")
@@ -102,6 +134,15 @@ class CMake(Recipe):
 
     def unobserved_uses(self, scripts: str) -> tuple[bool, str]:
         return bool(_ASKS_SIZE.search(scripts)), "".join(_RUNS_PROGRAM.findall(scripts))
+
+
+def _downloads(build: Path) -> Iterator[str]:
+    """CMake writes a script for each download or clone, and none for a local archive or folder."""
+    for folder, _, names in os.walk(build):
+        if folder.endswith(("-stamp", "/tmp")) or "/CMakeFiles/fc-" in folder:
+            for found in filter(None, map(_DOWNLOAD_SCRIPT.fullmatch, names)):
+                if os.path.getsize(f"{folder}/{found[0]}"):
+                    yield (found[1] or found[2]).removesuffix("-populate")
 
 
 RECIPE = CMake()

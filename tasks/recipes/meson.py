@@ -36,7 +36,7 @@ class Meson(Recipe):
             *map(env.expand, build.args),
         ]
         # Or else the prefix enters the RPATH that is linked, and its length shapes the file.
-        variables = {"NINJA": env.program("ninja"), "LIBRARY_PATH": f"{env.prefix}/lib"}
+        variables = {"NINJA": env.program("ninja"), "LIBRARY_PATH": env.library_path}
         return [Command(arguments, variables=variables)]
 
     def compile(self, env: BuildEnv) -> list[Command]:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from glob import glob
 from pathlib import Path
 
 from tasks.fs.files import share
@@ -10,6 +11,10 @@ from tasks.fs.synced_dir import SyncedDir, mark
 from tasks.steps.step import StepFailed
 
 PYTHON_PACKAGES = "lib/python"
+"""Where rock installs wheels."""
+SITE_PACKAGES = ("lib*/python3*/*-packages", "local/lib/python3*/dist-packages")
+"""Where CMake, Meson and automake install modules. Debian's Python adds the `local`."""
+_LIBRARY_FOLDERS = ("lib64", "lib/*-linux-*")
 
 
 class Merged:
@@ -46,11 +51,23 @@ class Merged:
                 )
 
 
+def library_folders(prefix: Path) -> list[str]:
+    """`lib`, then `lib64` and multiarch folders where the prefix has them."""
+    return [f"{prefix}/lib", *_existing(prefix, _LIBRARY_FOLDERS)]
+
+
 def search_paths(prefix: Path) -> dict[str, list[str]]:
     """The variables by which programs find what a prefix holds, other than its libraries."""
+    lib, *others = library_folders(prefix)
     return {
         "PATH": [f"{prefix}/bin"],
-        "PYTHONPATH": [f"{prefix}/{PYTHON_PACKAGES}"],
-        "CMAKE_PREFIX_PATH": [str(prefix)],
-        "PKG_CONFIG_PATH": [f"{prefix}/{each}/pkgconfig" for each in ("lib", "lib64", "share")],
+        "PYTHONPATH": [f"{prefix}/{PYTHON_PACKAGES}", *_existing(prefix, SITE_PACKAGES)],
+        # CMake itself searches only the library folders that the host's distribution uses.
+        "CMAKE_PREFIX_PATH": [str(prefix), *others, *(f"{each}/cmake" for each in others)],
+        "PKG_CONFIG_PATH": [f"{each}/pkgconfig" for each in (lib, *others, f"{prefix}/share")],
     }
+
+
+def _existing(prefix: Path, patterns: tuple[str, ...]) -> list[str]:
+    found = (path for each in patterns for path in sorted(glob(each, root_dir=prefix)))
+    return [f"{prefix}/{path}" for path in found if (prefix / path).is_dir()]

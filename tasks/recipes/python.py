@@ -10,7 +10,7 @@ from tasks.host.toolchain import INTERPRETER, LENT_TO_PYTHON
 from tasks.recipes import SIGNS
 from tasks.recipes.base import Command, Recipe, option_text
 from tasks.recipes.build_env import BuildEnv
-from tasks.recipes.prefix import PYTHON_PACKAGES
+from tasks.recipes.prefix import search_paths
 from tasks.recipes.wheels import install_wheel
 from tasks.steps.step import StepFailed
 
@@ -44,7 +44,7 @@ class Python(Recipe):
             *map(env.expand, build.args),
             str(env.project),
         ]
-        packages = os.pathsep.join([f"{env.prefix}/{PYTHON_PACKAGES}", f"{env.build}/lent"])
+        packages = os.pathsep.join([*search_paths(env.prefix)["PYTHONPATH"], f"{env.build}/lent"])
         return [Command(arguments, variables={"PYTHONPATH": packages})]
 
     def unpack(self, env: BuildEnv) -> None:

@@ -15,16 +15,18 @@ from installer.utils import Scheme, parse_wheel_filename
 
 from tasks.fs.files import entries
 from tasks.fs.manifests import source_mode
-from tasks.recipes.prefix import PYTHON_PACKAGES
+from tasks.recipes.prefix import PYTHON_PACKAGES, SITE_PACKAGES
 from tasks.steps.step import StepFailed
 
 _SCRIPT = """\
 #!{interpreter}
+import glob
 import os
 import sys
 
 tree = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
-sys.path[0:0] = [os.path.join(tree, {packages!r})]
+patterns = [os.path.join(glob.escape(tree), each) for each in {packages!r}]
+sys.path[0:0] = [folder for each in patterns for folder in sorted(glob.glob(each))]
 from {module} import {head}
 
 if __name__ == "__main__":
@@ -36,7 +38,7 @@ class _Tree(SchemeDictionaryDestination):
     def write_script(self, name: str, module: str, attr: str, section: str) -> RecordEntry:
         text = _SCRIPT.format(
             interpreter=self.interpreter,
-            packages=PYTHON_PACKAGES,
+            packages=(PYTHON_PACKAGES, *SITE_PACKAGES),
             module=module,
             head=attr.partition(".")[0],
             attribute=attr,

@@ -5,8 +5,9 @@ import shlex
 from collections.abc import Mapping
 from pathlib import Path
 
-from tasks.host.toolchain import COMPILERS
+from tasks.host.toolchain import FORTRAN, is_compiler
 from tasks.recipes.build_env import SYSTEM_PATH, BuildEnv
+from tasks.recipes.prefix import library_folders
 from tasks.workspace.paths import MAPPED_UNIT
 
 # Flags go in through a wrapper, because projects overwrite CFLAGS or bake it into what they
@@ -31,7 +32,8 @@ for argument; do
         -MF?*) depfile=${{argument#-MF}} ;;
         - | -l?* | @* | *.o | *.obj | *.a | *.so | *.so.*) inputs=yes ;;
         -*) ;;
-        *.[cCsSfFm] | *.cc | *.cpp | *.cxx | *.hip | *.cu) inputs=yes source=$argument ;;
+        *.[cCsSm] | *.cc | *.cpp | *.cxx | *.hip | *.cu) inputs=yes source=$argument ;;
+        *.[fF] | *.[fF][0-9][0-9] | *.for | *.FOR) inputs=yes source=$argument ;;
     esac
     previous=$argument
 done
@@ -41,8 +43,8 @@ done
     case $argument in -MMD) argument=-MD ;; -Wp,-MMD,*) argument=-Wp,-MD,$depfile ;; esac
     set -- "$@" "$argument"
 done
-# No compiler cache sees what the assembler includes.
-case $source in *.[sS]) compiles= ;; esac
+# No compiler cache sees what the assembler includes, or which modules Fortran uses.
+case $source in *.[sSfF] | *.[fF][0-9][0-9] | *.for | *.FOR) compiles= ;; esac
 launcher=
 [ ! -x {launcher} ] || launcher={launcher}
 if [ "$compiles" ] && [ "$depfile" = "$output.d" ] && [ "$PWD" = {ninja_folder} ]; then
@@ -67,6 +69,12 @@ fi
 if [ "$links" ] && [ "$PWD" = {ninja_folder} ] && [ -f "$output" ]; then
     command -p stat -c '%i %s %.9Y %n' -- "$output" >"$report.output" || :
 fi
+"""
+_UNDECLARED = """\
+#!/bin/sh
+echo {name} >>{list}
+echo {name}: error: this compiler is not in build.tools >&2
+exit 127
 """
 _LIST_LINK_INPUTS = '${inputs:+-Xlinker "--dependency-file=$report.link"}'
 
@@ -100,13 +108,22 @@ def provide_programs(env: BuildEnv, providers: Mapping[str, str], uses_ninja: bo
         commands[name] = commands[twin] = (str(env.prefix / path),)
     for name, command in commands.items():
         file = Path(env.program(name))
-        if name in COMPILERS:
+        if is_compiler(name):
             _write(file, _compiler(env, command, providers, uses_ninja))
         elif os.path.dirname(command[0]) in SYSTEM_PATH:
             file.symlink_to(command[0])
         else:
             # Not a link: a script or a Python finds what belongs to it by the name it is run as.
             _write(file, f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n')
+    _hide_undeclared_compilers(env)
+
+
+def _hide_undeclared_compilers(env: BuildEnv) -> None:
+    """A build finds the system's programs, but must not use a compiler that is not in its key."""
+    on_host = {name for each in SYSTEM_PATH if os.path.isdir(each) for name in os.listdir(each)}
+    for name in set(filter(FORTRAN.fullmatch, on_host)) - env.tools.commands.keys():
+        text = _UNDECLARED.format(name=shlex.quote(name), list=shlex.quote(str(env.undeclared)))
+        _write(env.programs / name, text)
 
 
 def _write(file: Path, text: str) -> None:
@@ -130,5 +147,5 @@ def _compiler(
         launcher=shlex.quote(str(env.launcher)),
         command=shlex.join([*command, *mapping]),
         list_link_inputs=_LIST_LINK_INPUTS if env.tools.linker_lists_inputs else "",
-        libraries=shlex.quote(f"-L{env.prefix}/lib"),
+        libraries=shlex.join(f"-L{each}" for each in library_folders(env.prefix)),
     )

@@ -53,7 +53,7 @@ class Sources:
         self._root = root
         self._mirrors = mirrors
         self._store = store
-        self._offline = offline
+        self.offline = offline
         self._locks: dict[str, threading.Lock] = {}
 
     def is_checked(self, source: Source, stat_cache: StatCache | None = None) -> bool:
@@ -65,7 +65,7 @@ class Sources:
             return True
         addresses = origins.addresses(source, self._mirrors)
         declared = [Origin(each, content) for each in addresses if each not in files]
-        return origins.is_checked(declared, self._store, self._offline)
+        return origins.is_checked(declared, self._store, self.offline)
 
     def check(self, source: Source, context: Context) -> None:
         """Fetch a pin from its address, unless that has been done. Fails like an empty store."""
@@ -186,7 +186,7 @@ class Sources:
     ) -> Iterator[tuple[str, str, str, Path]]:
         """Fetch a commit and its submodules. Yields each one's URL, commit, path and clone."""
         clone, origin = git_clone.stored(commit, self._store), Origin(url, commit)
-        checked = origins.is_checked([origin], self._store, self._offline)
+        checked = origins.is_checked([origin], self._store, self.offline)
         if fetching := not (clone and checked):
             self._need_network(f"commit {commit[:12]} of {url}", in_store=bool(clone))
             clone = self._remote(url, context).fetch(commit)
@@ -209,7 +209,7 @@ class Sources:
         return git_clone.Remote(url, self._root, self._store, context)
 
     def _need_network(self, what: str, in_store: bool = False) -> None:
-        if self._offline:
+        if self.offline:
             problem = "has not been checked against its pin" if in_store else "is not in the store"
             raise StepFailed(
                 f"{without_password(what)} {problem}, and this run is offline",

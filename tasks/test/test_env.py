@@ -158,7 +158,7 @@ class TestEnv:
         folders += ((self.environment[name], f"${{{name}}}") for name in ("HOME", "TMPDIR"))
         folders.append((str(self.dirs.folder), "<shard>"))
         if self.dirs.build_env:
-            folders.append((str(self.tree.parent), "<unit>"))
+            folders.append((os.path.dirname(self.dirs.build_env["ROCK_PREFIX"]), "<unit>"))
         return sorted(folders, key=lambda each: -len(each[0]))
 
     def expand(self, text: str) -> str:

@@ -104,6 +104,9 @@ class Build(Table, frozen=True):
         bool | None,
         doc("Whether to generate `configure` again. Default: if it may be out of date."),
     ] = None
+    in_source: Annotated[
+        bool, doc("Run an autotools or script build in its copy of the source.")
+    ] = False
     goals: Annotated[Strings, doc("The inner build's targets to make. Default: all.")] = ()
     commands: Annotated[Strings, doc("The shell lines of a `script` recipe.")] = ()
     post_install: Annotated[Strings, doc("Shell lines to run after the install.")] = ()

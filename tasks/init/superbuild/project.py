@@ -123,7 +123,7 @@ class ProjectImporter:
 
     def _configure(self, command: StepCommand) -> dict[str, Any] | None:
         words, variables = _without_environment(command.words)
-        if self._project.is_on("BUILD_IN_SOURCE") or "&&" in words:
+        if "&&" in words:
             return None
         if not words or (words[0] == "cmake" and words[1:2] not in (["-E"], ["-P"])):
             system, parsed = "cmake", self._cmake_arguments(words[1:] if words else None)
@@ -137,7 +137,9 @@ class ProjectImporter:
             parsed.directory = self._portable(os.path.dirname(os.path.join(command.folder, script)))
         env = dict(each.split("=", 1) for each in filter(None, map(self._portable, variables)))
         table = parsed.as_build_table(system)
-        return table and table | {"env": env}
+        if not self._project.is_on("BUILD_IN_SOURCE"):
+            return table and table | {"env": env}
+        return table and table | {"env": env, "in_source": True} if system == "autotools" else None
 
     def _parse(self, words: list[str], system: str) -> options.ConfigureArguments:
         return options.parse(options.joined(words), system, self._portable)
