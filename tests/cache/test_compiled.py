@@ -9,7 +9,7 @@ from support import servers, unavailable
 from support.caching import checkout_of, flip_a_byte, objects
 from tasks.cache import compiled
 
-HIP = "-x hip --offload-arch=gfx90a -nogpuinc"
+GPU = "--offload-arch=gfx90a -nogpuinc"
 
 
 def compiles(workspace, *sources, flags="", launcher="ccache", compiler="cc"):
@@ -121,7 +121,7 @@ HIDDEN_INPUTS = {
     ),
     "device header": (
         "clang-19",
-        f"{HIP} -nogpulib",
+        f"-x hip {GPU} -nogpulib",
         '__attribute__((device)) int x=0\n#if __HIP_DEVICE_COMPILE__\n#include "input"\n#endif\n;',
         "+ 1\n",
         "+ 2\n",
@@ -147,8 +147,27 @@ def test_an_input_that_the_compiler_cache_overlooks_is_not_overlooked(workspace,
 
 
 def test_hip_objects_are_shared_and_equal_those_of_a_compile(workspace, remote):
-    workspace.write("app/a.c", "__attribute__((device, used)) int value = 1;\n")
-    compiles(workspace, "a.c", flags=f"{HIP} -nogpulib", compiler="clang-19")
+    """As in Composable Kernel, options and the object's name hold the workspace's path."""
+    if not shutil.which("clang++-19") or not shutil.which("ccache"):
+        unavailable("clang++-19 or ccache is not installed")
+    workspace.write("sources/a.cpp", "__attribute__((device)) int value = FORCED;\n")
+    workspace.write("sources/forced.h", "#define FORCED 1\n")
+    workspace.write(
+        "app/CMakeLists.txt",
+        f"""\
+        cmake_minimum_required(VERSION 3.20)
+        project(app CXX)
+        add_library(app STATIC ../sources/a.cpp)
+        target_compile_options(
+          app PRIVATE -xhip {GPU} -nogpulib -w "--rocm-path=$ENV{{ROCK_PREFIX}}"
+          "--rocm-device-lib-path=${{CMAKE_SOURCE_DIR}}/bitcode"
+          "-include${{CMAKE_SOURCE_DIR}}/../sources/forced.h")
+        install(TARGETS app)
+        """,
+    )
+    workspace.write("app/app.txt", "")
+    build = {"toolchain": {"cxx": "clang++-19", "launcher": "ccache"}}
+    workspace.artifact("app", source={"path": "app"}, inputs=["/sources/"], build=build)
     digest = built(workspace, "--push")["digest"]
     workspace.append("app/app.txt", "edited\n")
 

@@ -31,15 +31,17 @@ class _UnknownInputs(Exception):
 
 def main(pending_folder: str, unit: str, variable: str, cache: str, *command: str) -> int:
     try:
-        files, options = _inputs(_without_outputs(command), unit)
+        probe = _without_outputs(command)
+        files, words = _inputs(probe, unit)
         before = _stats(files)
-        os.environ[variable] += _digest(files, options)
+        os.environ[variable] += _digest(files, words)
     except (_UnknownInputs, OSError, ValueError):
         return _call(*command)
     # While this file exists, the server holds back what the cache stores.
     pending = os.path.join(pending_folder, os.urandom(8).hex())
     open(pending, "x").close()
-    status = _call(cache, *command)
+    relative = {word: _relative(word, unit, words[len(probe) :]) for word in probe}
+    status = _call(cache, *(relative.get(word, word) for word in command))
     if _stats(files) == before:
         os.unlink(pending)
     return status
@@ -61,9 +63,9 @@ def _without_outputs(command: tuple[str, ...]) -> list[str]:
 
 
 def _inputs(command: list[str], unit: str) -> tuple[list[str], list[str]]:
-    """The files that a compile reads, and the options that the driver expands it to."""
+    """The files that a compile reads; and its words, then those that the driver expands it to."""
     files = _included_files(_run([*command, "-w", "-E"]).stdout)
-    words = command[1:]
+    words = list(command)
     for line in _run([*command, "-w", "-c", "-o", os.devnull, "-###"]).stderr.splitlines():
         if line.startswith(b" "):
             program, *arguments = shlex.split(os.fsdecode(line))
@@ -72,10 +74,23 @@ def _inputs(command: list[str], unit: str) -> tuple[list[str], list[str]]:
             path = os.path.realpath(shutil.which(program) or os.devnull)
             if path.startswith(unit) and path != os.path.realpath(command[0]):
                 files.append(path)
-    named = (part for word in words for part in (word, *re.split("[=,@]", word)))
+    named = (part for word in words[1:] for part in (word, *re.split("[=,@]", word)))
     files += filter(os.path.isfile, named)
-    # Words with paths differ between checkouts, and temporary files' between runs.
-    return list(dict.fromkeys(files)), [word for word in words if "/" not in word]
+    return list(dict.fromkeys(files)), words
+
+
+def _relative(word: str, unit: str, expanded: list[str]) -> str:
+    """ccache makes paths relative only in options that it knows, which `--rocm-path=` is not.
+
+    An option that only the driver reads, or that names a file, means the same with a relative path.
+    """
+    option, found, rest = word.partition(unit)
+    is_option = option.startswith("-") and not option.startswith("-D")
+    if not (found and is_option and f"{os.getcwd()}/".startswith(unit)):
+        return word
+    if os.path.isfile(unit + rest) or (option.startswith("--") and word not in expanded):
+        return f"{option}{os.path.relpath(unit)}/{rest}"
+    return word
 
 
 def _included_files(preprocessed: bytes) -> list[str]:
@@ -97,9 +112,9 @@ def _run(command: list[str]) -> "subprocess.CompletedProcess[bytes]":
     return done
 
 
-def _digest(files: list[str], options: list[str]) -> str:
-    """File names are left out: the cache has them, relative to the unit's folder."""
-    hasher = hashlib.sha256(ascii(options).encode())
+def _digest(files: list[str], words: list[str]) -> str:
+    """Paths are left out: the cache's own key has them, relative to the unit's folder."""
+    hasher = hashlib.sha256(ascii([word for word in words if "/" not in word]).encode())
     for path in files:
         with open(path, "rb") as file:
             hasher.update(b"%d\n" % os.fstat(file.fileno()).st_size)
