@@ -12,7 +12,7 @@ def main() -> None:
         # File names enter digests as text, so the locale must not decide how they are decoded.
         os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
     # Nearly all that a run allocates lives until its end, so collecting often is wasted time.
-    gc.set_threshold(100_000, 50, 50)
+    gc.set_threshold(500_000, 50, 50)
     prefer_own_packages()
     from tasks.statcache import checker, noop
 
