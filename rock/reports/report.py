@@ -87,6 +87,7 @@ class RunReport:
             ],
             "critical_path": {"seconds": round(self.path_seconds, 3), "steps": path},
             "cache": {key: round(value, 3) for key, value in timing.cache_use(self.run).items()},
+            "compiler_cache": timing.compiler_cache_use(self.run),
             "costs": [
                 {"artifact": artifact, "target": target, "seconds": round(seconds, 3)}
                 for artifact, targets in timing.costs(self.run).items()

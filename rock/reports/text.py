@@ -118,6 +118,12 @@ def _body(report: RunReport) -> Iterator[RenderableType]:
         f"{use['misses']} done, {use['hits']} from the cache, which saved {duration(use['saved'])},"
         f" and {use['up_to_date']} up to date"
     )
+    local, remote, misses = timing.compiler_cache_use(run).values()
+    if local or remote or misses:
+        yield Text(
+            f"compiler cache: {counted(local + remote, 'hit')} ({remote} from the remote cache), "
+            f"{misses} compiled"
+        )
     yield from _timeline(report)
     yield from _costs(run)
     files = [(duration(s.seconds), s.unit, s.name) for s in report.slowest("build")[:_MAX_ROWS]]

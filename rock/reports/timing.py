@@ -98,6 +98,12 @@ def slowest(run: RecordedRun, kind: str, count: int) -> list[SlowItem]:
     return heapq.nlargest(count, found, key=lambda each: each.seconds)
 
 
+def compiler_cache_use(run: RecordedRun) -> dict[str, int]:
+    """Hits and misses among the compiles that went through a `launcher`."""
+    kinds = ("local_hits", "remote_hits", "misses")
+    return {kind: sum(step.compiler_cache.get(kind, 0) for step in run.steps) for kind in kinds}
+
+
 def cache_use(run: RecordedRun) -> dict[str, float]:
     """Hits and misses among builds and tests. Fetches are not counted."""
     steps = [step for step in run.steps if step.kind != "fetch"]

@@ -51,6 +51,7 @@ class RecordedStep(msgspec.Struct, frozen=True, kw_only=True):
     size: Bytes = 0
     saved: Seconds = 0.0
     slowest: tuple[tuple[str, Seconds], ...] = ()
+    compiler_cache: dict[str, Bytes] = {}
     cases: tuple[tuple[str, str, Seconds, str], ...] = ()
     totals: dict[str, int] = {}
     """The number of a suite's cases, by status."""

@@ -59,6 +59,7 @@ def test_a_fresh_machine_compiles_only_the_edited_file(workspace, any_remote):
     step = built(fresh)
 
     assert step["compiler_cache"] == {"remote_hits": 1, "misses": 1}
+    assert "1 hit (1 from the remote cache), 1 compiled" in fresh.plain("report").stdout
 
 
 def test_sccache_shares_objects_between_machines_with_one_path(workspace, remote):

@@ -4,12 +4,14 @@ const MAX_ROWS = 200;
 
 function totals() {
   const { hits, misses, saved } = DATA.cache, peak = max(STEPS.map((step) => step.peak_memory ?? 0));
+  const { local_hits, remote_hits, misses: compiled } = DATA.compiler_cache, reused = local_hits + remote_hits;
   return [
     tile(duration(DATA.seconds), "wall time"),
     tile(duration(DATA.critical_path.seconds), "critical path"),
     tile(duration(sum(DATA.steps.map((step) => step.seconds))), "all steps added up"),
     tile(`${hits} of ${hits + misses}`, "from the cache"),
     tile(duration(saved), "saved by the cache"),
+    reused + compiled > 0 && tile(`${reused} of ${reused + compiled}`, "objects from the compiler cache"),
     peak > 0 && tile(size(peak), "largest process"),
   ];
 }
