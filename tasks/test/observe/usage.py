@@ -114,9 +114,9 @@ class UsageCollector:
                 # Links on the host are followed again on each lookup, so the given path is kept.
                 by_link = self._root_of(path) is not None or in_trees
                 on_host.append(path if not by_link else real if head else "")
-        if action == EXECUTE and (interpreter := _interpreter(real)) not in (b"", raw):
+        if action == EXECUTE and (interpreter := interpreter_of(real)) not in (b"", raw):
             _, more_in_trees, more_on_host = self._classify(
-                EXECUTE if _interpreter(os.fsdecode(interpreter)) != raw else LOOKUP, interpreter
+                EXECUTE if interpreter_of(os.fsdecode(interpreter)) != raw else LOOKUP, interpreter
             )
             in_trees, on_host = in_trees + more_in_trees, on_host + more_on_host
         return real, in_trees, list(filter(None, on_host))
@@ -159,7 +159,7 @@ def _head(path: str) -> bytes | None:
     return b""
 
 
-def _interpreter(path: str) -> bytes:
+def interpreter_of(path: str) -> bytes:
     """The file that the kernel itself opens to run a script or a dynamic program, if any."""
     head = _head(path) or b""
     if script := re.match(rb"#![ \t]*(/\S+)", head):

@@ -15,6 +15,7 @@ from tasks.build.leaks import SYSTEM_LIBRARIES, library_name
 from tasks.fs.elf import Dynamic, read_dynamic
 from tasks.fs.manifests import FILE
 from tasks.test.cases import Case, CaseResult
+from tasks.test.observe.usage import interpreter_of
 from tasks.test.runners.base import Runner
 from tasks.test.runners.gtest import find_programs
 from tasks.test.test_env import CommandResult
@@ -95,9 +96,19 @@ class InstallRunner(Runner):
     def _run(self, path: str, *arguments: str, **variables: str) -> CommandResult:
         return self.env.run(arguments, self.env.directory(), variables, lambda: path)
 
+    def _trace_loading(self, path: str) -> CommandResult:
+        """Does what `ldd -r` does. ldd tries the 32-bit loader first, which cannot be observed."""
+        file, loader = self.env.tree / path, os.fsdecode(interpreter_of(sys.executable))
+        with file.open("rb") as stream:
+            is_64_bit = stream.read(5).endswith(b"\x02")
+        if not (loader and is_64_bit):
+            return self._run(path, "ldd", "-r", str(file))
+        variables = dict.fromkeys(("LD_TRACE_LOADED_OBJECTS", "LD_WARN", "LD_BIND_NOW"), "1")
+        return self._run(path, loader, str(file), **variables)
+
     def _link_problems(self, path: str, dynamic: Dynamic, missing: list[str]) -> Iterator[str]:
         env, file = self.env, str(self.env.tree / path)
-        ended = self._run(path, "ldd", "-r", file) if dynamic.needed else CommandResult(0, "")
+        ended = self._trace_loading(path) if dynamic.needed else CommandResult(0, "")
         with env.commands.log.open("rb") as log:
             log.seek(env.commands.offset)
             printed = os.fsdecode(log.read()) if dynamic.needed else ""
