@@ -1,28 +1,50 @@
 """Build artifacts, and what they need."""
 
+import os
+
 import click
 
 from rock.options.request import Request, with_request
 from rock.options.scope import Scope, with_scope
 from rock.session.repeat import build_what_changed
-from rock.session.running import RunOptions, cluster_option, running, with_run_options
+from rock.session.running import CommandRun, RunOptions, cluster_option, running, with_run_options
 
 
 @click.command()
 @with_scope
 @click.option("-n", "--dry-run", is_flag=True, help="Say what would be done, and why.")
 @click.option("--verify", is_flag=True, help="Also make a clean build, and list what differs.")
+@click.option(
+    "--goal",
+    "goals",
+    metavar="TARGET",
+    multiple=True,
+    help="Compile just this inner target or source file of one artifact, and install nothing.",
+)
 @cluster_option
 @with_run_options
 @with_request(planning=False)
 def command(
-    request: Request, options: RunOptions, scope: Scope, dry_run: bool, verify: bool
+    request: Request,
+    options: RunOptions,
+    scope: Scope,
+    dry_run: bool,
+    verify: bool,
+    goals: tuple[str, ...],
 ) -> int:
     if verify and (dry_run or options.given or options.push or options.cluster):
         raise click.UsageError("--verify goes with none of --dry-run, --from, --push and --cluster")
+    if goals and (dry_run or verify or scope.affected or not options.repeatable):
+        raise click.UsageError(
+            "--goal records no result, so it goes with none of --dry-run, --verify, --affected, "
+            "--cluster, --push and manifests"
+        )
     with running(request, options, scope.names(request), lock=not dry_run) as run:
         session = run.session
         run.terminal.introduce(session.selection)
+        if goals:
+            _build_goals(run, goals)
+            return run.report()
         if options.repeatable and not (dry_run or verify or scope.affected):
             build_what_changed(run, options.verbose)
             return run.report()
@@ -34,3 +56,16 @@ def command(
         else:
             run.perform(session.build_steps())
         return run.report()
+
+
+def _build_goals(run: CommandRun, goals: tuple[str, ...]) -> None:
+    from tasks.build.goals import GoalBuilder
+
+    session, units = run.session, run.session.selection.roots
+    if len({unit.name for unit in units}) != 1:
+        raise click.UsageError("--goal needs --only, with one artifact")
+    session.check()
+    # A file is named from the current folder, as a shell completes it.
+    named = tuple(os.path.abspath(goal) if os.path.isfile(goal) else goal for goal in goals)
+    builder = GoalBuilder(session.requests, session.local, named)
+    run.perform(builder.steps(units, session.build_steps()))

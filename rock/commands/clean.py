@@ -11,6 +11,8 @@ import click
 from rock.options.request import Request, names_option, with_request
 from rock.ui.output import counted, print_json, remark
 from rock.ui.terminal import Terminal
+from tasks.build.source_edits import save_all_edits
+from tasks.fs.edits import take_warnings
 from tasks.fs.files import remove
 from tasks.fs.locks import locked
 from tasks.process.commands import end_processes
@@ -32,6 +34,7 @@ def command(request: Request, only: tuple[str, ...]) -> None:
         for unit in [*filter(Path.is_dir, on_worker), *units]:
             if (unit / "running").exists():
                 end_processes(unit)
+            save_all_edits(unit)
             # Records are removed first, so that no build trusts a half-removed folder.
             for path in sorted(unit.iterdir(), key=lambda each: each.is_dir()):
                 remove(path)
@@ -39,6 +42,8 @@ def command(request: Request, only: tuple[str, ...]) -> None:
         if not only:
             remove(paths.root / "observed")
             remove(paths.root / "null")
+    for warning in take_warnings(paths.workspace):
+        remark(f"warning: {warning}")
     for unit in in_use:
         remark(f"warning: {unit} is kept: a program started by rock run or rock shell uses it")
     if request.json:

@@ -1,4 +1,7 @@
-"""Print the path of an artifact with its runtime closure, building what is missing."""
+"""Print the path of an artifact with its runtime closure, building what is missing.
+
+Later builds keep that folder current.
+"""
 
 import click
 
@@ -13,7 +16,7 @@ from rock.ui.output import print_json
 @with_run_options
 @with_request(planning=False)
 def command(request: Request, options: RunOptions, name: str) -> None:
-    prefix = built_prefix(request, options, name)
+    prefix = built_prefix(request, options, name, track=True)
     if request.json:
         print_json({"prefix": str(prefix)})
     else:

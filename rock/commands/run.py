@@ -7,7 +7,7 @@ import click
 
 from rock.options.request import Request, name_argument, with_request
 from rock.session.running import RunOptions, with_run_options
-from rock.session.using import become, built_prefix, environment_in
+from rock.session.using import run_in_prefix
 
 
 @click.command()
@@ -16,4 +16,4 @@ from rock.session.using import become, built_prefix, environment_in
 @with_run_options
 @with_request(planning=False)
 def command(request: Request, options: RunOptions, name: str, arguments: tuple[str, ...]) -> None:
-    become(arguments, environment_in(built_prefix(request, options, name)))
+    run_in_prefix(request, options, name, arguments)

@@ -1,4 +1,7 @@
-"""Enter a shell in an artifact's runtime closure, or in its build directory."""
+"""Enter a shell in an artifact's runtime closure, or in its build directory.
+
+For example: rock shell hwloc --build -- make check
+"""
 
 import os
 import sys
@@ -7,32 +10,51 @@ import click
 
 from rock.options.request import Request, name_argument, with_request
 from rock.session.running import RunOptions, running, with_run_options
-from rock.session.using import become, built_prefix, environment_in, mark_in_use, the_unit
+from rock.session.using import become, mark_in_use, run_in_prefix, the_unit
 from rock.ui.output import remark
 from tasks.build.build_dir import distrust
+from tasks.build.goals import GOAL, GoalBuilder
 from tasks.recipes.build_env import BuildEnv
-from topology.errors import RockError
+from tasks.steps.events import StepId
+from tasks.steps.step import StepFailed
 
 
 @click.command()
 @name_argument
-@click.option("--build", is_flag=True, help="Enter the last build, with its environment.")
+@click.argument("arguments", metavar="[-- COMMAND...]", nargs=-1)
+@click.option(
+    "--build",
+    is_flag=True,
+    help="Enter the build directory, configured for the current source, with its environment.",
+)
 @with_run_options
 @with_request(planning=False)
-def command(request: Request, options: RunOptions, name: str, build: bool) -> None:
-    shell = os.environ.get("SHELL") or "/bin/sh"
+def command(
+    request: Request, options: RunOptions, name: str, arguments: tuple[str, ...], build: bool
+) -> None:
+    program = arguments or (os.environ.get("SHELL") or "/bin/sh",)
     if not build:
-        become([shell], environment_in(built_prefix(request, options, name)))
+        run_in_prefix(request, options, name, program)
+    if options.given:
+        raise click.UsageError("--from builds nothing, so it cannot go with --build")
+    env = _current_build(request, options, name)
+    if not arguments:
+        remark("$ROCK_SOURCE is a copy. Edit the original, and enter again to bring the edit here.")
+    os.chdir(env.working_dir)
+    become(program, env.environment | {"TERM": os.environ.get("TERM", "dumb")})
+
+
+def _current_build(request: Request, options: RunOptions, name: str) -> BuildEnv:
     with running(request, options, [name], stream=sys.stderr) as run:
         session, (unit, _) = run.session, the_unit(run.session.selection)
-        inputs, table = session.scanner.inputs(unit), session.selection.table(unit)
-        site = BuildEnv(
-            session.workspace.folder(unit), table, unit.target, inputs.tools, inputs.passed
-        )
-        if not site.build.is_dir():
-            raise RockError(f"{unit} has no build directory here", "it has not been compiled here")
-        distrust(site.root)
-        mark_in_use(site.root)
-    remark(f"In the build of {unit}. $ROCK_SOURCE is a copy: make lasting edits in the original.")
-    os.chdir(site.working_dir)
-    become([shell], site.environment | {"TERM": os.environ.get("TERM", "dumb")})
+        session.check()
+        builder = GoalBuilder(session.requests, session.local, ())
+        run.perform(builder.steps([unit], session.build_steps()))
+        outcome = session.outcomes[StepId(unit, GOAL)]
+        # A failed configuration has a log and the current source, and is worth looking into.
+        if session.failed and not outcome.log:
+            raise StepFailed(f"the build directory of {unit} cannot be brought up to date")
+        env = session.requests.build_env(unit)
+        distrust(env.root)
+        mark_in_use(env.root)
+        return env

@@ -107,9 +107,9 @@ def command(
     if wrapper is not None and options.cluster:
         raise click.UsageError("--wrapper needs this terminal, so it cannot go with --cluster")
     test_options = TestOptions(**choices, timings=read_timings(timings), verbose=options.verbose)
-    with _running(request, options, scope.names(request, testing=True)) as (run, units):
+    with run_for_tests(request, options, scope.names(request, testing=True)) as (run, units):
         session = run.session
-        plans = _plans(session, units, tier, suites, scope.affected)
+        plans = planned_suites(session, units, tier, suites, scope.affected)
         if wrapper is not None:
             tool = Wrapper(wrapper, sys.stderr if request.json else sys.stdout, run.terminal.close)
             test_options = replace(test_options, wrapper=tool)
@@ -184,7 +184,7 @@ def _write(file: Path, content: bytes) -> None:
 
 
 @contextmanager
-def _running(
+def run_for_tests(
     request: Request, options: RunOptions, names: list[str] | None
 ) -> Iterator[tuple[CommandRun, tuple[Unit, ...]]]:
     """A run, and the units to test. Their `test_artifacts` are built too, but not tested."""
@@ -205,7 +205,7 @@ def _running(
         yield run, units
 
 
-def _plans(
+def planned_suites(
     session: Session,
     units: tuple[Unit, ...],
     tier: Tier | None,

@@ -17,16 +17,20 @@ from topology.model.artifacts import Topology
 
 
 def load_plan(
-    request: Request, sources: Iterable[str], only: Iterable[str] | None, stat_cache: StatCache
+    request: Request,
+    sources: Iterable[str],
+    defines: tuple[str, ...],
+    only: Iterable[str] | None,
+    stat_cache: StatCache,
 ) -> tuple[Topology, Selection]:
-    """`sources` are the values of `--source`."""
+    """`sources` are the values of `--source`, and `defines` those of `-D`."""
     names = None if only is None else list(only)
     overrides = [
         (name, str(Path(f).expanduser().resolve())) for name, f in pairs("--source", sources)
     ]
 
     def compute(stats: StatSet) -> bytes:
-        from topology.graph.overrides import swap_sources
+        from topology.graph.overrides import override_options, swap_sources
         from topology.graph.selection import select
 
         def read(file: Path) -> bytes | None:
@@ -35,6 +39,7 @@ def load_plan(
 
         stat_own_code(stats)
         topology = swap_sources(loader.load_from(request.file, read), overrides, stats.stat)
+        topology = override_options(topology, defines)
         choices = request.choices_in(topology)
         # No file's stat data tells which GPUs the machine has.
         if NATIVE in map(str.lower, request.targets or choices.profile.targets):
@@ -42,7 +47,7 @@ def load_plan(
         return pickle.dumps((topology, select(topology, choices, names)))
 
     options = astuple(replace(request, topology_file=None, json=False))
-    question = (str(request.file), options, names, overrides, __file__, sys.version)
+    question = (str(request.file), options, names, overrides, defines, __file__, sys.version)
     plan: tuple[Topology, Selection] = pickle.loads(stat_cache.remembered(question, compute))
     return plan
 

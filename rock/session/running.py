@@ -15,6 +15,7 @@ import click
 
 from rock.invocation import Invocation
 from rock.options.request import Command, Request, gathered, pairs
+from rock.session.keep_current import keep_current
 from rock.session.plan_cache import load_plan
 from rock.ui.output import print_json, remark
 from rock.ui.steps_json import steps_as_json
@@ -22,9 +23,10 @@ from rock.ui.terminal import Terminal
 from tasks.cache import store
 from tasks.cache.run_manifest import ManifestOptions, Outputs
 from tasks.engine.session import Session, Settings
+from tasks.fs.edits import take_warnings
 from tasks.statcache.cache import StatCache
 from tasks.statcache.checker import StatChecker
-from tasks.steps.events import Emit, Event
+from tasks.steps.events import Emit, Event, Note
 from tasks.steps.step import Step
 from tasks.workspace.paths import WorkspacePaths
 from tasks.workspace.workspace import Workspace
@@ -34,6 +36,8 @@ from topology.loading import loader
 if TYPE_CHECKING:
     from tasks.cluster.client import Cluster
 
+_FLAG_VARIABLES = ("CFLAGS", "CXXFLAGS", "CPPFLAGS", "HIPFLAGS", "LDFLAGS")
+
 
 @dataclass(frozen=True)
 class RunOptions:
@@ -41,6 +45,7 @@ class RunOptions:
     keep_going: bool = False
     offline: bool = False
     sources: tuple[str, ...] = ()
+    defines: tuple[str, ...] = ()
     verbose: bool = False
     remote_cache: str | None = None
     push: bool = False
@@ -99,6 +104,13 @@ def with_run_options(function: Command) -> Command:
             multiple=True,
             help="Build NAME from a working checkout in place of its pinned source.",
         ),
+        click.option(
+            "-D",
+            "defines",
+            metavar="NAME:OPTION=VALUE",
+            multiple=True,
+            help="Set one of NAME's build options, for this run.",
+        ),
         remote_option,
         click.option("--push", is_flag=True, help="Also write results to the remote cache."),
         click.option(
@@ -132,6 +144,17 @@ class CommandRun:
         except KeyboardInterrupt:
             self.report()
             raise
+        keep_current(self.session)
+        self._note_ignored_flags()
+
+    def _note_ignored_flags(self) -> None:
+        session = self.session
+        builds = [s.unit for s, each in session.outcomes.items() if each.mode and s.kind == "build"]
+        passed = {name for unit in builds for name in session.selection.table(unit).build.pass_env}
+        ignored = [name for name in _FLAG_VARIABLES if os.environ.get(name) and name not in passed]
+        if builds and ignored:
+            remedy = "set cflags, cxxflags or ldflags in a profile"
+            self.terminal(Note(f"builds do not see ${', $'.join(ignored)}; {remedy}"))
 
     def report(self, **more: Any) -> int:
         """Print the summary, and return the exit code."""
@@ -171,12 +194,13 @@ def running(
         paths.create()
         if lock:
             stack.enter_context(paths.locked(on_wait))
+            stack.callback(_warn_of_saved_edits, paths, terminal)
         manifests = _manifest_options(options, terminal)
         if manifests.given:
             request = _with_manifest_defaults(request, manifests.given)
             only = manifests.given.requested if only is None else only
         stat_cache = StatCache(paths.root / "observed", checker)
-        topology, selection = load_plan(request, options.sources, only, stat_cache)
+        topology, selection = load_plan(request, options.sources, options.defines, only, stat_cache)
         for warning in topology.warnings:
             remark(str(warning))
         local = store.Store(
@@ -201,6 +225,11 @@ def running(
         )
         session = Session(Workspace(topology, selection, stat_cache), local, settings, terminal)
         yield CommandRun(request, session, terminal)
+
+
+def _warn_of_saved_edits(paths: WorkspacePaths, emit: Emit) -> None:
+    for warning in take_warnings(paths.workspace):
+        emit(Note(warning, warning=True))
 
 
 def require_linux() -> None:
@@ -236,8 +265,10 @@ def _manifest_options(options: RunOptions, emit: Emit) -> ManifestOptions:
         raise RockError("--push needs the network, and --offline forbids it", "leave one out")
     if options.push and not options.remote_cache:
         raise RockError("--push needs a remote cache", "set ROCK_REMOTE_CACHE or --remote-cache")
-    if options.given and (options.baselines or options.sources):
-        raise RockError("--from builds nothing, so it goes with neither --baseline nor --source")
+    if options.given and (options.baselines or options.sources or options.defines):
+        raise RockError(
+            "--from builds nothing, so it goes with none of --baseline, --source and -D"
+        )
     return ManifestOptions(
         options.manifest,
         Outputs.read(options.given) if options.given else None,
@@ -266,5 +297,6 @@ def _selection_options(request: Request, options: RunOptions) -> str:
     given = {"--topology": request.topology_file, "--profile": request.profile}
     words = [word for flag, value in given.items() if value for word in (flag, str(value))]
     words += (word for each in options.sources for word in ("--source", each))
+    words += (word for each in options.defines for word in ("-D", each))
     words += ["--sandbox"] if options.sandbox else []
     return "".join(f" {shlex.quote(word)}" for word in words)

@@ -8,8 +8,11 @@ from pathlib import Path
 from typing import NoReturn
 
 from rock.options.request import Request
+from rock.session.keep_current import views_of
 from rock.session.running import RunOptions, running
+from tasks.build.prefixes import TrackedPrefixes
 from tasks.fs.locks import locked
+from tasks.ide.debuggers import debugger_command
 from tasks.recipes.prefix import search_paths
 from tasks.steps.step import StepFailed
 from topology.errors import RockError
@@ -28,8 +31,13 @@ def the_unit(selection: Selection) -> tuple[Unit, str | None]:
     return choices[0]
 
 
-def built_prefix(request: Request, options: RunOptions, name: str) -> Path:
-    """The folder with an artifact and its runtime closure, brought up to date."""
+def built_prefix(
+    request: Request, options: RunOptions, name: str, *, track: bool = False, views: bool = False
+) -> Path:
+    """The folder with an artifact and its runtime closure, brought up to date.
+
+    With `track`, later runs keep it current. `views` makes the files that a debugger will open.
+    """
     with running(request, options, [name], stream=sys.stderr) as run:
         session = run.session
         unit, target = the_unit(session.selection)
@@ -38,8 +46,20 @@ def built_prefix(request: Request, options: RunOptions, name: str) -> Path:
         if session.failed:
             raise StepFailed(f"{unit} cannot be used, since the build failed")
         prefix = session.installed.run_prefix(unit, target)
+        if track:
+            TrackedPrefixes(session.workspace, session.installed).track(prefix, unit, target)
+        if views and not options.given:
+            views_of(session).update(session.selection.units)
         mark_in_use(session.workspace.folder(unit))
         return prefix
+
+
+def run_in_prefix(
+    request: Request, options: RunOptions, name: str, command: Sequence[str]
+) -> NoReturn:
+    debugger = debugger_command(command, request.file.parent)
+    prefix = built_prefix(request, options, name, views=bool(debugger))
+    become(debugger or command, environment_in(prefix))
 
 
 def mark_in_use(unit_folder: Path) -> None:

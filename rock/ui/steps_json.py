@@ -17,6 +17,7 @@ def steps_as_json(outcomes: Mapping[StepId, Outcome], selection: Selection) -> d
             "error": outcome.excerpt,
             "log": outcome.log,
             "warnings": outcome.warnings,
+            "compiler_warnings": [each._asdict() for each in outcome.compiler_warnings],
             "compiler_cache": outcome.compiler_cache,
         }
         steps.append(

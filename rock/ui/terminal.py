@@ -1,17 +1,19 @@
 """A run as lines of text. On a terminal, `live` adds colour and a view of what is running."""
 
 import os
+import re
 import sys
 import threading
 import time
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, TextIO
 
 from rock.ui.lines import Line, label
 from rock.ui.output import counted, duration
 from tasks.steps.events import (
     INTERRUPTED,
+    CompilerWarning,
     Event,
     Finished,
     Note,
@@ -37,6 +39,7 @@ _STYLES = {
 }
 # A CI system takes a long silence for a hang.
 _HEARTBEAT_SECONDS = 60
+_MOST_WARNINGS = 20
 
 
 class Terminal:
@@ -121,11 +124,30 @@ class Terminal:
         if outcome.excerpt:
             lines += ([(f"    {line}", "")] for line in outcome.excerpt.split("\n"))
         lines += (_labelled("  warning", each) for each in outcome.warnings)
+        lines += _compiler_warnings(outcome.compiler_warnings, self._verbose)
         if outcome.status == "failed":
             extras = {"hint": outcome.hint, "log": outcome.log}
             extras |= next_commands(step, outcome, self.options)
             lines += (_labelled(f"  {label}", text) for label, text in extras.items() if text)
         self.write(lines, to_stderr=outcome.status == "failed")
+
+
+def _compiler_warnings(warnings: Sequence[CompilerWarning], show_all: bool) -> Iterator[Line]:
+    shown = warnings if show_all else warnings[:_MOST_WARNINGS]
+    for file, line, column, message, times in shown:
+        place = f"{file}:{line}" + (f":{column}" if column else "")
+        repeats = f" ({times} times)" if times > 1 else ""
+        yield [(f"    {place}: ", "bold"), ("warning: ", "yellow"), (message + repeats, "")]
+        if os.environ.get("GITHUB_ACTIONS") == "true":
+            yield [(_annotation(file, line, column, message), "")]
+    if more := len(warnings) - len(shown):
+        yield [(f"    and {counted(more, 'more warning')}, which the log has", "")]
+
+
+def _annotation(file: str, line: int, column: int, message: str) -> str:
+    """A workflow command of GitHub Actions."""
+    name = re.sub(r"[%:,\r\n]", lambda match: f"%{ord(match[0]):02X}", file)
+    return f"::warning file={name},line={line},col={column or 1}::{message.replace('%', '%25')}"
 
 
 def _word(step: StepId, outcome: Outcome) -> str:

@@ -7,14 +7,15 @@ the repository or ignored files, and is not disturbed by edits that are made whi
 import os
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
-from tasks import recipes
 from tasks.build import reports
 from tasks.build.commands import RecipeCommands
+from tasks.build.diagnostics import UserPaths
+from tasks.build.goal_commands import goal_commands
 from tasks.build.incremental import configured
 from tasks.build.incremental.evidence import PreviousBuild, UnitFiles
 from tasks.build.incremental.mode import RebuildDecision, RebuildMode, why_clean, why_reconfigure
@@ -22,18 +23,15 @@ from tasks.build.incremental.ninja import NinjaDirectory, Unreadable, in_batches
 from tasks.build.incremental.opened import recording_opens
 from tasks.build.incremental.reuse import Reuse, discard_previous, retire_build
 from tasks.build.incremental.state import BuildDirState, Completed, Configuration
-from tasks.build.request import BuildRequest
-from tasks.cache.store import Store
+from tasks.build.job import BuildJob, BuildStats, find_recipe
+from tasks.build.source_edits import mark_idle, save_source_edits
 from tasks.fs.files import remove
-from tasks.fs.manifests import FOLDER, Manifest, as_tuples
-from tasks.fs.synced_dir import SourceCopy, Supply, SyncedDir
-from tasks.host.files import HostFiles
+from tasks.fs.manifests import FOLDER, as_tuples
+from tasks.fs.synced_dir import SourceCopy, SyncedDir
 from tasks.keys.key import Kind
 from tasks.process.commands import Commands, end_processes
 from tasks.process.jobserver import JobSlot
-from tasks.recipes.base import Command, Recipe, shell
-from tasks.recipes.build_env import BuildEnv
-from tasks.recipes.prefix import Merged
+from tasks.recipes.base import Command, shell
 from tasks.recipes.wrappers import provide_programs
 from tasks.sources.scan import SOURCE, WORKSPACE
 from tasks.steps.step import Context, StepFailed
@@ -44,38 +42,9 @@ _ENVIRONMENT_PARTS = (
     *(Kind.HOST_PACKAGE, Kind.IMAGE, Kind.PLATFORM),
 )
 _SETTING_PARTS = (Kind.OPTION, Kind.RECIPE, Kind.STAMP)
+_FLAG_PARTS = tuple(Kind.RECIPE.part(name) for name in ("cflags", "cxxflags", "ldflags"))
 _RUNNING = "running"
 _INCREMENTAL_ATTEMPTS = 2
-
-
-@dataclass(frozen=True)
-class BuildJob:
-    """A request, with its tools, sources and dependencies found on this machine."""
-
-    request: BuildRequest
-    env: BuildEnv
-    files: Manifest
-    """The source copy, by path in the unit's folder."""
-    supply: Supply
-    prefix: Merged
-    stage_prefix: Callable[[], None]
-    host_files: HostFiles
-    store: Store
-    bubblewrap: str | None
-    """The program that sandboxes the commands, if any."""
-
-
-@dataclass(frozen=True)
-class BuildStats:
-    clean: bool
-    summary: str
-    """How much of the last build was reused and why, where that needs saying."""
-    peak_memory: int
-    host_uses: dict[str, str]
-    host_files: dict[str, str]
-    warnings: tuple[str, ...]
-    slowest: tuple[tuple[str, float], ...]
-    compiler_cache: dict[str, int]
 
 
 class _UnsoundReuse(Exception):
@@ -105,20 +74,31 @@ def run_recipe(job: BuildJob, context: Context, slot: JobSlot) -> BuildStats:
     if (root / _RUNNING).exists():
         end_processes(root)
     root.mkdir(parents=True, exist_ok=True)
+    save_source_edits(root)
     (root / _RUNNING).touch()
     remove(root / LOG)
     distrust(root)
+    paths = UserPaths(job.env, job.request.workspace, job.files)
     try:
         with Commands(context, root, root / LOG, slot) as commands:
-            cause = ""
-            for _ in range(_INCREMENTAL_ATTEMPTS):
-                try:
-                    return _Build(job, context, commands).run()
-                except _UnsoundReuse as error:
-                    commands.say(f"starting again, since {(cause := str(error))}")
-            return _Build(job, context, commands).run(why_clean=cause)
+            stats = _build_soundly(job, context, commands)
+    except StepFailed:
+        paths.translate_log(root / LOG)
+        raise
     finally:
+        mark_idle(root)
         remove(root / _RUNNING)
+    return replace(stats, compiler_warnings=paths.translate_log(root / LOG))
+
+
+def _build_soundly(job: BuildJob, context: Context, commands: Commands) -> BuildStats:
+    cause = ""
+    for _ in range(_INCREMENTAL_ATTEMPTS):
+        try:
+            return _Build(job, context, commands).run()
+        except _UnsoundReuse as error:
+            commands.say(f"starting again, since {(cause := str(error))}")
+    return _Build(job, context, commands).run(why_clean=cause)
 
 
 class _Build:
@@ -126,11 +106,14 @@ class _Build:
         self._job = job
         self._env = env = job.env
         self._root = env.root
+        self._goals = job.request.goals
         self._context = context
         self._commands = commands
-        self._recipe = _find_recipe(job)
-        runner = RecipeCommands(env, commands, context, job.request, self._recipe, job.bubblewrap)
-        self._run, self._last_output = runner.run, runner.last_output
+        self._recipe = find_recipe(job)
+        self._runner = RecipeCommands(
+            env, commands, context, job.request, self._recipe, job.bubblewrap
+        )
+        self._run = self._runner.run
         self._copies = {top: SourceCopy(env.root / top) for top in (WORKSPACE, SOURCE)}
         prefix = {f"prefix/{path}": entry for path, entry in job.prefix.manifest.items()}
         self._inputs = job.files | prefix
@@ -154,9 +137,10 @@ class _Build:
             configuration = self._configure()
         with self._compiler_cache() as lookups:
             summary += self._compile(previous)
-        self._run("installing", recipe.install(env))
-        recipe.unpack(env)
-        self._run("installing", shell(env.table.build.post_install))
+        if self._goals is None:
+            self._run("installing", recipe.install(env))
+            recipe.unpack(env)
+            self._run("installing", shell(env.table.build.post_install))
         self._commands.end_leftovers()
         self._refuse_altered_prefix()
 
@@ -164,10 +148,11 @@ class _Build:
         with suppress(Unreadable):
             self._note_host_files(ninja.deps_paths())
         self._note_host_files(reports.reported_files(env))
-        Completed(self._job.request.key.digest, clean).save(self._root)
+        if self._goals is None:
+            Completed(self._job.request.key.digest, clean).save(self._root)
         return BuildStats(
             clean,
-            summary if decision.cause else "",
+            summary if decision.cause or self._goals is not None else "",
             self._commands.peak_memory,
             configuration.host_uses,
             self._state.host_files,
@@ -180,6 +165,8 @@ class _Build:
         request = self._job.request
         return {
             **request.key.only(*_ENVIRONMENT_PARTS).parts,
+            # The wrappers add these, so no command of the build shows them.
+            **{part: text for part, text in request.key.parts.items() if part in _FLAG_PARTS},
             **{f"the toolchain from {name}": tree for name, tree in request.compilers.items()},
             "the workspace's path": str(self._root),
             "the path of a tool": repr(self._env.tools.commands),
@@ -235,14 +222,14 @@ class _Build:
 
     def _configure(self) -> Configuration:
         env, recipe, root = self._env, self._recipe, self._root
-        self._try_provided_compilers()
+        self._runner.try_provided_compilers()
         began_ns = (root / _RUNNING).stat().st_mtime_ns
         folders = list(self._input_folders()) if recipe.has_configure_step else []
         with recording_opens(root, folders) as opened:
             warnings = self._regenerate()
             recipe.prepare(env)
             self._run("configuring", recipe.configure(env))
-        warnings += tuple(recipe.configure_warnings(env, self._last_output()))
+        warnings += tuple(recipe.configure_warnings(env, self._runner.last_output()))
         host_uses = recipe.host_uses(env)
         written: Sequence[str] = ()
         removed: Sequence[str] = ()
@@ -290,23 +277,6 @@ class _Build:
             return (plan.warning_if_failed,)
         return (plan.warning,) if plan.warning else ()
 
-    def _try_provided_compilers(self) -> None:
-        """They may come from a machine with other libraries, or another CPU."""
-        env = self._env
-        provider = env.table.build.toolchain.artifact
-        for name, path in env.provided_compilers.items():
-            language = "c" if name == "cc" else "c++"
-            trial = [env.program(name), "-x", language, "-c", os.devnull, "-o", "trial.o"]
-            try:
-                self._run("trying the compiler", [Command(trial, env.root / "tmp")])
-            except StepFailed as error:
-                raise StepFailed(
-                    f"the compiler {path} of {provider} does not run on this machine",
-                    f"check build.toolchain, and the runtime_deps and host_packages of {provider}",
-                    error.excerpt,
-                    error.log,
-                ) from None
-
     def _compiler_cache(self) -> AbstractContextManager[Mapping[str, str]]:
         job, name = self._job, self._env.table.build.toolchain.launcher
         if not name or job.bubblewrap:  # The sandbox cannot reach the cache's server.
@@ -325,20 +295,27 @@ class _Build:
                 self._commands.say(f"no output of the last build is reused: {error}")
         if not reuse:
             discard_previous(self._root)
-            self._run("compiling", self._recipe.compile(self._env))
+            self._run("compiling", self._compile_commands())
             return ""
         try:
             reuse.place_outputs(self._make_goals)
             objects = sum(not action.is_link for action in reuse.placed.values())
             counts = f"reused objects: {objects}, links: {len(reuse.placed) - objects}"
             self._commands.say(counts)
-            self._run("compiling", self._recipe.compile(self._env))
+            self._run("compiling", self._compile_commands())
         finally:
             reuse.remove_placeholders()
-        if cause := reuse.why_unsound():
+        if cause := reuse.why_unsound(finished=self._goals is None):
             raise _UnsoundReuse(cause)
-        discard_previous(self._root)
+        if self._goals is None:  # Otherwise the next build goes on as it would after a failure.
+            discard_previous(self._root)
         return f"; {counts}"
+
+    def _compile_commands(self) -> list[Command]:
+        if self._goals is None:
+            return self._recipe.compile(self._env)
+        workspace = self._job.request.workspace
+        return goal_commands(self._goals, self._env, self._recipe, self._ninja(), workspace)
 
     def _make_goals(self, goals: Sequence[str]) -> None:
         ninja = [self._env.program("ninja"), "--"]
@@ -367,23 +344,6 @@ class _Build:
                 "$ROCK_PREFIX holds the dependencies and is only to be read; use $ROCK_INSTALL",
                 log=str(self._commands.log),
             )
-
-
-def _find_recipe(job: BuildJob) -> Recipe:
-    folder = job.env.project.relative_to(job.env.root)
-    system = recipes.system_of(job.env.table.build, lambda name: f"{folder}/{name}" in job.files)
-    if system is None:
-        raise StepFailed(
-            "cannot tell how to build it: its source has no " + ", ".join(recipes.BUILD_FILES),
-            "set build.directory or build.project, or write build.commands",
-        )
-    recipe = recipes.recipe_for(system)
-    if recipe.uses_ninja and job.env.table.build.in_source:
-        raise StepFailed(
-            f"a {system} recipe cannot build in the source",
-            "remove build.in_source, or write the steps in build.commands",
-        )
-    return recipe
 
 
 def _wait_for_a_later_time(clock: Path) -> None:

@@ -6,12 +6,12 @@ import time
 from collections.abc import Iterable
 from pathlib import Path
 
+from tasks.build.diagnostics import UserPaths
 from tasks.build.request import BuildRequest
 from tasks.build.sandbox import confined, what_to_declare
 from tasks.process.commands import Commands, TimedOut, describe_exit
 from tasks.recipes.base import Command, Recipe
 from tasks.recipes.build_env import NO_NETWORK, BuildEnv
-from tasks.sources.scan import WORKSPACE
 from tasks.steps import logs
 from tasks.steps.step import Context, StepFailed
 from topology.model.fields import seconds
@@ -39,6 +39,7 @@ class RecipeCommands:
         self._context = context
         self._workspace = request.workspace
         self._offline = request.offline
+        self._goals = request.goals
         self._recipe = recipe
         self._bubblewrap = bubblewrap
         timeout = env.table.build.timeout
@@ -74,6 +75,23 @@ class RecipeCommands:
             if status:
                 raise self._failure(f"{phase} failed with {describe_exit(status)}", status)
 
+    def try_provided_compilers(self) -> None:
+        """They may come from a machine with other libraries, or another CPU."""
+        env = self._env
+        provider = env.table.build.toolchain.artifact
+        for name, path in env.provided_compilers.items():
+            language = "c" if name == "cc" else "c++"
+            trial = [env.program(name), "-x", language, "-c", os.devnull, "-o", "trial.o"]
+            try:
+                self.run("trying the compiler", [Command(trial, env.root / "tmp")])
+            except StepFailed as error:
+                raise StepFailed(
+                    f"the compiler {path} of {provider} does not run on this machine",
+                    f"check build.toolchain, and the runtime_deps and host_packages of {provider}",
+                    error.excerpt,
+                    error.log,
+                ) from None
+
     def last_output(self) -> str:
         """The end of what the last command printed."""
         with self._commands.log.open("rb") as log:
@@ -98,9 +116,12 @@ class RecipeCommands:
         if env.alias:
             excerpt = excerpt.replace(str(env.alias), str(env.root))
         hint = self._hint(excerpt)
-        for copy in (f"{env.root}/{WORKSPACE}/", f"../{WORKSPACE}/"):
-            excerpt = excerpt.replace(copy, f"{self._workspace}/")
+        excerpt = os.fsdecode(UserPaths(env, self._workspace, ()).translate(os.fsencode(excerpt)))
         if status in (-9, 137) or logs.ran_out_of_memory(log, offset):
             message += "; a process was killed, most likely for want of memory"
             return OutOfMemory(message, "set build.memory_per_job", excerpt, str(log))
-        return StepFailed(message, hint, excerpt, str(log))
+        goals = self._goals or ()
+        if self._goals is None and (target := logs.failed_target(log, offset)).endswith(".o"):
+            goals = (target,)
+        flags = tuple(word for goal in goals for word in ("--goal", goal))
+        return StepFailed(message, hint, excerpt, str(log), flags)

@@ -9,12 +9,17 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
 
-from tasks.build.build_dir import BuildJob, BuildStats, built_key, is_clean, run_recipe
+from msgspec.structs import replace
+
+from tasks.build.build_dir import built_key, is_clean, run_recipe
 from tasks.build.commands import OutOfMemory
+from tasks.build.compile_info import store_compile_info
+from tasks.build.job import BuildJob, BuildStats
 from tasks.build.leaks import library_name
 from tasks.build.relocate import RelocationReport, relocate
 from tasks.build.request import BuildRequest
 from tasks.build.sandbox import find_bubblewrap
+from tasks.build.source_edits import save_source_edits
 from tasks.build.trees import TreeFolders
 from tasks.cache.results import RESULTS, Result
 from tasks.cache.store import Store
@@ -31,6 +36,7 @@ from tasks.recipes.prefix import Merged
 from tasks.statcache.cache import StatCache
 from tasks.steps.events import Note
 from tasks.steps.step import Context
+from topology.graph.flags import is_instrumented
 from topology.wording import few
 
 
@@ -52,11 +58,12 @@ class LocalExecutor:
         stats = self.compile(job, context)
         context.progress("storing")
         report = relocate(job.env, job.prefix.manifest)
-        stored = None
+        stored, info = None, ""
         with self._warning_if_not_stored(job, context):
             stored = self.store.put_folder(job.env.install)
+            info = store_compile_info(job.env, job.files, self.store)
         manifest = manifests.scan(job.env.install) if stored is None else stored
-        result = _describe(job, manifest, report, stats, context)
+        result = replace(_describe(job, manifest, report, stats, context), compile_info=info)
         # The tree of an incremental build can be found only through this workspace's records.
         if stored is not None and result.clean:
             with self._warning_if_not_stored(job, context):
@@ -70,7 +77,7 @@ class LocalExecutor:
         tools = find_tools(table, self.tools_root, self.stat_cache, request.system)
         return BuildJob(
             request,
-            BuildEnv(folder, table, request.unit.target, tools, request.passed, request.patched),
+            BuildEnv(folder, table, request.unit, tools, request.passed, request.patched),
             *request.sources.open(self.store),
             prefix=Merged(self.trees.restore_all(request.prefix)),
             stage_prefix=partial(self._stage_prefix, request),
@@ -97,11 +104,17 @@ class LocalExecutor:
     def build_tree(self, request: BuildRequest, context: Context) -> BuildEnv:
         """Bring a unit's build directory up to date, and leave its result alone."""
         job = self.prepare(request)
-        root = job.env.root
-        if built_key(root) != request.key.digest or (request.clean and not is_clean(root)):
+        if not self.is_current(job):
             self.compile(job, context)
         job.stage_prefix()  # A dependency that is keyed on its ABI may have changed since.
         return job.env
+
+    def is_current(self, job: BuildJob) -> bool:
+        """True if the unit's build directory holds a finished build of the job, and no edit."""
+        root, request = job.env.root, job.request
+        if built_key(root) != request.key.digest or (request.clean and not is_clean(root)):
+            return False
+        return not save_source_edits(root)
 
     @cached_property
     def _bubblewrap(self) -> str:
@@ -109,7 +122,7 @@ class LocalExecutor:
 
     def _stage_prefix(self, request: BuildRequest) -> None:
         with self.trees.holding(request.prefix) as trees:
-            Merged(trees).place(SyncedDir(self.root / request.folder / "prefix"))
+            Merged(trees).place(SyncedDir(self.root / request.folder / "prefix", save_edits=True))
 
     @contextmanager
     def _warning_if_not_stored(self, job: BuildJob, context: Context) -> Iterator[None]:
@@ -132,7 +145,7 @@ class LocalExecutor:
 
         tree = self.trees.path(job.request.folder)
         with self.trees.locks.holding([tree], context):
-            SyncedDir(tree).sync(manifest, move, label=result.tree)
+            SyncedDir(tree, save_edits=True).sync(manifest, move, label=result.tree)
         remove(job.env.destination)
 
 
@@ -155,16 +168,17 @@ def _describe(
         sandboxed=job.request.sandbox,
         clean=stats.clean,
         host_files=stats.host_files,
-        warnings=stats.warnings + _warnings(report, manifest),
+        warnings=stats.warnings + _warnings(report, manifest, env),
         seconds=round(time.monotonic() - (context.began or time.monotonic()), 3),
         peak_memory=stats.peak_memory,
     )
 
 
-def _warnings(report: RelocationReport, manifest: Manifest) -> tuple[str, ...]:
+def _warnings(report: RelocationReport, manifest: Manifest, env: BuildEnv) -> tuple[str, ...]:
     remedy = "fix that in post_install, or list it in build.harmless_paths"
     warnings = []
-    if report.bound:
+    # Compilers map neither the paths that sanitizers print nor those of coverage counts.
+    if report.bound and not is_instrumented(env.table.build):
         warnings.append(
             f"this workspace's path is in {few(report.bound, 5)}, "
             f"so no other checkout gets this build from a cache; {remedy}"

@@ -53,7 +53,7 @@ class InstalledTrees:
     def run_prefix(self, unit: Unit, target: str | None = None) -> Path:
         """A folder with a built unit and its runtime closure."""
         name = f"run-{target}" if target and not unit.target else "run"
-        prefix = SyncedDir(self._workspace.folder(unit) / name)
+        prefix = SyncedDir(self._workspace.folder(unit) / name, save_edits=True)
         self.merged(self._workspace.selection.closure(unit, target)).place(prefix)
         return prefix.path
 
@@ -63,6 +63,8 @@ class InstalledTrees:
         if not self._store.has_tree(result.tree):
             tree = self.tree(unit, result)
             self._store.put_tree(tree.manifest, tree.path)
+        if result.compile_info:
+            self._store.has_tree(result.compile_info)  # This uploads it.
         if result.clean:
             self._store.put_variant(RESULTS, result.name, result.variant, result)
         compiled.push_used(self._workspace.folder(unit), self._store)

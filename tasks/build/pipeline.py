@@ -24,7 +24,7 @@ from tasks.steps.step import Context, Replan, StepFailed
 from topology.graph.units import Selection, Unit
 
 if TYPE_CHECKING:
-    from tasks.build.build_dir import BuildStats
+    from tasks.build.job import BuildStats
 
 _ATTEMPTS = 5
 
@@ -49,15 +49,9 @@ class BuildPipeline:
     shares_results: bool
 
     def build_unit(self, unit: Unit, context: Context) -> Outcome:
-        """The action of a build step. It starts again if a source changes while it is copied."""
+        """The action of a build step."""
         self.installed.results.pop(unit, None)
-        for _ in range(_ATTEMPTS):
-            try:
-                return self._build_once(unit, context)
-            except SourceChanged as changed:
-                self.scanner.inputs(unit, rescan=True)
-                file = str(changed)
-        raise StepFailed(f"{file} keeps changing", "build when it is no longer written to")
+        return until_sources_settle(self.scanner, unit, lambda: self._build_once(unit, context))
 
     def look_up(self, unit: Unit) -> CacheLookup:
         """Scan inputs, key, look up. The unit's dependencies must have been built."""
@@ -100,6 +94,7 @@ class BuildPipeline:
             mode="clean" if stats.clean else "incremental",
             peak_memory=stats.peak_memory,
             slowest=stats.slowest,
+            compiler_warnings=stats.compiler_warnings,
             compiler_cache=stats.compiler_cache,
         )
 
@@ -111,6 +106,19 @@ class BuildPipeline:
         if self.shares_results:
             self.installed.share(unit, result)
         self.installed.results[unit] = result
+
+
+def until_sources_settle(
+    scanner: InputScanner, unit: Unit, attempt: Callable[[], Outcome]
+) -> Outcome:
+    """Start again if a source changes while it is copied."""
+    for _ in range(_ATTEMPTS):
+        try:
+            return attempt()
+        except SourceChanged as changed:
+            scanner.inputs(unit, rescan=True)
+            file = str(changed)
+    raise StepFailed(f"{file} keeps changing", "build when it is no longer written to")
 
 
 @contextmanager

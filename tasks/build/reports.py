@@ -1,6 +1,6 @@
-"""Reads what the compiler wrappers report: the headers and libraries that each command used.
+"""Reads what the compiler wrappers report: each command, and the files that it used.
 
-`tasks/recipes/wrappers.py` writes up to four files for a command, named alike but for the suffix.
+`tasks/recipes/wrappers.py` writes up to five files for a command, named alike but for the suffix.
 """
 
 import os
@@ -44,6 +44,13 @@ def reported_links(env: BuildEnv) -> dict[str, tuple[int, list[str]]]:
             inputs = map(_unescaped, _LINKER_INPUT.findall(_text(listing)))
             links[output] = (mtime, list(dict.fromkeys(inputs)))
     return links
+
+
+def reported_commands(env: BuildEnv) -> Iterator[tuple[str, str, list[str]]]:
+    """The folder, source and words of each compile, but for Ninja's own. The last comes last."""
+    for report in sorted(env.reports.glob("*.command"), key=lambda each: each.stat().st_mtime_ns):
+        if len(fields := _text(report).split("\0")[:-1]) > 2:
+            yield fields[0], fields[1], fields[2:]
 
 
 def on_host(paths: Iterable[str], env: BuildEnv) -> Iterator[str]:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tasks.build.inputs import InputScanner
 from tasks.build.installed import InstalledTrees
@@ -22,6 +23,9 @@ from tasks.workspace.workspace import Workspace
 from topology.graph.units import Unit
 from topology.model.artifacts import Artifact, System, split_edge
 from topology.model.fields import size_in_bytes
+
+if TYPE_CHECKING:
+    from tasks.recipes.build_env import BuildEnv
 
 
 @dataclass(frozen=True)
@@ -95,6 +99,8 @@ class BuildRequest:
     """Whether the unit's last tree held the path of its folder."""
     clean: bool
     """Whether to reuse nothing of an earlier build."""
+    goals: tuple[str, ...] | None = None
+    """If given, the build compiles only these, which may be none, and stops."""
 
 
 @dataclass(frozen=True)
@@ -131,6 +137,14 @@ class RequestFactory:
             was_bound=bool(last and last.bound_to),
             clean=self.policy.clean,
         )
+
+    def build_env(self, unit: Unit) -> "BuildEnv":
+        """The unit's folders and variables in this workspace."""
+        from tasks.recipes.build_env import BuildEnv
+
+        workspace, inputs = self.workspace, self.scanner.inputs(unit)
+        table = workspace.selection.table(unit)
+        return BuildEnv(workspace.folder(unit), table, unit, inputs.tools, inputs.passed)
 
     def repeat(self, unit: Unit, reason: str, context: Context) -> BuildRequest:
         """A request for a unit that has a result already."""

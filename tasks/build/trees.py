@@ -109,7 +109,7 @@ class TreeFolders:
         return self._checked[tree.folder]
 
     def _unpack(self, tree: TreeRef) -> None:
-        folder = SyncedDir(self.path(tree.folder))
+        folder = SyncedDir(self.path(tree.folder), save_edits=True)
         try:
             with self._store.open_tree(tree.digest) as reader:
                 folder.sync(reader.manifest, reader.extract, label=tree.digest)

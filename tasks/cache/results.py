@@ -25,6 +25,8 @@ class Result(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Whether a clean build made it. No other result is shared."""
     host_files: dict[str, str] = {}
     """The digest of each file outside the unit's folder that the build used, by path."""
+    compile_info: str = ""
+    """The digest of the stored tree with its compile commands and generated code, if any."""
     warnings: tuple[str, ...] = ()
     seconds: float = 0.0
     peak_memory: int = 0

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
-from tasks.build.build_dir import BuildStats
 from tasks.build.execute import LocalExecutor
 from tasks.build.installed import InstalledTrees
+from tasks.build.job import BuildStats
 from tasks.build.lookup import CacheLookup
 from tasks.build.request import BuildRequest, SourceFiles
 from tasks.build.trees import TreeRef, needing

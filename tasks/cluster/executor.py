@@ -9,8 +9,8 @@ from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
 from pathlib import Path
 
-from tasks.build.build_dir import BuildStats
 from tasks.build.execute import LocalExecutor
+from tasks.build.job import BuildStats
 from tasks.build.request import BuildRequest
 from tasks.build.sandbox import find_bubblewrap
 from tasks.build.trees import PathLocks, TreeFolders

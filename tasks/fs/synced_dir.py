@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from tasks.fs import state_file
+from tasks.fs.edits import save_if_edited
 from tasks.fs.files import entries, make_writable, remove
 from tasks.fs.manifests import FILE, FOLDER, LINK, Entry, Manifest, from_tuples, parents
 
@@ -37,8 +38,10 @@ class SyncedDir:
     _mark = staticmethod(mark)
     _fixed_mtime_ns: int | None = None
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, save_edits: bool = False) -> None:
+        """With `save_edits`, `sync` saves a file that someone has changed before replacing it."""
         self.path = path
+        self._save_edits = save_edits
         self._index_file = path.with_name(f"{path.name}.index")
         self._index_mark: Mark | None = None
 
@@ -77,6 +80,11 @@ class SyncedDir:
         found = {path: self._mark(status) for path, status in entries(self.path)}
         changed = [path for path, known in self.marks.items() if found.get(path) != known]
         return changed, sorted(found.keys() - self.marks.keys())
+
+    def digest_of(self, path: str) -> str:
+        """The digest of what the last `sync` put at a path. Empty if that was not a file."""
+        entry = Entry._make(self._index["entries"].get(path, _PLAIN_FOLDER))
+        return entry.value if entry.kind == FILE else ""
 
     def is_unaltered(self, path: str, status: os.stat_result) -> bool:
         return self.marks.get(path) == self._mark(status)
@@ -146,6 +154,8 @@ class SyncedDir:
             elif entry and known.get(path) == entry and self.is_unaltered(path, status):
                 kept[path] = self.marks[path]
             else:
+                if self._save_edits and path in known and not self.is_unaltered(path, status):
+                    save_if_edited(absolute, self.digest_of(path))
                 remove(absolute)
         for path in [p for p in kept if wanted[p].twin and wanted[p].twin not in kept]:
             remove(f"{self.path}/{path}")

@@ -100,6 +100,8 @@ def declared_parts(unit: Unit, table: Artifact) -> dict[str, str]:
         for name, value in build.items()
         if value and name not in _LIMITS + _RESOLVED
     }
+    # Debug information names the artifact's view.
+    parts[Kind.RECIPE.part("name")] = unit.name
     chain = table.build.toolchain
     if chain.artifact:
         parts[Kind.TOOLCHAIN.part("provided")] = _text([chain.artifact, chain.cc, chain.cxx])

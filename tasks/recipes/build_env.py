@@ -19,6 +19,7 @@ from tasks.sources.prepare import source_place
 from tasks.sources.scan import SOURCE, WORKSPACE
 from tasks.workspace.paths import INSTALL_PREFIX
 from topology.errors import RockError
+from topology.graph.units import Unit
 from topology.model.artifacts import Artifact
 
 SYSTEM_PATH = ("/usr/bin", "/bin", "/usr/sbin", "/sbin")
@@ -63,12 +64,16 @@ def expand_variables(text: str, variables: Mapping[str, str], pass_env: tuple[st
 class BuildEnv:
     root: Path
     table: Artifact
-    target: str | None
+    unit: Unit
     tools: Tools
     passed: Mapping[str, str]
     """Variables from outside the topology, all of which are in the key."""
     patched: tuple[str, ...] = ()
     """The files of the source that its patches change."""
+
+    @property
+    def target(self) -> str | None:
+        return self.unit.target
 
     @property
     def source(self) -> Path:

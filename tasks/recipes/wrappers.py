@@ -8,7 +8,8 @@ from pathlib import Path
 from tasks.host.toolchain import FORTRAN, is_compiler
 from tasks.recipes.build_env import SYSTEM_PATH, BuildEnv
 from tasks.recipes.prefix import library_folders
-from tasks.workspace.paths import MAPPED_UNIT
+from tasks.sources.scan import SOURCE, WORKSPACE
+from tasks.workspace.paths import view_path
 
 # Flags go in through a wrapper, because projects overwrite CFLAGS or bake it into what they
 # install. The wrapper also has each command list what it reads: see `tasks/build/reports.py`.
@@ -25,7 +26,7 @@ for argument; do
     case $argument in
         -c) links= compiles=yes ;;
         -E | -S | -fsyntax-only | --precompile) links= ;;
-        -M | -MM) exec {command} "$@" ;;
+        -M | -MM) exec {command} "$@" {flags} ;;
         -MD) lists=yes ;;
         -MMD) lists=yes partial=yes ;;
         -Wp,-MD,* | -Wp,-MMD,*) lists=yes partial=yes depfile=${{argument#-Wp,*,}} ;;
@@ -43,17 +44,21 @@ done
     case $argument in -MMD) argument=-MD ;; -Wp,-MMD,*) argument=-Wp,-MD,$depfile ;; esac
     set -- "$@" "$argument"
 done
+{mapping}
 # No compiler cache sees what the assembler includes, or which modules Fortran uses.
 case $source in *.[sSfF] | *.[fF][0-9][0-9] | *.for | *.FOR) compiles= ;; esac
 launcher=
 [ ! -x {launcher} ] || launcher={launcher}
 if [ "$compiles" ] && [ "$depfile" = "$output.d" ] && [ "$PWD" = {ninja_folder} ]; then
-    exec ${{launcher:+"$launcher"}} {command} "$@"
+    exec ${{launcher:+"$launcher"}} {command} "$@" {flags}
 fi
 
+[ -z "$links" ] || [ -z "$inputs" ] || set -- "$@" {link_flags}
 report={reports}/$$
 while [ -e "$report" ]; do report=$report+; done
-: 2>/dev/null >"$report" || exec {command} "$@" ${{links:+{libraries}}}
+: 2>/dev/null >"$report" || exec {command} "$@" {flags} ${{links:+{libraries}}}
+[ -z "$source" ] || printf '%s\\0' "$PWD" "$source" "$0" "$@" >"$report.command"
+set -- "$@" {flags}
 if [ "$compiles" ] && [ "$launcher" ]; then
     [ "$lists" ] || set -- -MD -MF "$report.depfile" "$@"
     "$launcher" {command} "$@"
@@ -77,6 +82,34 @@ echo {name}: error: this compiler is not in build.tools >&2
 exit 127
 """
 _LIST_LINK_INPUTS = '${inputs:+-Xlinker "--dependency-file=$report.link"}'
+
+# Debug information and __FILE__ get paths that open from the workspace's root: a workspace file's
+# own, or else one in the artifact's view. A debugger joins such a path to the compiler's folder, so
+# that folder is called ".", and paths that start from it are mapped too. The last map that matches
+# wins. A link gets no maps of relative paths, or LTO would apply them twice.
+_MAPPING = """\
+map=-ffile-prefix-map= folder=
+for home in {homes}; do
+    case $PWD/ in "$home"/build/* | "$home"/{workspace}/* | "$home"/{source}/*)
+        [ "$links" ] && [ -z "$source" ] || folder=${{PWD#"$home"}}
+    esac
+done
+name() {{
+    case $1/ in /{workspace}/*) name=$1/ name=${{name#/{workspace}/}} ;; *) name={view}$1/ ;; esac
+}}
+[ -z "$folder" ] || {{ name "$folder"; set -- "$map$PWD=." "$map$PWD/=$name" "$@"; }}
+for home in {homes}; do
+    set -- "$map$home="{view} "$map$home/{workspace}/=" "$@"
+done
+if [ "$folder" ]; then
+    up= rest=$folder above=
+    while [ "$rest" ]; do up=../$up rest=${{rest%/*}}; done
+    set -- "$map/=/" "$map${{up}}{workspace}/=" "$@"
+    while name "$above"; set -- "$map$up=$name" "$@"; [ "$up" ]; do
+        rest=${{folder#"$above"/}} up=${{up#../}}
+        above=$above/${{rest%%/*}}
+    done
+fi"""
 
 # Clang puts a symbol into each HIP object that is a hash of its absolute paths. This hashes the
 # command without them, and without the part of a CMake object's name that repeats them.
@@ -109,7 +142,7 @@ def provide_programs(env: BuildEnv, providers: Mapping[str, str], uses_ninja: bo
     for name, command in commands.items():
         file = Path(env.program(name))
         if is_compiler(name):
-            _write(file, _compiler(env, command, providers, uses_ninja))
+            _write(file, _compiler(env, name, command, providers, uses_ninja))
         elif os.path.dirname(command[0]) in SYSTEM_PATH:
             file.symlink_to(command[0])
         else:
@@ -132,10 +165,15 @@ def _write(file: Path, text: str) -> None:
 
 
 def _compiler(
-    env: BuildEnv, command: tuple[str, ...], providers: Mapping[str, str], uses_ninja: bool
+    env: BuildEnv,
+    name: str,
+    command: tuple[str, ...],
+    providers: Mapping[str, str],
+    uses_ninja: bool,
 ) -> str:
     homes = [str(each) for each in (env.root, env.alias) if each]
-    mapping = [f"-ffile-prefix-map={each}={MAPPED_UNIT}" for each in homes]
+    build, view = env.table.build, view_path(env.unit.name)
+    flags = () if FORTRAN.fullmatch(name) else build.flags(is_cxx="++" in name)
     return _COMPILER.format(
         # A provided compiler may be a script that calls the host's, and must not find itself.
         preamble="PATH=${PATH#*/programs/compilers:}" if providers else "",
@@ -145,7 +183,12 @@ def _compiler(
         # GCC splits SUNPRO_DEPENDENCIES at a space.
         reports=shlex.quote(env.by_alias(str(env.reports))),
         launcher=shlex.quote(str(env.launcher)),
-        command=shlex.join([*command, *mapping]),
+        mapping=_MAPPING.format(
+            homes=shlex.join(homes), view=view, workspace=WORKSPACE, source=SOURCE
+        ),
+        command=shlex.join(command),
+        flags=shlex.join(map(env.expand, flags)),
+        link_flags=shlex.join(map(env.expand, build.ldflags)),
         list_link_inputs=_LIST_LINK_INPUTS if env.tools.linker_lists_inputs else "",
         libraries=shlex.join(f"-L{each}" for each in library_folders(env.prefix)),
     )

@@ -13,7 +13,7 @@ from pathlib import Path
 from tasks.fs.manifests import parents
 from tasks.statcache.gitignore import Ignored
 from tasks.statcache.stat_set import StatSet
-from tasks.workspace.paths import STATE
+from tasks.workspace.paths import STATE, is_ide_link
 from topology import globs
 from topology.errors import RockError
 from topology.graph.inputs import InputPaths, is_outside
@@ -123,7 +123,7 @@ class _Scanner:
             self.found.files[in_copy] = (real, status)
 
     def _link(self, real: str, in_copy: str, dangling: bool) -> None:
-        if in_copy in self.found.links:
+        if in_copy in self.found.links or is_ide_link(real):
             return
         text = os.readlink(real)
         if dangling:

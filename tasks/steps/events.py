@@ -16,12 +16,22 @@ CUT_OFF = f"{INTERRUPTED} while it ran"
 class StepId(NamedTuple):
     unit: Unit
     kind: str
-    """`fetch`, `build`, `test` or `verify`."""
+    """`fetch`, `build`, `goal`, `test` or `verify`."""
     part: str = ""
     """Which of a unit's several steps of that kind: a suite and shard."""
 
     def __str__(self) -> str:
         return " ".join(filter(None, [self.kind, str(self.unit), self.part]))
+
+
+class CompilerWarning(NamedTuple):
+    file: str
+    """From the workspace's root."""
+    line: int
+    column: int
+    """0 if the compiler names none."""
+    message: str
+    times: int
 
 
 class Outcome(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -35,6 +45,8 @@ class Outcome(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The part of the log that explains a failure."""
     log: str = ""
     warnings: tuple[str, ...] = ()
+    compiler_warnings: tuple[CompilerWarning, ...] = ()
+    """Those in the user's own sources, of the files that this step compiled."""
     key: str = ""
     digest: str = ""
     """The digest of the installed tree."""

@@ -14,6 +14,7 @@ from tasks.build.execute import LocalExecutor
 from tasks.build.incremental.state import Completed
 from tasks.build.pipeline import replanning_on_loss
 from tasks.build.request import RequestFactory, SourceFiles
+from tasks.build.source_edits import mark_idle, save_source_edits
 from tasks.fs.files import entries, remove
 from tasks.fs.synced_dir import Mark, SyncedDir, mark
 from tasks.recipes.build_env import BuildEnv
@@ -43,6 +44,7 @@ class BuildTreeSnapshot:
     def restore(self) -> None:
         """If a test has changed a file, the tree stays distrusted and is built again."""
         root = self.env.root
+        mark_idle(root)
         now = _marks(root)
         for path in sorted(now.keys() - self.marks.keys()):
             remove(root / path)
@@ -82,6 +84,7 @@ class BuildTrees:
             if result.bound_to != str(root) or built_key(root) == result.key:
                 return
             distrust(root)
+            save_source_edits(root)
             sources = self._requests.source_files(unit, context) if available else SourceFiles()
             files, supply = sources.open(self._executor.store)
             for top in (WORKSPACE, SOURCE):
@@ -92,6 +95,7 @@ class BuildTrees:
                     supply({f"{top}/{path}": to for path, to in paths.items()})
 
                 SyncedDir(root / top).sync(manifest, supply_below)
+            mark_idle(root)
 
     def restore(self) -> None:
         while self._snapshots:

@@ -19,6 +19,8 @@ _ASSERTIONS = (
     (rb": Failure\r?\n", rb"\n(?=\[  FAILED  \]|\[ RUN      \]|.*: Failure$)"),
     (rb"= (?:FAILURES|ERRORS) =+\r?\n", rb"\n(?=_{3,} .* _{3,}$|={3,} )"),
 )
+# A sanitizer's own record of a line has the path of the copy that was compiled.
+_SOURCE_COPY = re.compile(rb"/\.rock/v1/units/[^/]+/[^/]+/workspace/(?=\S+:\d)")
 
 
 def output_tail(output: bytes) -> str:
@@ -35,7 +37,8 @@ def first_failure(output: bytes | mmap.mmap, offset: int = 0, crashed: bool = Fa
             first = max(offset, output.rfind(b"\n", offset, found.start()) + 1)
             report = output[first : first + _MAX_BYTES]
             last = re.compile(end, re.MULTILINE).search(report, found.end() - first)
-            return printable(report[: last.end() if last else None]).strip("\n")
+            report = _SOURCE_COPY.sub(b"/", report[: last.end() if last else None])
+            return printable(report).strip("\n")
     tail = output_tail(output[max(offset, len(output) - _TAIL_BYTES) :])
     return "\n".join(tail.split("\n")[-_TAIL_LINES:])
 

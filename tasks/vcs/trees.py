@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from tasks.statcache.git import git, paths_in, repository_of
 from tasks.vcs.commits import commit_of
+from tasks.workspace.paths import is_ide_link
 from topology.loading import loader
 
 LINK, GITLINK = "120000", "160000"
@@ -157,7 +158,8 @@ class WorkingTree:
 
     def _others(self, *options: str) -> list[str]:
         listed = git(self.top, "ls-files", "-zo", "--exclude-standard", *options)
-        return [f"{self.top}/{path}" for path in paths_in(listed)]
+        paths = (f"{self.top}/{path}" for path in paths_in(listed))
+        return [path for path in paths if not is_ide_link(path)]
 
 
 Tree = CommitTree | WorkingTree

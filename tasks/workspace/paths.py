@@ -1,5 +1,6 @@
 """Where things are in a workspace's `.rock`."""
 
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ from pathlib import Path
 from tasks.fs import locks
 from tasks.fs.digests import digest_value
 from tasks.steps.events import Emit, Note
+from topology.graph.flags import has_flags
 from topology.graph.options import BuildOptions
 from topology.graph.units import Unit
 from topology.model.artifacts import DEFAULT, Profile
@@ -18,8 +20,11 @@ STATE = ".rock"
 LOG = "build.log"
 INSTALL_PREFIX = "/rock-prefix"
 """The prefix that every project is configured for. Nothing is ever there."""
-MAPPED_UNIT = "/rock-unit"
-"""What debug information and `__FILE__` call a unit's folder."""
+VIEWS = f"{STATE}/files"
+IDE = f"{STATE}/ide"
+DATABASE = "compile_commands.json"
+PREFIXES = "prefixes"
+"""The state file that lists the prefixes to keep current."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +50,7 @@ class WorkspacePaths:
         """A profile that compiles differently keeps its own build directories."""
         profile, plain = choices.profile, Profile()
         differs = (profile.build_type, profile.toolchain) != (plain.build_type, plain.toolchain)
+        differs = differs or has_flags(profile)
         parts = [
             unit.variant,
             unit.target or "generic",
@@ -67,6 +73,16 @@ class WorkspacePaths:
 @cache
 def _unit_folder(paths: WorkspacePaths, name: str, *parts: str) -> Path:
     return paths.artifact(name) / "+".join(map(file_name, parts))
+
+
+def view_path(name: str) -> str:
+    """What debug information and `__FILE__` call a unit's folder, from the workspace's root."""
+    return f"{VIEWS}/{file_name(name)}"
+
+
+def is_ide_link(path: str) -> bool:
+    """True for a link that `rock ide` has made, which is no part of any source."""
+    return os.path.islink(path) and os.readlink(path).removeprefix("../").startswith(f"{IDE}/")
 
 
 def file_name(name: str) -> str:

@@ -43,7 +43,8 @@ def test_no_key_or_digest_has_moved_by_accident(workspace, stored):
             name: v for name, v in parts if not name.startswith(("toolchain", "platform", "rock"))
         }
 
-    assert (portable(now), now["tree"]) == (portable(stored), stored["tree"])
+    expected = portable(stored) | {"recipe name": "a"}  # Version 2 added this part.
+    assert (portable(now), now["tree"]) == (expected, stored["tree"])
     assert now["parts"]["rock"] == "2"
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from msgspec.structs import asdict, replace
 
 from topology.errors import RockError
+from topology.graph.flags import has_flags, with_flags
 from topology.graph.gpu_targets import Targets
 from topology.model.artifacts import (
     DEFAULT,
@@ -91,8 +92,10 @@ class ProfileResolver:
         self._bootstrap = self._bootstrap_artifacts(choices.profile.toolchain.artifact)
 
     def resolve(self, name: str, variant: str) -> Artifact:
-        artifact = self._topology.variant(name, variant)
         profile = self._choices.profile
+        artifact = self._topology.variant(name, variant)
+        if has_flags(profile):
+            artifact = with_flags(artifact, name, profile, name in self._bootstrap)
         inherited = profile.toolchain
         if name in self._bootstrap or artifact.build.toolchain.cc or artifact.build.toolchain.cxx:
             inherited = _without_provider(inherited)

@@ -1,11 +1,13 @@
-"""`--source NAME=DIR`: replaces a pinned source with a local checkout."""
+"""Changes a topology for one run: `--source NAME=DIR` and `-D NAME:OPTION=VALUE`."""
 
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace as replace_field
 
 from msgspec.structs import replace
 
+from topology.errors import RockError
 from topology.model.artifacts import Artifact, Source, SourceOverride, Topology
 from topology.wording import few
 
@@ -32,6 +34,23 @@ def swap_sources(
             overrides[name] = SourceOverride("--source", replaced)
     document = replace(topology.document, artifacts=artifacts)
     return replace_field(topology, document=document, overrides=overrides)
+
+
+def override_options(topology: Topology, settings: Iterable[str]) -> Topology:
+    """Each setting applies to all the variants of its artifact."""
+
+    def changed(table: Artifact, option: str, value: str) -> Artifact:
+        build = replace(table.build, options=table.build.options | {option: value})
+        variants = {name: changed(each, option, value) for name, each in table.variants.items()}
+        return replace(table, build=build, variants=variants)
+
+    artifacts = dict(topology.artifacts)
+    for setting in settings:
+        if not (found := re.fullmatch(r"([^:=]+):([^=]+)=(.*)", setting, re.DOTALL)):
+            raise RockError(f'-D cannot be "{setting}"', "write -D ARTIFACT:OPTION=VALUE")
+        name = topology.resolve(found[1])
+        artifacts[name] = changed(artifacts[name], found[2], found[3])
+    return replace_field(topology, document=replace(topology.document, artifacts=artifacts))
 
 
 def override_notes(topology: Topology, names: Iterable[str]) -> Iterator[str]:

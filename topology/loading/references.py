@@ -132,6 +132,18 @@ class _ReferenceResolver:
                 message = f"{path[1]} names {error.message}"
                 self._problems.append(Problem((*path, "variants", spelling), message, error.hint))
         profile["variants"] = chosen
+        flags: Raw = {}
+        for spelling, table in profile.get("per_artifact", {}).items():
+            try:
+                name = self._names["artifacts"].resolve(spelling)
+                flags[name] = merge(flags.get(name, {}), table)
+            except RockError as error:
+                here, message = (
+                    (*path, "per_artifact", spelling),
+                    f"{path[1]} names {error.message}",
+                )
+                self._problems.append(Problem(here, message, error.hint))
+        profile["per_artifact"] = flags
 
     def _inherited(self, name: str) -> Raw:
         profiles, chain = self._tables["profiles"], [name]

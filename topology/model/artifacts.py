@@ -28,6 +28,7 @@ DEFAULT = "default"
 Description = Annotated[str, doc("Free text. It affects no build.")]
 System = Literal["cmake", "meson", "autotools", "make", "python", "script"]
 BuildType = Literal["Release", "Debug", "RelWithDebInfo", "MinSizeRel", "None"]
+Sanitizer = Literal["address", "leak", "thread", "undefined"]
 Option = bool | int | float | str | Strings
 Sha256 = Annotated[str, shaped("^[0-9a-fA-F]{64}$", "the 64 hex digits that sha256sum prints")]
 Commit = Annotated[
@@ -113,6 +114,9 @@ class Build(Table, frozen=True):
     build_type: Annotated[BuildType | None, doc("Overrides the profile's build type.")] = None
     toolchain: Annotated[Toolchain, doc("Overrides the profile's, key by key.")] = Toolchain()
     tools: Annotated[Strings, doc("Other programs on `PATH` that the build runs.")] = ()
+    cflags: Annotated[Strings, doc("Arguments for each run of the C compiler.")] = ()
+    cxxflags: Annotated[Strings, doc("Arguments for each run of the C++ compiler.")] = ()
+    ldflags: Annotated[Strings, doc("Arguments for each link.")] = ()
     env: Annotated[dict[Variable, str], doc("Variables to set for the build.")] = {}
     pass_env: Annotated[
         tuple[Variable, ...], doc("Environment variables to pass through and hash.")
@@ -129,6 +133,9 @@ class Build(Table, frozen=True):
     memory_per_job: Annotated[Size | None, doc("The memory that one compiler needs.")] = None
     timeout: Annotated[Duration | None, doc("The build's time limit.")] = None
     budget: Annotated[Duration | None, doc("`rock report` flags a build that is slower.")] = None
+
+    def flags(self, is_cxx: bool) -> Strings:
+        return self.cxxflags if is_cxx else self.cflags
 
 
 class Artifact(OpenTable, frozen=True):
@@ -227,7 +234,18 @@ class SourceSet(OpenTable, frozen=True):
     path_prefixes: Annotated[Strings, doc("Folders that it owns.")] = ()
 
 
-class Profile(Table, frozen=True):
+class Flags(Table, frozen=True):
+    """What a profile adds to builds. The arguments come after the project's own."""
+
+    cflags: Annotated[Strings, doc("Arguments for each run of the C compiler.")] = ()
+    cxxflags: Annotated[Strings, doc("Arguments for each run of the C++ compiler.")] = ()
+    ldflags: Annotated[Strings, doc("Arguments for each link.")] = ()
+    env: Annotated[dict[Variable, str], doc("Variables to set for builds.")] = {}
+    sanitize: Annotated[tuple[Sanitizer, ...] | None, doc("The sanitizers to build with.")] = None
+    coverage: Annotated[bool | None, doc("Whether to build for `rock coverage`.")] = None
+
+
+class Profile(Flags, frozen=True):
     """A named set of build options. The profile `default` is used when none is named."""
 
     description: Description = ""
@@ -237,6 +255,7 @@ class Profile(Table, frozen=True):
     targets: Annotated[Strings, doc("GPU targets or families.")] = ()
     build_type: Annotated[BuildType, doc("How to optimise, in CMake's terms.")] = "Release"
     toolchain: Annotated[Toolchain, doc("The compilers and build tools.")] = Toolchain()
+    per_artifact: Annotated[dict[str, Flags], doc("More flags for single artifacts.")] = {}
     image: Annotated[str | None, doc("The container image of CI jobs. Part of every key.")] = None
     flags: Annotated[Strings, doc("Flags for `disable_platforms_if_flags_not_set`.")] = ()
     tier: Annotated[Tier | None, doc("The tier of tests to run.")] = None

@@ -114,7 +114,9 @@ def _run(command: list[str]) -> "subprocess.CompletedProcess[bytes]":
 
 def _digest(files: list[str], words: list[str]) -> str:
     """Paths are left out: the cache's own key has them, relative to the unit's folder."""
-    hasher = hashlib.sha256(ascii([word for word in words if "/" not in word]).encode())
+    # ccache does not hash the names that prefix maps give, and those differ between artifacts.
+    mapped = [word.rpartition("=")[2] for word in words if word.startswith("-ffile-prefix-map=")]
+    hasher = hashlib.sha256(ascii([*(w for w in words if "/" not in w), *mapped]).encode())
     for path in files:
         with open(path, "rb") as file:
             hasher.update(b"%d\n" % os.fstat(file.fileno()).st_size)

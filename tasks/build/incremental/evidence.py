@@ -24,7 +24,7 @@ from tasks.statcache.stat_set import mark
 
 # CMake and Meson both name their rules like this.
 _COMPILE_RULE = re.compile(r"[A-Za-z]+_(COMPILER|PCH)")
-_LINK_RULE = re.compile(r"[A-Za-z]+_(\w+_)?LINKER")
+LINK_RULE = re.compile(r"[A-Za-z]+_(\w+_)?LINKER")
 _SECOND = 10**9
 
 
@@ -160,9 +160,12 @@ def _find_actions(
     reported = ninja.deps() | {out: Deps(*each) for out, each in reported_links(env).items()}
     outputs = [out for out in reported if out in hashes and out in ninja.commands]
     named, actions = NamedFiles(env.root, env.build), {}
+    # The wrappers add these to a command, and they may name a file such as a version script.
+    build = env.table.build
+    flags = list(map(env.expand, (*build.cflags, *build.cxxflags, *build.ldflags)))
     for output, edge in ninja.edges(outputs).items():
         file, (mtime, inputs) = env.build / output, reported[output]
-        is_link, words = bool(_LINK_RULE.match(edge.rule)), simple_words(ninja.commands[output])
+        is_link, words = bool(LINK_RULE.match(edge.rule)), simple_words(ninja.commands[output])
         if not (words and (is_link or _COMPILE_RULE.match(edge.rule))):
             continue
         if output.startswith(("/", "../")) or not file.is_file():
@@ -170,7 +173,7 @@ def _find_actions(
         program = _program_inputs(env, words)
         if program is None or file.lstat().st_mtime_ns != mtime:
             continue
-        others = {*edge.inputs, *program, *named.of(words[1:])}.difference(inputs)
+        others = {*edge.inputs, *program, *named.of(words[1:] + flags)}.difference(inputs)
         # A library's command names its SONAME, which is a link to the output itself.
         own = {
             p for p in others if is_link and os.path.realpath(env.build / p) == str(file.resolve())

@@ -6,7 +6,7 @@ import re
 import struct
 from array import array
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -76,6 +76,15 @@ class NinjaDirectory:
     @property
     def outputs(self) -> frozenset[str]:
         return frozenset(target for target, rule in self.rules.items() if rule != "phony")
+
+    def objects_of(self, sources: Collection[str]) -> list[str]:
+        """The objects that are compiled from some files, which are given by absolute path."""
+        return [
+            each["output"]
+            for each in self._compdb
+            if each["output"].endswith(_OBJECTS)
+            and os.path.normpath(self.path / each["file"]) in sources
+        ]
 
     def edges(self, outputs: Sequence[str]) -> dict[str, Edge]:
         """What the build file declares for some outputs."""

@@ -13,7 +13,13 @@ from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
-from tasks.build.incremental.evidence import Action, PreviousBuild, UnitFiles, collect_evidence
+from tasks.build.incremental.evidence import (
+    LINK_RULE,
+    Action,
+    PreviousBuild,
+    UnitFiles,
+    collect_evidence,
+)
 from tasks.build.incremental.hidden_inputs import HiddenInputs
 from tasks.build.incremental.ninja import Deps, LogEntry, NinjaDirectory, Unreadable
 from tasks.build.incremental.state import Saved
@@ -82,12 +88,21 @@ class Reuse:
         self._placeholders: list[Path] = []
         self._ran_goals = False
 
+        # A build that stops early leaves programs unlinked. No search for a header or a library
+        # finds one, though it is often named like a folder that every command mentions.
+        self._programs = {
+            f"build/{output}"
+            for output, rule in ninja.rules.items()
+            if LINK_RULE.match(rule) and "." not in os.path.basename(output)
+        }
         given = files.given()
         targets = {f"build/{name}" for name in ninja.outputs ^ previous.targets}
         self._foreseen = targets | (files.generated() - previous.generated)
         appeared = (given.keys() ^ previous.given.keys()) | self._foreseen
         edited = (path for path, digest in given.items() if previous.given.get(path) != digest)
-        self._hidden = HiddenInputs(env.build, appeared | previous.unchecked, edited)
+        self._hidden = HiddenInputs(
+            env.build, appeared | (previous.unchecked - self._programs), edited
+        )
         actions = {output: Action._make(each) for output, each in previous.actions.items()}
         self._pending = {out: each for out, each in actions.items() if self._is_intact(out, each)}
 
@@ -109,14 +124,18 @@ class Reuse:
             # The project may need an order that it does not declare. The full build will tell.
             pass
 
-    def why_unsound(self) -> str:
-        """After the build: has it changed what a reused output rests on? Empty if not."""
+    def why_unsound(self, finished: bool) -> str:
+        """After the build: has it changed what a reused output rests on? Empty if not.
+
+        A build of some goals is not `finished`, so a file that it lacks may still be generated.
+        """
         if self._ran_goals:
             runs = Counter(entry.output for entry in self._ninja.log())
             for output in (output for output, count in runs.items() if count > 1):
                 if self._ninja.rules.get(output, "").startswith("CUSTOM_COMMAND"):
                     return f"the rule of {output} ran twice"
         surprises = (self._files.generated() ^ self._previous.generated) - self._foreseen
+        surprises -= self._programs if finished else self._programs | self._previous.generated
         hidden, is_same = HiddenInputs(self._env.build, surprises, ()), cache(self._is_same)
         for output, action in self.placed.items():
             if self._mtime(self._env.build / output) != self._mtime_of[output]:

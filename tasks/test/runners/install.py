@@ -31,7 +31,8 @@ except OSError as error:
     sys.exit(error)"""
 _RESOLVED = re.compile(r"(?m)^\t(\S+) => (?:not found|(.*) \(0x\w+\))$")
 _UNDEFINED = re.compile(r"(?m)^undefined symbol: ([^\s,]+)")
-_PYTHON_API = ("Py", "_Py")
+# The program that loads a library defines these: Python, or one with Clang's sanitizer runtime.
+_FROM_PROGRAM = ("Py", "_Py", "__asan_", "__lsan_", "__sanitizer_", "__tsan_", "__ubsan_")
 
 
 class InstallRunner(Runner):
@@ -114,9 +115,8 @@ class InstallRunner(Runner):
             printed = os.fsdecode(log.read()) if dynamic.needed else ""
         resolved = dict(_RESOLVED.findall(printed))
         problems = list(self._library_problems(dynamic, resolved, missing))
-        # The interpreter defines these for an extension module.
         undefined = sorted(set(_UNDEFINED.findall(printed)))
-        unresolved = [each for each in undefined if not each.startswith(_PYTHON_API)]
+        unresolved = [each for each in undefined if not each.startswith(_FROM_PROGRAM)]
         if problems:
             yield from problems
         elif unresolved:
