@@ -167,7 +167,7 @@ class _Relocator:
     def _run_path(self, path: str, dynamic: Dynamic) -> None:
         if not dynamic.is_program:
             self.findings.libraries.append(path)
-        if not dynamic.needed:
+        if not dynamic.needed and not any(map(os.path.isabs, dynamic.run_path)):
             return
         folders = []
         for entry in dynamic.run_path:
