@@ -9,10 +9,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import tomli
 
-from tasks.recipes import system_of
+from tasks.recipes import BUILD_FILES, system_of
+from tasks.recipes.prefix import PYTHON_PACKAGES
 from topology.model.artifacts import Build, System
 
 _MAX_DEPTH = 4
@@ -32,6 +34,11 @@ _MESON_REQUIRES = re.compile(r"\bdependency\s*\(\s*'([^']+)'([^()]*)")
 _AUTOCONF_PROVIDES = re.compile(r"AC_INIT\(\s*\[?([\w.+-]+)")
 _AUTOCONF_REQUIRES = re.compile(r"PKG_CHECK_MODULES\([^,()]*,([^,()]*)")
 _PKG_CONFIG_RUN = re.compile(r"(?:pkg-config|PKG_CONFIG[)}]?)((?: +[\w.+=-]+)+)")
+_FORTRAN_SOURCE = re.compile(r"(?i).+\.(f|for|f\d\d)")
+_ENABLES_FORTRAN = re.compile(
+    r"(?i)\b(?:project|enable_language|add_languages)\s*\([^()]*\bfortran\b"
+    r"|\bAC_PROG_F(?:C|77)\b|\$[({]F(?:C|77)[)}]|\bgfortran\b"
+)
 
 _CMAKE_TEST = re.compile(r"(?i)\b(?:add_test|gtest_add_tests|\w+_discover_tests)\s*\(")
 _CMAKE_TESTS_OFF = re.compile(
@@ -50,10 +57,11 @@ class Project:
     """Each package that the project searches for: True if required, False if optional."""
     target_option: str | None = None
     """The CMake option that sets the GPU targets."""
-    suite: dict[str, str] = field(default_factory=dict)
+    suite: dict[str, Any] = field(default_factory=dict)
     """The table of a suite that runs the project's own tests, if it has any."""
     test_option: str | None = None
     """The CMake option that builds the tests, if it is off by default."""
+    uses_fortran: bool = False
 
     def require(self, name: str, required: bool = True) -> None:
         if _MODULE.fullmatch(name):
@@ -125,9 +133,10 @@ def _files(top: Path) -> Iterator[Path]:
 
 def _read(root: Path, folder: Path, system: System) -> Project:
     project = Project(folder.relative_to(root).as_posix(), system, {folder.name})
-    for file in _files(folder):
+    files = list(_files(folder))
+    for file in files:
         name = file.name
-        project.suite = project.suite or _suite(system, file, file.parent == folder)
+        project.suite = project.suite or _suite(system, file, folder)
         if name.endswith(".in"):
             project.provides.update(_PACKAGE_FILE.findall(name))
         elif system in ("cmake", "python") and name.endswith(("CMakeLists.txt", ".cmake")):
@@ -140,10 +149,13 @@ def _read(root: Path, folder: Path, system: System) -> Project:
             _read_shell(project, _LINE_COMMENT.sub("", _text(file)))
     if system == "python":
         _read_pyproject(project, _text(folder / "pyproject.toml"))
+    if any(_FORTRAN_SOURCE.fullmatch(file.name) for file in files):
+        scripts = (_text(f) for f in files if f.name in (*BUILD_FILES, "configure.in"))
+        project.uses_fortran = any(_ENABLES_FORTRAN.search(each) for each in scripts)
     return project
 
 
-def _suite(system: System, file: Path, is_top: bool) -> dict[str, str]:
+def _suite(system: System, file: Path, top: Path) -> dict[str, Any]:
     """The suite that runs the tests that a file declares."""
 
     def search(pattern: str | re.Pattern[str]) -> re.Match[str] | None:
@@ -157,14 +169,24 @@ def _suite(system: System, file: Path, is_top: bool) -> dict[str, str]:
     if system == "autotools" and name == "Makefile.am" and search(r"(?m)^\s*TESTS\s*\+?="):
         return {"command": "make -k check", "report": "automake", "tree": "build"}
     if system == "python" and re.fullmatch(r"test_.*\.py|.*_test\.py", name):
-        return {"runner": "pytest"}
+        return _pytest_suite(file, top)
     # automake's own Makefile.in has a `check` goal whether or not there are tests.
-    if is_top and not file.with_name("Makefile.am").exists():
+    if file.parent == top and not file.with_name("Makefile.am").exists():
         if system == "autotools" and name == "Makefile.in" and (goal := search(_MAKE_TEST)):
             return {"command": f"make {goal[1]}", "tree": "build"}
         if system == "make" and name.lower().endswith("makefile") and (goal := search(_MAKE_TEST)):
             return {"command": f'make -C "$ROCK_SOURCE" {goal[1]}', "tree": "build"}
     return {}
+
+
+def _pytest_suite(file: Path, top: Path) -> dict[str, Any]:
+    """The tests must import the installed package: the source has no extension modules."""
+    folders = (each for each in reversed(file.parents) if top in each.parents)
+    package = next((each.name for each in folders if (each / "__init__.py").is_file()), None)
+    if package and "test" not in file.relative_to(top).parts[0] + package:
+        # These tests are installed with the package that holds them.
+        return {"runner": "pytest", "directory": PYTHON_PACKAGES, "args": [package]}
+    return {"runner": "pytest", "args": ["--import-mode=append"]}
 
 
 def _read_cmake(project: Project, text: str, is_top: bool) -> None:

@@ -11,16 +11,17 @@ from tasks.init.render import Draft, DraftArtifact, inline, unique_name
 from topology.names import fold
 
 _HEADER = "Drafted by `rock init` from the projects' build files. Check each edge."
+_VERSION = r"[-_]v?(\d+\.\d|\d{8}).*"
 
 # The compiler or the build system provides these, so no artifact is missing.
-_BUILT_IN = frozenset({"threads", "pkgconfig", "openmp", "dl", "packagehandlestandardargs"})
+_BUILT_IN = ("threads", "pkgconfig", "openmp", "dl", "packagehandlestandardargs", "setuptools")
 
 
 def draft(projects: list[Project], folder_name: str) -> Draft:
     taken: set[str] = set()
     named = {}
     for project in projects:
-        folder = re.sub(r"[-_]v?\d+\.\d.*", "", PurePosixPath(project.path).name or folder_name)
+        folder = re.sub(_VERSION, "", PurePosixPath(project.path).name or folder_name)
         named[unique_name(folder, project.path, taken)] = project
     drafts = {name: _artifact(name, project) for name, project in named.items()}
     _add_edges(named, drafts)
@@ -33,6 +34,8 @@ def _artifact(name: str, project: Project) -> DraftArtifact:
     if project.target_option and project.system == "cmake":
         artifact.table["type"] = "target-specific"
         build["options"] = {project.target_option: "${ROCK_TARGET}"}
+    if project.uses_fortran:
+        build["tools"] = ["gfortran"]
     if project.suite and project.test_option:
         artifact.comments += [
             "Its tests are off by default. To run them, add:",

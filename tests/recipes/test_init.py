@@ -2,6 +2,9 @@
 
 import pytest
 
+from tasks.init.discover import find_projects
+from tasks.init.draft import draft
+
 PROJECT = "cmake_minimum_required(VERSION 3.20)\nproject({} NONE)\n"
 
 
@@ -117,3 +120,38 @@ def test_the_drafted_suites_run_each_projects_own_tests(workspace):
     statuses = {s["artifact"]: s["status"] for s in run.json["steps"] if s["kind"] == "test"}
     assert statuses == {"a": "failed", "c": "failed", "m": "failed", "k": "passed"}
     assert (run.json["totals"]["passed"], run.json["totals"]["failed"]) == (4, 3)
+
+
+@pytest.mark.parametrize("tests", ["pkg", "tests"])
+def test_a_drafted_pytest_suite_imports_the_built_package(workspace, tests):
+    workspace.write("p/ext.c", "void *PyInit_ext(void) { return 0; }\n")
+    workspace.write(
+        "p/setup.py",
+        """\
+        from setuptools import Extension, setup
+        setup(name="pkg", packages=["pkg"], ext_modules=[Extension("pkg.ext", ["ext.c"])])
+        """,
+    )
+    for folder in ("pkg", tests):
+        workspace.write(f"p/{folder}/__init__.py", "")
+    test = "import importlib.util\ndef test_built():\n  assert importlib.util.find_spec('pkg.ext')"
+    workspace.write(f"p/{tests}/test_built.py", test)
+    workspace.rock("init")
+    assert workspace.rock("test").json["totals"]["passed"] == 2
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "drafted"),
+    [
+        ("CMakeLists.txt", "project(a LANGUAGES C Fortran)", True),
+        ("meson.build", "project('a', 'fortran')", True),
+        ("configure.ac", "AC_PROG_F77", True),
+        ("Makefile", "a:\n\t$(FC) example.f90", True),
+        ("CMakeLists.txt", "project(a C)", False),
+    ],
+)
+def test_a_project_that_compiles_fortran_declares_the_compiler(tmp_path, file, text, drafted):
+    (tmp_path / file).write_text(text)
+    (tmp_path / "example.f90").touch()
+    (artifact,) = draft(find_projects(tmp_path), "a").artifacts
+    assert artifact.table["build"].get("tools") == (["gfortran"] if drafted else None)
