@@ -296,3 +296,15 @@ def test_scripts_install_into_an_unnamed_shared_folder_and_their_programs_run(wo
     assert notes == "" and "commands" in artifacts["app"]["build"]
     prefix = workspace.rock("prefix", "app").json["prefix"]
     assert subprocess.check_output(f"{prefix}/bin/app", env={}) == b"7!"
+
+
+def test_a_configure_script_that_runs_in_its_source_keeps_doing_so(workspace):
+    workspace.write("a/configure", "")
+    artifacts, _ = imported(
+        workspace,
+        """\
+        ExternalProject_Add(a SOURCE_DIR ${CMAKE_SOURCE_DIR}/a BUILD_IN_SOURCE 1
+          CONFIGURE_COMMAND ./configure --prefix=<INSTALL_DIR>)
+        """,
+    )
+    assert artifacts["a"]["build"] == {"system": "autotools", "in_source": True}
