@@ -11,10 +11,13 @@ from rock.options.request import Request
 from rock.session.keep_current import views_of
 from rock.session.running import RunOptions, running
 from tasks.build.prefixes import TrackedPrefixes
+from tasks.fs.files import remove
 from tasks.fs.locks import locked
 from tasks.ide.debuggers import debugger_command
 from tasks.recipes.prefix import search_paths
 from tasks.steps.step import StepFailed
+from tasks.test.emulation import Emulation, find_emulator
+from tasks.workspace.workspace import Workspace
 from topology.errors import RockError
 from topology.graph.units import Selection, Unit
 
@@ -46,12 +49,27 @@ def built_prefix(
         if session.failed:
             raise StepFailed(f"{unit} cannot be used, since the build failed")
         prefix = session.installed.run_prefix(unit, target)
+        _provide_emulation(session.workspace, unit, prefix)
         if track:
             TrackedPrefixes(session.workspace, session.installed).track(prefix, unit, target)
         if views and not options.given:
             views_of(session).update(session.selection.units)
         mark_in_use(session.workspace.folder(unit))
         return prefix
+
+
+def _emulation_folder(prefix: Path) -> Path:
+    return prefix.with_name(f"{prefix.name}-emulation")
+
+
+def _provide_emulation(workspace: Workspace, unit: Unit, prefix: Path) -> None:
+    """Write the scripts that start the programs of a cross build."""
+    table, folder = workspace.selection.table(unit), _emulation_folder(prefix)
+    remove(folder)
+    if table.build.toolchain.emulator and (
+        cross := find_emulator(table, workspace.root, workspace.stat_cache)
+    ):
+        Emulation(cross, folder, prefix, None).write_scripts()
 
 
 def run_in_prefix(
@@ -73,6 +91,8 @@ def environment_in(prefix: Path) -> dict[str, str]:
     environment = dict(os.environ, ROCK_PREFIX=str(prefix), PYTHONDONTWRITEBYTECODE="1")
     for name, folders in search_paths(prefix).items():
         environment[name] = os.pathsep.join([*folders, *filter(None, [os.environ.get(name)])])
+    if _emulation_folder(prefix).is_dir():
+        environment["PATH"] = f"{_emulation_folder(prefix)}{os.pathsep}{environment['PATH']}"
     return environment
 
 

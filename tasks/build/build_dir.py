@@ -168,6 +168,7 @@ class _Build:
             # The wrappers add these, so no command of the build shows them.
             **{part: text for part, text in request.key.parts.items() if part in _FLAG_PARTS},
             **{f"the toolchain from {name}": tree for name, tree in request.compilers.items()},
+            **{f"the tool {each.unit.name}": each.digest for each in request.tool_trees},
             "the workspace's path": str(self._root),
             "the path of a tool": repr(self._env.tools.commands),
             "the build system": type(self._recipe).__name__,

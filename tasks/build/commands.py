@@ -104,6 +104,8 @@ class RecipeCommands:
             return "this run is offline: declare what it downloads as an artifact with a source"
         if hint := what_to_declare(error, env, self._workspace, bool(self._bubblewrap)):
             return hint
+        if env.cross and "Exec format error" in self.last_output():
+            return f"it ran a program for {env.cross.tools.host}: name its artifact in tool_deps"
         if env.undeclared.exists():
             tried = env.undeclared.read_text().split()
             name = "gfortran" if "gfortran" in tried else tried[0]

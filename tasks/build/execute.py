@@ -32,6 +32,7 @@ from tasks.host.toolchain import find_tools
 from tasks.keys.abi import interface_digest, provides_tools
 from tasks.process.jobserver import Jobserver
 from tasks.recipes.build_env import BuildEnv
+from tasks.recipes.cross import TOOL_PREFIX
 from tasks.recipes.prefix import Merged
 from tasks.statcache.cache import StatCache
 from tasks.steps.events import Note
@@ -79,7 +80,7 @@ class LocalExecutor:
             request,
             BuildEnv(folder, table, request.unit, tools, request.passed, request.patched),
             *request.sources.open(self.store),
-            prefix=Merged(self.trees.restore_all(request.prefix)),
+            prefix=Merged(self.trees.restore_all(request.host_trees)),
             stage_prefix=partial(self._stage_prefix, request),
             host_files=self.host_files,
             store=self.store,
@@ -121,8 +122,11 @@ class LocalExecutor:
         return find_bubblewrap()
 
     def _stage_prefix(self, request: BuildRequest) -> None:
-        with self.trees.holding(request.prefix) as trees:
+        with self.trees.holding(request.host_trees) as trees:
             Merged(trees).place(SyncedDir(self.root / request.folder / "prefix", save_edits=True))
+        if request.table.build.toolchain.host:
+            with self.trees.holding(request.tool_trees) as trees:
+                Merged(trees).place(SyncedDir(self.root / request.folder / TOOL_PREFIX))
 
     @contextmanager
     def _warning_if_not_stored(self, job: BuildJob, context: Context) -> Iterator[None]:

@@ -7,9 +7,9 @@ from tasks.build.leaks import Leaks
 from tasks.build.lookup import CacheLookup
 from tasks.build.records import Records
 from tasks.cache.run_manifest import Outputs
-from tasks.keys.key import Key
+from tasks.keys.key import Key, Kind
 from tasks.steps.events import Outcome
-from tasks.steps.step import Context
+from tasks.steps.step import Context, StepFailed
 from topology.graph.units import Selection, Unit
 
 
@@ -23,6 +23,13 @@ class ManifestRestorer:
 
     def look_up(self, unit: Unit) -> CacheLookup:
         file, result = self.given.exactly(unit)
+        built = result.parts.get(Kind.TOOLCHAIN.part("host"))
+        if built != (wanted := self.selection.table(unit).build.toolchain.host):
+            raise StepFailed(
+                f"{file} has {unit} for {built or 'the build machine'}, "
+                f"and this run is for {wanted or 'the build machine'}",
+                "use the profile of the run that wrote it",
+            )
         here = self.records.read(unit) == result and self.installed.is_usable(unit, result)
         reason = f"{file} names it"
         return CacheLookup("up-to-date" if here else "cached", reason, Key(result.parts), result)

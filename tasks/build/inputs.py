@@ -79,7 +79,7 @@ class InputScanner:
         parts = dict(self.inputs(unit).parts)
         for each in prefix:
             interface = "" if each.node in loaded else results[each].interface
-            parts[Kind.DEPENDENCY.part(each.name)] = interface or results[each].tree
+            parts[Kind.DEPENDENCY.part(each.name_for(unit))] = interface or results[each].tree
         return Key(parts)
 
     def _scan(self, unit: Unit, rescan: bool) -> UnitInputs:

@@ -55,6 +55,11 @@ def find_recipe(job: BuildJob) -> Recipe:
             "cannot tell how to build it: its source has no " + ", ".join(recipes.BUILD_FILES),
             "set build.directory or build.project, or write build.commands",
         )
+    if system == "python" and job.env.cross:
+        raise StepFailed(
+            "a python recipe cannot cross-compile",
+            "leave it out of the profile, or name it in tool_deps if builds only run it",
+        )
     recipe = recipes.recipe_for(system)
     if recipe.uses_ninja and job.env.table.build.in_source:
         raise StepFailed(

@@ -99,6 +99,16 @@ class BuildRequest:
     """Whether the unit's last tree held the path of its folder."""
     clean: bool
     """Whether to reuse nothing of an earlier build."""
+
+    @property
+    def tool_trees(self) -> list[TreeRef]:
+        """The trees of `prefix` that a cross build has for the build machine."""
+        return [each for each in self.prefix if each.unit.is_tool_of(self.unit)]
+
+    @property
+    def host_trees(self) -> list[TreeRef]:
+        return [each for each in self.prefix if not each.unit.is_tool_of(self.unit)]
+
     goals: tuple[str, ...] | None = None
     """If given, the build compiles only these, which may be none, and stops."""
 

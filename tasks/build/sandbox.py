@@ -65,6 +65,8 @@ def _installations(env: BuildEnv, workspace: Path | None) -> set[str]:
     """Each tool with what is installed beside it, unless that would show the workspace or home."""
     private = [Path.home(), *([workspace] if workspace else [])]
     shown = {sys.prefix, sys.base_prefix}
+    if env.cross and env.cross.tools.system_root:
+        shown.add(env.cross.tools.system_root)
     for command in env.tools.commands.values():
         for program in (Path(command[0]), Path(command[0]).resolve()):
             top = program.parent.parent if program.parent.name == "bin" else program

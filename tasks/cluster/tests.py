@@ -43,6 +43,8 @@ class ClusterTestExecutor(LocalTestExecutor):
         trees = map(installed.reference, self._keys.units(plan))
         if bound := next((each.unit for each in trees if each.bound), None):
             why = f"the tree of {bound} holds a path of this workspace"
+        elif self._keys.selection.table(plan.unit).build.toolchain.host:
+            why = "only this machine's emulator is in its key"
         elif plan.suite.tree == "build" and not self._can_build:
             why = "it needs the build tree, and --from builds nothing"
         else:

@@ -8,13 +8,14 @@ import re
 import shlex
 import sys
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib import import_module
 from pathlib import Path
 
 from tasks.capture import capture
 from tasks.fs.digests import digest_file, digest_value
+from tasks.host.cross import FOR_BUILD, CrossTools, inspect_toolchain, programs_for
 from tasks.statcache.cache import StatCache
 from tasks.statcache.stat_set import StatSet
 from topology.errors import RockError
@@ -48,10 +49,11 @@ class Tools:
     """Programs that were asked for by name and not found."""
     linker_lists_inputs: bool
     """Whether the linker has `--dependency-file`, as GNU ld has since 2.35."""
+    cross: CrossTools | None = None
 
 
 def is_compiler(name: str) -> bool:
-    return name in COMPILERS or bool(FORTRAN.fullmatch(name))
+    return name in (*COMPILERS, FOR_BUILD["cc"], FOR_BUILD["c++"]) or bool(FORTRAN.fullmatch(name))
 
 
 def find_tools(table: Artifact, root: Path, stat_cache: StatCache, system: System) -> Tools:
@@ -60,8 +62,11 @@ def find_tools(table: Artifact, root: Path, stat_cache: StatCache, system: Syste
     asked: dict[str, list[str] | None] = dict.fromkeys(_COMMON)
     if not chain.artifact:
         asked |= dict.fromkeys(COMPILERS)
-        asked["cc"] = _words(chain.cc, stat_cache, "CC")
-        asked["c++"] = _words(chain.cxx, stat_cache, "CXX")
+        asked["cc"] = _words(None if chain.host else chain.cc, stat_cache, "CC")
+        asked["c++"] = _words(None if chain.host else chain.cxx, stat_cache, "CXX")
+    if chain.host:
+        asked |= {renamed: asked.get(name) for name, renamed in FOR_BUILD.items()}
+        asked |= programs_for(chain, root)
     compilers = (v for k, v in build.options.items() if _COMPILER_OPTION.fullmatch(k))
     for tool in (*build.tools, chain.launcher, *compilers):
         if isinstance(tool, str) and tool and "${" not in tool:
@@ -75,7 +80,11 @@ def find_tools(table: Artifact, root: Path, stat_cache: StatCache, system: Syste
     folders = [each for each in (stat_cache.getenv("PATH") or "").split(os.pathsep) if each]
     question = ("tools", asked, folders, str(root), sys.executable)
     found = stat_cache.remembered(question, lambda stats: _Probe(root, folders, stats).run(asked))
-    return Tools(*found)
+    tools = Tools(*found)
+    if not chain.host:
+        return tools
+    cross, parts = inspect_toolchain(chain, root, tools.commands, tools.fingerprint, stat_cache)
+    return replace(tools, fingerprint=tools.fingerprint | parts, cross=cross)
 
 
 def _may_regenerate(table: Artifact) -> bool:
@@ -132,7 +141,8 @@ class _Probe:
         commands: dict[str, tuple[str, ...]] = {name: (bundled(name),) for name in own}
         missing = []
         for name, words in asked.items():
-            choices = [words[:1]] if words else _DEFAULTS.get(name, [[name]])
+            plain = name.removesuffix("-for-build")
+            choices = [words[:1]] if words else _DEFAULTS.get(plain, [[plain]])
             if path := next(filter(None, map(self._which, choices)), None):
                 commands[name] = (path, *(words or [])[1:])
             elif words:

@@ -22,6 +22,8 @@ class PackageContents:
     unit: Unit
     root: Path
     manifest: Manifest
+    host: str | None
+    """The triple of a cross build."""
     replaced: dict[str, str] = field(default_factory=dict)
     """Files that are packed in place of those under `root`, such as stripped programs."""
 
@@ -33,7 +35,7 @@ class PackageContents:
             for path, entry in tree.manifest.items()
             if not globs.matches(omitted, f"{path}/" if entry.kind == FOLDER else path)
         }
-        return cls(unit, tree.path, kept)
+        return cls(unit, tree.path, kept, table.build.toolchain.host)
 
     @property
     def name(self) -> str:
@@ -58,7 +60,7 @@ class PackageContents:
 
 def name_field(text: str) -> str:
     """TheRock splits an archive's name at underscores."""
-    return text.replace("_", "-").replace("/", "-")
+    return text.replace("_", "-").replace("/", "-").replace(":native", "-native")
 
 
 @dataclass(frozen=True)

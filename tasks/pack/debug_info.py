@@ -16,6 +16,7 @@ from tasks.steps.step import StepFailed
 def split_debug(package: PackageContents, scratch: Path) -> None:
     """Give the package stripped copies, made in `scratch`. The installed tree is not changed."""
     done: dict[str, str] = {}
+    objcopy = f"{package.host}-objcopy" if package.host else "objcopy"
     for path, entry in sorted(package.manifest.items()):
         binary = entry.mode & 0o100 or ".so" in posixpath.basename(path)
         if entry.kind != FILE or not binary or path.endswith(".debug"):
@@ -26,9 +27,9 @@ def split_debug(package: PackageContents, scratch: Path) -> None:
             folder = scratch / str(len(done))
             folder.mkdir(parents=True)
             debug, stripped = str(folder / posixpath.basename(debug_path)), str(folder / "stripped")
-            _objcopy(path, "--only-keep-debug", package.file(path), debug)
+            _objcopy(objcopy, path, "--only-keep-debug", package.file(path), debug)
             link = f"--add-gnu-debuglink={debug}"
-            _objcopy(path, "--strip-debug", link, package.file(path), stripped)
+            _objcopy(objcopy, path, "--strip-debug", link, package.file(path), stripped)
             _add(package, path, entry, stripped)
             if debug_path not in package.manifest:
                 _add(package, debug_path, Entry(FILE, 0o644), debug)
@@ -66,10 +67,10 @@ def _debug_path(file: str, path: str) -> str | None:
     return posixpath.join(folder, ".debug", f"{name}.debug")
 
 
-def _objcopy(path: str, *arguments: str) -> None:
+def _objcopy(objcopy: str, path: str, *arguments: str) -> None:
     hint = "install binutils, or set pack.split_debug = false"
-    if not (program := shutil.which("objcopy")):
-        raise StepFailed(f"splitting the debug information of {path} needs objcopy", hint)
+    if not (program := shutil.which(objcopy)):
+        raise StepFailed(f"splitting the debug information of {path} needs {objcopy}", hint)
     done = capture([program, *arguments], timeout=None)
     if done.returncode:
         stderr = done.stderr.decode(errors="replace").strip()

@@ -39,7 +39,8 @@ class Tarball:
 
     @property
     def name(self) -> str:
-        target = name_field(self.package.unit.target or "generic")
+        machines = (self.package.unit.target or "generic", self.package.host)
+        target = name_field("-".join(filter(None, machines)))
         return f"{self.package.name}_{self.component}_{target}.tar.{self.compression}"
 
     def publish(self, folder: Path, records: Path, replace: bool, stop: threading.Event) -> str:

@@ -52,6 +52,7 @@ class Autotools(Recipe):
         arguments = [
             *([] if os.access(env.project / "configure", os.X_OK) else ["/bin/sh"]),
             *(script, f"--prefix={INSTALL_PREFIX}", f"--libdir={INSTALL_PREFIX}/lib"),
+            *(env.cross.configure_arguments if env.cross else ()),
             *(_argument(env, name, value) for name, value in build.options.items()),
             *map(env.expand, build.args),
         ]

@@ -14,6 +14,7 @@ from tasks.fs.files import remove
 from tasks.fs.synced_dir import SOURCE_DATE_EPOCH
 from tasks.host.toolchain import FORTRAN, Tools, is_compiler
 from tasks.recipes.aliases import alias_for
+from tasks.recipes.cross import CrossEnv
 from tasks.recipes.prefix import library_folders, search_paths
 from tasks.sources.prepare import source_place
 from tasks.sources.scan import SOURCE, WORKSPACE
@@ -188,8 +189,19 @@ class BuildEnv:
             "CMAKE_INSTALL_ALWAYS": "1",
             "CMAKE_BUILD_TYPE": self.variables["ROCK_BUILD_TYPE"],
             **self.variables,
+            **(self.cross.variables(SYSTEM_PATH) if self.cross else {}),
         }
         return environment | {k: self.expand(v) for k, v in self.table.build.env.items()}
+
+    @cached_property
+    def cross(self) -> CrossEnv | None:
+        if not self.tools.cross:
+            return None
+        given = self.table.build.toolchain.cmake_file
+        file = self.root / WORKSPACE / given if given else None
+        cc, cxx = (self.tools.commands.get(name, ("",))[0] for name in ("cc", "c++"))
+        folders = (self.root, self.prefix, self.programs, self.compilers)
+        return CrossEnv(self.tools.cross, *folders, file, (cc, cxx))
 
     @cached_property
     def alias(self) -> Path | None:

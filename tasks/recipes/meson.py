@@ -32,6 +32,7 @@ class Meson(Recipe):
         }
         arguments = [
             *(env.program("meson"), "setup", str(env.build), str(env.project)),
+            *(["--cross-file", str(env.cross.meson_file)] if env.cross else []),
             *(f"-D{name}={value}" for name, value in settings.items()),
             *map(env.expand, build.args),
         ]

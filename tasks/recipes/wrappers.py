@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Mapping
 from pathlib import Path
 
+from tasks.host.cross import FOR_BUILD
 from tasks.host.toolchain import FORTRAN, is_compiler
 from tasks.recipes.build_env import SYSTEM_PATH, BuildEnv
 from tasks.recipes.prefix import library_folders
@@ -149,6 +150,8 @@ def provide_programs(env: BuildEnv, providers: Mapping[str, str], uses_ninja: bo
             # Not a link: a script or a Python finds what belongs to it by the name it is run as.
             _write(file, f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n')
     _hide_undeclared_compilers(env)
+    if env.cross:
+        env.cross.write_files()
 
 
 def _hide_undeclared_compilers(env: BuildEnv) -> None:
@@ -174,9 +177,16 @@ def _compiler(
     homes = [str(each) for each in (env.root, env.alias) if each]
     build, view = env.table.build, view_path(env.unit.name)
     flags = () if FORTRAN.fullmatch(name) else build.flags(is_cxx="++" in name)
+    link_flags = build.ldflags
+    # A provided compiler may be a script that calls the host's, and must not find itself.
+    preamble = "PATH=${PATH#*/programs/compilers:}" if providers else ""
+    libraries = [f"-L{each}" for each in library_folders(env.prefix)]
+    if env.cross:
+        for_build = name in FOR_BUILD.values()
+        preamble, libraries = env.cross.compiler_settings(for_build, SYSTEM_PATH)
+        flags, link_flags = ((), ()) if for_build else (flags, link_flags)
     return _COMPILER.format(
-        # A provided compiler may be a script that calls the host's, and must not find itself.
-        preamble="PATH=${PATH#*/programs/compilers:}" if providers else "",
+        preamble=preamble,
         naming=_HIP_UNIT_ID.format(homes=shlex.join(homes)),
         # Ninja keeps the depfile of a compile that it runs in its own folder.
         ninja_folder=shlex.quote(str(env.build) if uses_ninja else ""),
@@ -188,7 +198,7 @@ def _compiler(
         ),
         command=shlex.join(command),
         flags=shlex.join(map(env.expand, flags)),
-        link_flags=shlex.join(map(env.expand, build.ldflags)),
+        link_flags=shlex.join(map(env.expand, link_flags)),
         list_link_inputs=_LIST_LINK_INPUTS if env.tools.linker_lists_inputs else "",
-        libraries=shlex.join(f"-L{each}" for each in library_folders(env.prefix)),
+        libraries=shlex.join(libraries),
     )

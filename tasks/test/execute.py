@@ -41,6 +41,8 @@ def set_up(shard: Shard, dirs: ShardDirs, trees: Mapping[str, SyncedDir], supply
     remove(dirs.scratch)
     for name in ("home", "tmp", "work"):
         empty_folder(dirs.scratch / name)
+    if dirs.emulation:
+        dirs.emulation.write_scripts()
 
 
 @contextmanager
@@ -66,7 +68,9 @@ class _Execution:
             units[env.tree.parent] = f"{UNIT}{env.shard.artifact}"
         private = [dirs.folder, *(folder / "tests" for folder in units)]
         self.collector = UsageCollector({dirs.prefix: PREFIX, dirs.files: FILES, **units}, private)
-        if env.suite.observe and not env.wrapper:
+        if dirs.cross and dirs.cross.is_windows:
+            env.commands.stop_observing("Wine's server opens the files of a Windows program")
+        elif env.suite.observe and not env.wrapper:
             # Only the paths that a test uses can tell whether it relies on a stale folder.
             watch_paths = self.runner.scope == "libraries" and env.shard.stale_folders
             env.commands.observe("files" if watch_paths else self.runner.scope)

@@ -12,6 +12,7 @@ from tasks.fs.digests import digest_value
 from tasks.keys.key import Key
 from tasks.sources.snapshot import Snapshot, snapshot
 from tasks.statcache.cache import StatCache
+from tasks.test.emulation import emulator_parts
 from topology.graph.inputs import InputPaths
 from topology.graph.units import Selection, Unit
 from topology.model.artifacts import Topology
@@ -84,6 +85,9 @@ class SuiteKeys:
             "the hardware": f"{suite.requires.count} {plan.gpu}" if plan.gpu else "none",
             **{f"the tree of {each.name}": results[each].tree for each in prefix},
         }
+        parts |= emulator_parts(
+            self.selection.table(plan.unit), self.topology.root, self.stat_cache
+        )
         for name, value in self.passed_env(suite).items():
             parts[f"variable {name} (passed)"] = digest_value(value)
         if suite.inputs:
@@ -92,7 +96,7 @@ class SuiteKeys:
             parts["the source"] = digest_value([built.parts.get(each) for each in SOURCE_PARTS])
         for unit in self.needed_build_trees(plan, results):
             trees = [results[each].tree for each in self.selection.prefix(unit) if each in results]
-            name = "the build" if unit == plan.unit else f"the build of {unit.name}"
+            name = "the build" if unit == plan.unit else f"the build of {unit.name_for(plan.unit)}"
             parts[name] = digest_value([results[unit].key, trees])
         if suite.kind == "pytest" and not suite.python:
             parts["Python"] = "{}.{}".format(*sys.version_info)

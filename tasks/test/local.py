@@ -15,6 +15,7 @@ from tasks.sources.prepare import source_place
 from tasks.sources.snapshot import SourceChanged
 from tasks.steps.step import Context, Replan, StepFailed
 from tasks.test.build_trees import TOPS, BuildTrees, BuildTreeSnapshot
+from tasks.test.emulation import find_emulator
 from tasks.test.execute import list_cases, reserve, run_shard, set_up
 from tasks.test.footprints import FILES, PREFIX, UNIT, TestedFiles, TestedTree, UnitFolder, outline
 from tasks.test.keys import SOURCE_PARTS, SuiteKeys, reads_source
@@ -47,7 +48,9 @@ class LocalTestExecutor:
                 FILES: TestedTree([self._files(plan, context)[0]]),
             }
         for unit, each in snapshots.items():
-            trees[f"{UNIT}{unit.name}"] = UnitFolder(each.env.root, TOPS, each.marks, digests)
+            trees[f"{UNIT}{unit.name_for(plan.unit)}"] = UnitFolder(
+                each.env.root, TOPS, each.marks, digests
+            )
         if plan.suite.tree != "build":
             return TestedFiles(trees, PREFIX, manifests[0])
         own = snapshots[plan.unit]
@@ -63,7 +66,9 @@ class LocalTestExecutor:
     def stale_folders(self, plan: SuitePlan) -> tuple[str, ...]:
         """The artifacts whose build folders a test could reach, and that may be out of date."""
         bound = self._keys.bound_units(plan, self._requests.installed.results)
-        return tuple(unit.name for unit in bound if unit not in self._current_units(plan))
+        return tuple(
+            unit.name_for(plan.unit) for unit in bound if unit not in self._current_units(plan)
+        )
 
     def _current_units(self, plan: SuitePlan) -> list[Unit]:
         needed = self._keys.needed_build_trees(plan, self._requests.installed.results)
@@ -131,7 +136,7 @@ class LocalTestExecutor:
     def execute(
         self, plan: SuitePlan, work: ShardWork, folder: Path, reason: str, context: Context
     ) -> ShardReport:
-        installed = self._requests.installed
+        installed, table = self._requests.installed, self._keys.selection.table(plan.unit)
         with translating_errors(plan):
             snapshots = self._acquire(plan, context)
             shard, supply = self.describe(plan, context)
@@ -145,9 +150,12 @@ class LocalTestExecutor:
                 build_env=snapshots[plan.unit].env.environment
                 if plan.suite.tree == "build"
                 else None,
-                unit_folders={unit.name: Path(installed.results[unit].bound_to) for unit in bound}
-                | {unit.name: each.env.root for unit, each in snapshots.items()},
+                unit_folders={
+                    u.name_for(plan.unit): Path(installed.results[u].bound_to) for u in bound
+                }
+                | {u.name_for(plan.unit): each.env.root for u, each in snapshots.items()},
                 wrapper=work.wrapper,
+                cross=find_emulator(table, self._keys.topology.root, self._keys.stat_cache),
             )
             set_up(shard, dirs, trees, supply)
         with reserve(shard, dirs, plan.gpu, self._local.jobs, context) as (dirs, slot):

@@ -14,6 +14,7 @@ import msgspec
 from tasks.fs.files import entries
 from tasks.fs.manifests import Manifest
 from tasks.fs.synced_dir import mark
+from tasks.host.cross import CrossTools
 from tasks.host.gpus import Gpu, visibility_variables
 from tasks.process.commands import TimedOut, describe_exit
 from tasks.recipes.aliases import alias_for
@@ -22,6 +23,7 @@ from tasks.recipes.prefix import search_paths
 from tasks.sources.scan import WORKSPACE
 from tasks.steps.step import Context, StepFailed
 from tasks.test.cases import Case, CaseResult, SuitePathMissing
+from tasks.test.emulation import Emulation
 from tasks.test.failures import first_failure_in
 from tasks.test.footprints import Usage, outline
 from tasks.test.observe.commands import ObservedCommands
@@ -82,6 +84,13 @@ class ShardDirs:
     unit_folders: Mapping[str, Path] = field(default_factory=dict)
     """By artifact, the folders of builds that the tests may use."""
     wrapper: Wrapper | None = None
+    cross: CrossTools | None = None
+
+    @property
+    def emulation(self) -> Emulation | None:
+        built_with = Path(self.build_env["ROCK_PREFIX"]) if self.build_env else None
+        folder = self.scratch / "emulation"
+        return Emulation(self.cross, folder, self.prefix, built_with) if self.cross else None
 
     @property
     def prefix(self) -> Path:
@@ -179,11 +188,18 @@ class TestEnv:
             **self.variables,
             **visibility_variables(dirs.gpus),
         }
+        if emulation := dirs.emulation:
+            environment |= emulation.variables(environment["PATH"])
         return environment | {name: self.expand(text) for name, text in self.suite.env.items()}
 
     @property
     def arguments(self) -> list[str]:
         return list(map(self.expand, self.suite.args))
+
+    def command(self, program: str) -> list[str]:
+        """The words that start a program of the tested tree."""
+        file, emulation = self.tree / program, self.dirs.emulation
+        return emulation.command(file) if emulation else [str(file)]
 
     def directory(self, default: Path | None = None) -> Path:
         """The runner's working directory. Default: the build tree, or else an empty folder."""

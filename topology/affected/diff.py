@@ -70,7 +70,8 @@ class Revision:
                 if edge not in enabled:
                     name, variant = split_edge(edge)
                     node = Node(name, variant or choices.variant_of(name))
-                    enabled[edge] = None if choices.why_disabled(topology.variant(*node)) else node
+                    why = choices.why_disabled(topology.variant(*node), node.variant)
+                    enabled[edge] = None if why else node
                 if found := enabled[edge]:
                     yield found
 

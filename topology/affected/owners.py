@@ -175,6 +175,9 @@ def _programs(build: Build) -> Iterator[str]:
     """The programs that a recipe names. The build key hashes their contents."""
     chain = build.toolchain
     yield from filter(None, (chain.cc, chain.cxx, chain.cmake, chain.python))
+    yield from chain.emulator[:1]
+    if chain.sysroot:
+        yield f"{chain.sysroot}/"
     compilers = (value for name, value in build.options.items() if _COMPILER.search(name))
     for command in (*build.tools, *compilers):
         yield from command.split()[:1] if isinstance(command, str) else ()

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from msgspec.structs import asdict, replace
 
 from topology.errors import RockError
+from topology.graph.cross import native_toolchain, with_toolchain_file
 from topology.graph.flags import has_flags, with_flags
 from topology.graph.gpu_targets import Targets
 from topology.model.artifacts import (
@@ -19,6 +20,13 @@ from topology.model.artifacts import (
     variants_of,
 )
 from topology.model.fields import Strings
+from topology.model.machines import (
+    declared_variant,
+    is_native,
+    native_variant,
+    platform_of,
+    processor_of,
+)
 from topology.names import Names
 
 PLATFORMS = ("linux", "windows", "darwin")
@@ -36,14 +44,21 @@ class BuildOptions:
     def variant_of(self, name: str) -> str:
         return self.variants.get(name, DEFAULT)
 
-    def why_disabled(self, artifact: Artifact) -> str | None:
-        if self.platform in map(str.lower, artifact.disable_platforms):
-            return f"is disabled on {self.platform}"
-        for platform, flag in artifact.disable_platforms_if_flags_not_set.items():
-            if platform.lower() == self.platform and flag not in self.profile.flags:
-                return f"is disabled on {self.platform} without the flag {flag}"
-        if self.processor in map(str.lower, artifact.disable_processors):
-            return f"is disabled on {self.processor}"
+    def machine(self, variant: str = DEFAULT) -> tuple[str, str]:
+        """The platform and processor that a unit of this variant runs on."""
+        if (triple := self.profile.toolchain.host) and not is_native(variant):
+            return platform_of(triple), processor_of(triple)
+        return self.platform, self.processor
+
+    def why_disabled(self, artifact: Artifact, variant: str = DEFAULT) -> str | None:
+        platform, processor = self.machine(variant)
+        if platform in map(str.lower, artifact.disable_platforms):
+            return f"is disabled on {platform}"
+        for each, flag in artifact.disable_platforms_if_flags_not_set.items():
+            if each.lower() == platform and flag not in self.profile.flags:
+                return f"is disabled on {platform} without the flag {flag}"
+        if processor in map(str.lower, artifact.disable_processors):
+            return f"is disabled on {processor}"
         return None
 
 
@@ -67,7 +82,9 @@ def choose(
     for spelling, given in variants:
         artifact = topology.resolve(spelling)
         known = variants_of(topology.artifacts[artifact])
-        variant = Names(f"{artifact} variant", known).resolve(given)
+        variant = Names(f"{artifact} variant", known).resolve(declared_variant(given))
+        if is_native(given) and chosen.toolchain.host:
+            variant = native_variant(variant)
         if (first := requested.setdefault(artifact, variant)) != variant:
             raise RockError(
                 f"--variant names two variants of {artifact}: {first} and {variant}",
@@ -94,25 +111,45 @@ class ProfileResolver:
     def resolve(self, name: str, variant: str) -> Artifact:
         profile = self._choices.profile
         artifact = self._topology.variant(name, variant)
-        if has_flags(profile):
+        if has_flags(profile) and not is_native(variant):
             artifact = with_flags(artifact, name, profile, name in self._bootstrap)
-        inherited = profile.toolchain
+        inherited = native_toolchain(profile.toolchain) if is_native(variant) else profile.toolchain
         if name in self._bootstrap or artifact.build.toolchain.cc or artifact.build.toolchain.cxx:
             inherited = _without_provider(inherited)
         own = {key: value for key, value in asdict(artifact.build.toolchain).items() if value}
         toolchain = replace(inherited, **own)
         provider = (toolchain.artifact,) if toolchain.artifact else ()
+        to_build, to_run = artifact.artifact_deps + provider, artifact.needed_to_run
+        tools = artifact.tool_deps
+        if profile.toolchain.host:
+            to_build, to_run = (
+                self._for_machine(e, is_native(variant)) for e in (to_build, to_run)
+            )
+            tools = self._for_machine(tools, native=True)
+            artifact = with_toolchain_file(artifact, toolchain)
         return replace(
             artifact,
             variants={},
-            artifact_deps=tuple(dict.fromkeys(artifact.artifact_deps + provider)),
-            runtime_deps=artifact.needed_to_run,
+            artifact_deps=tuple(dict.fromkeys(to_build + tools)),
+            tool_deps=(),
+            runtime_deps=to_run,
             build=replace(
                 artifact.build,
                 build_type=artifact.build.build_type or profile.build_type,
                 toolchain=toolchain,
             ),
         )
+
+    def _for_machine(self, edges: Strings, native: bool) -> Strings:
+        """The edges of a cross build, leading to units for the build machine or for the host."""
+
+        def moved(edge: str) -> str:
+            name, named = split_edge(edge)
+            variant = named or self._choices.variant_of(name)
+            wanted = native_variant(variant) if native else declared_variant(variant)
+            return edge if wanted == variant else f"{name}:{wanted}"
+
+        return tuple(map(moved, edges))
 
     def _bootstrap_artifacts(self, provider: str | None) -> set[str]:
         """The toolchain artifact and its dependencies, which cannot be compiled with it."""
@@ -123,7 +160,7 @@ class ProfileResolver:
             if name not in names:
                 names.add(name)
                 artifact = self._topology.variant(name, variant or self._choices.variant_of(name))
-                edges += artifact.artifact_deps + artifact.needed_to_run
+                edges += artifact.needed_to_build + artifact.needed_to_run
         return names
 
 
@@ -135,6 +172,7 @@ def named(topology: Topology, choices: BuildOptions, spellings: Iterable[str]) -
     """Resolve the artifact names that a user gave. One that is disabled here is an error."""
     names = list(dict.fromkeys(map(topology.resolve, spellings)))
     for name in names:
-        if why := choices.why_disabled(topology.variant(name, choices.variant_of(name))):
+        variant = choices.variant_of(name)
+        if why := choices.why_disabled(topology.variant(name, variant), variant):
             raise RockError(f"{name} {why}", "see its table in the topology")
     return names

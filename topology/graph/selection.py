@@ -7,6 +7,7 @@ from dataclasses import replace
 import networkx as nx
 
 from topology.errors import RockError
+from topology.graph.cross import refuse_provided_toolchains
 from topology.graph.dependencies import cycles, reached
 from topology.graph.gpu_targets import Targets
 from topology.graph.options import BuildOptions, ProfileResolver, named
@@ -25,6 +26,7 @@ def select(
     tables, edges, notes = _explore(topology, choices, requested)
     notes += override_notes(topology, (node.name for node in tables))
     roots = [node for node in requested if node in tables]
+    refuse_provided_toolchains(tables)
     edges = replace(edges, cycle_breaks=_cycle_breaks(edges))
 
     needs = _graph({node: edges.needs(node) for node in tables})
@@ -82,7 +84,7 @@ def _explore(
     def enabled(node: Node, written: Iterable[str]) -> Iterator[Node]:
         for name, variant in map(split_edge, written):
             other = Node(name, variant or choices.variant_of(name))
-            if why := choices.why_disabled(topology.variant(*other)):
+            if why := choices.why_disabled(topology.variant(*other), other.variant):
                 notes[f"{node} is built without {other}, which {why}"] = None
             else:
                 yield other
@@ -93,7 +95,7 @@ def _explore(
         runtime[node] = tuple(enabled(node, table.needed_to_run))
         return build[node] + runtime[node]
 
-    walk((node for node in roots if not choices.why_disabled(topology.variant(*node))), visit)
+    walk((n for n in roots if not choices.why_disabled(topology.variant(*n), n.variant)), visit)
     for cycle in cycles(_graph(build)):
         raise RockError(
             "build dependencies form a cycle: " + " -> ".join(map(str, cycle)),

@@ -24,7 +24,7 @@ def inbound(topology: Topology, stage: str) -> list[str]:
     def needs(name: str) -> list[str]:
         tables = variants_of(artifacts[name]).values()
         return [
-            split_edge(e)[0] for each in tables for e in each.artifact_deps + each.needed_to_run
+            split_edge(e)[0] for each in tables for e in each.needed_to_build + each.needed_to_run
         ]
 
     needed = walk((name for name in artifacts if artifacts[name].artifact_group in groups), needs)
@@ -76,7 +76,7 @@ def _order_problems(topology: Topology, stage_of: dict[str, str]) -> Iterator[Pr
 
 def _cross_stage_edges(topology: Topology) -> Iterator[tuple[str, str, str, str]]:
     for name, artifact in topology.artifacts.items():
-        edges = (edge for each in variants_of(artifact).values() for edge in each.artifact_deps)
+        edges = (edge for each in variants_of(artifact).values() for edge in each.needed_to_build)
         for other in dict.fromkeys(split_edge(edge)[0] for edge in edges):
             here, there = topology.stage_of(name), topology.stage_of(other)
             if here and there and here != there:

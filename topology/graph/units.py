@@ -12,6 +12,7 @@ from typing import NamedTuple, TypeVar
 from topology.errors import RockError
 from topology.graph.options import BuildOptions
 from topology.model.artifacts import DEFAULT, Artifact
+from topology.model.machines import is_native
 
 T = TypeVar("T", bound=Hashable)
 
@@ -36,6 +37,14 @@ class Unit(NamedTuple):
     @property
     def node(self) -> Node:
         return Node(self.name, self.variant)
+
+    def is_tool_of(self, other: "Unit") -> bool:
+        """True if this unit is for the build machine, and `other` is cross-compiled."""
+        return is_native(self.variant) and not is_native(other.variant)
+
+    def name_for(self, other: "Unit") -> str:
+        """A name that no other unit in the prefix of `other` has."""
+        return f"{self.name}:native" if self.is_tool_of(other) else self.name
 
     def __str__(self) -> str:
         return f"{self.node}@{self.target}" if self.target else str(self.node)
@@ -162,9 +171,9 @@ class Selection:
 
 
 def _require_one_variant(nodes: list[Node], where: str) -> list[Node]:
-    seen: dict[str, Node] = {}
+    seen: dict[tuple[str, bool], Node] = {}
     for node in nodes:
-        if (other := seen.setdefault(node.name, node)) != node:
+        if (other := seen.setdefault((node.name, is_native(node.variant)), node)) != node:
             raise RockError(
                 f"{where} would contain two variants of {node.name}: "
                 f"{other.variant} and {node.variant}",

@@ -101,7 +101,7 @@ class _ReferenceResolver:
             variants[name] = merge(base, variant)
 
     def _edges(self, artifact: Raw, path: KeyPath) -> None:
-        for key in ("artifact_deps", "runtime_deps", "test_artifacts"):
+        for key in ("artifact_deps", "tool_deps", "runtime_deps", "test_artifacts"):
             self._resolve_key(artifact, path, key, self._edge, verb="depends on")
         build = artifact.get("build", {})
         self._resolve_key(build, (*path, "build"), "from_host", self._names["artifacts"].resolve)

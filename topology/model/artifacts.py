@@ -17,6 +17,7 @@ from topology.errors import Diagnostic
 from topology.model.affected_rules import Affected
 from topology.model.ci import Ci, ProfileCi
 from topology.model.fields import Duration, OpenTable, Size, Strings, Table, doc, shaped
+from topology.model.machines import Triple, declared_variant
 from topology.model.packing import Pack
 from topology.model.suites import Condition, Suite, Tier, Variable
 from topology.names import Names, fold
@@ -86,6 +87,10 @@ class Toolchain(Table, frozen=True):
     artifact: Annotated[
         str | None, doc("The artifact that provides `cc` and `cxx`, as paths in its tree.")
     ] = None
+    host: Annotated[Triple | None, doc("In a profile: the triple to cross-compile for.")] = None
+    sysroot: Annotated[str | None, doc("A folder with the headers and libraries of `host`.")] = None
+    cmake_file: Annotated[str | None, doc("A CMake toolchain file for `host`.")] = None
+    emulator: Annotated[Strings, doc("The command that runs a program of `host`.")] = ()
 
 
 class Build(Table, frozen=True):
@@ -151,6 +156,9 @@ class Artifact(OpenTable, frozen=True):
     runtime_deps: Annotated[Strings | None, doc("Needed to run it. Default: `artifact_deps`.")] = (
         None
     )
+    tool_deps: Annotated[
+        Strings, doc("Artifacts whose programs its build runs. They are never cross-compiled.")
+    ] = ()
     test_artifacts: Annotated[Strings, doc("Artifacts that are needed to test it.")] = ()
     source: Annotated[Source | None, doc("Where its files come from.")] = None
     inputs: Annotated[Strings, doc("Globs of files outside the source that the build reads.")] = ()
@@ -183,6 +191,10 @@ class Artifact(OpenTable, frozen=True):
     python_requires: Annotated[Strings, doc("TheRock's; no effect.")] = ()
     split_databases: Annotated[Strings, doc("TheRock's; each is also an alias.")] = ()
     group_deps: Annotated[Strings, doc("TheRock's; no effect, there or here.")] = ()
+
+    @property
+    def needed_to_build(self) -> Strings:
+        return self.artifact_deps + self.tool_deps
 
     @property
     def needed_to_run(self) -> Strings:
@@ -344,7 +356,7 @@ class Topology:
         return self.artifacts[name].feature_name or name.upper().replace("-", "_")
 
     def variant(self, name: str, variant: str) -> Artifact:
-        artifact = self.artifacts[name]
+        artifact, variant = self.artifacts[name], declared_variant(variant)
         return artifact if variant == DEFAULT else artifact.variants[variant]
 
 

@@ -11,6 +11,7 @@ from typing import get_args
 
 from msgspec.structs import replace
 
+from topology.graph.cross import why_unrunnable
 from topology.graph.gpu_targets import Targets
 from topology.graph.units import Node, Selection, Unit
 from topology.model.artifacts import Artifact, Topology, split_edge
@@ -51,6 +52,8 @@ class SuitePlan:
     """The exclusions that apply to this platform and target, in any tier."""
     expected: tuple[CaseRule, ...]
     """The expected failures that apply here."""
+    missing_emulator: str = ""
+    """Why the programs of a cross build cannot be run, or empty if they can."""
 
     def __str__(self) -> str:
         return f"{self.unit._replace(target=self.target)}/{self.name}"
@@ -60,9 +63,8 @@ class SuitePlan:
         """Why the entire suite is excluded, or empty if it is not."""
         if is_below(self.tier, self.suite.tier):
             return f"it runs from tier {self.suite.tier} up"
-        return next(
-            (_describe(rule) for rule in self._exclusions_in(self.tier) if not rule.cases), ""
-        )
+        entire = (_describe(rule) for rule in self._exclusions_in(self.tier) if not rule.cases)
+        return next(entire, self.missing_emulator)
 
     @property
     def divisible(self) -> bool:
@@ -121,12 +123,15 @@ def plan_suites(
         gpu, missing_gpus = _choose_gpu(
             suite.requires, target, gpus, choices.targets, families, host
         )
-        here = (choices.platform, target or gpu, families)
+        here = (choices.machine(unit.variant)[0], target or gpu, families)
         exclusions = tuple(each for each in suite.exclude if applies(each, *here))
         expected = tuple(
             each for each in (*suite.expected_failures, *entire) if applies(each, *here)
         )
-        return SuitePlan(unit, target, name, suite, tier, gpu, missing_gpus, exclusions, expected)
+        unrunnable = why_unrunnable(selection.table(unit).build.toolchain)
+        return SuitePlan(
+            unit, target, name, suite, tier, gpu, missing_gpus, exclusions, expected, unrunnable
+        )
 
     return [
         plan(unit, name, suite, target)
@@ -210,6 +215,6 @@ def expected_to_fail(topology: Topology, selection: Selection, unit: Unit) -> st
     """Why the build of a downstream check is expected to fail, if it is."""
     for condition in selection.table(unit).expected_failures:
         families = Targets(topology.document.gpu_families)
-        if applies(condition, selection.choices.platform, unit.target, families):
+        if applies(condition, selection.choices.machine(unit.variant)[0], unit.target, families):
             return condition.reason
     return ""

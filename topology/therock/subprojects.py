@@ -73,7 +73,7 @@ class Subprojects:
         artifacts = self._topology.artifacts
 
         def declared(name: str) -> list[str]:
-            edges = artifacts[name].artifact_deps + artifacts[name].needed_to_run
+            edges = artifacts[name].needed_to_build + artifacts[name].needed_to_run
             return [split_edge(edge)[0] for edge in edges]
 
         for (user, used), (consumer, project) in sorted(self.edges().items()):

@@ -101,9 +101,10 @@ class CTestRunner(Runner):
     def _command(self) -> list[str]:
         """Writes the scratch folder's files, which refer to those of the tested folders."""
         self._folder.mkdir(exist_ok=True)
-        folders = self._folders()
+        folders, emulation = self._folders(), self.env.dirs.emulation
         files = {
-            _TEST_FILE: "".join(f"subdirs([====[{each}]====])\n" for each in folders),
+            _TEST_FILE: (emulation.ctest_preamble if emulation else "")
+            + "".join(f"subdirs([====[{each}]====])\n" for each in folders),
             "CTestCustom.cmake": "".join(_INCLUDE_CUSTOM.replace("@", str(f)) for f in folders)
             + _SET_HOOKS.replace("@", str(self._folder / "hooks")),
         }

@@ -77,7 +77,7 @@ class GTestRunner(Runner):
             for path in {listing, program or listing}:
                 env.commands.note_use(env.tree / path)
             return []
-        arguments = [str(env.tree / program), *env.arguments, "--gtest_list_tests"]
+        arguments = [*env.command(program), *env.arguments, "--gtest_list_tests"]
         printed = env.query(arguments, env.directory(), program).decode(errors="replace")
         for line in filter(None, map(_LISTED.fullmatch, printed.splitlines())):
             if not line[1]:
@@ -111,7 +111,7 @@ class GTestRunner(Runner):
         flags = ["--gtest_color=no", f"--gtest_output=xml:{report}", f"--gtest_filter={chosen}"]
         with EventServer(events) as server:
             flags.append(f"--gtest_stream_result_to={server.address}")
-            arguments = [*env.wrapper, str(env.tree / program), *env.arguments, *flags]
+            arguments = [*env.wrapper, *env.command(program), *env.arguments, *flags]
             ended = env.run(arguments, env.directory(), running=server.poll)
             reported = {each.name: each for each in _reported(report, start)}
             server.poll(finished=not reported)

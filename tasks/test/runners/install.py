@@ -30,6 +30,7 @@ try:
 except OSError as error:
     sys.exit(error)"""
 _RESOLVED = re.compile(r"(?m)^\t(\S+) => (?:not found|(.*) \(0x\w+\))$")
+_ABSENT = re.compile(r"loading shared libraries: (\S+): cannot open shared object")
 _UNDEFINED = re.compile(r"(?m)^undefined symbol: ([^\s,]+)")
 # The program that loads a library defines these: Python, or one with Clang's sanitizer runtime.
 _FROM_PROGRAM = ("Py", "_Py", "__asan_", "__lsan_", "__sanitizer_", "__tsan_", "__ubsan_")
@@ -43,6 +44,7 @@ class InstallRunner(Runner):
     def list_cases(self, listing: str) -> list[Case]:
         files = (path for path, entry in self.env.dirs.own_files.items() if entry.kind == FILE)
         checked = {path for path in files if self._dynamic(path) or self._interpreter(path)}
+        checked |= set(filter(self._is_for_windows, self.env.dirs.own_files))
         return [
             Case(path, definition="start" if path in self._programs_to_start else "", program=path)
             for path in sorted(checked | self._programs_to_start)
@@ -56,6 +58,8 @@ class InstallRunner(Runner):
         missing: list[str] = []
         self._output = ""
         self.env.commands.note_use(self.env.tree / path)
+        if self._is_for_windows(path) and path not in self._programs_to_start:
+            return [CaseResult(path, "skipped", message="rock does not check Windows imports")]
         if dynamic := self._dynamic(path):
             problems = [
                 *_run_path_problems(path, dynamic),
@@ -74,6 +78,10 @@ class InstallRunner(Runner):
 
     def _dynamic(self, path: str) -> Dynamic | None:
         return read_dynamic(self.env.tree / path)
+
+    def _is_for_windows(self, path: str) -> bool:
+        cross = self.env.dirs.cross
+        return bool(cross and cross.is_windows) and path.endswith((".exe", ".dll"))
 
     def _interpreter(self, path: str) -> list[str]:
         if posixpath.dirname(path) != "bin" or not os.access(self.env.tree / path, os.X_OK):
@@ -100,6 +108,10 @@ class InstallRunner(Runner):
     def _trace_loading(self, path: str) -> CommandResult:
         """Does what `ldd -r` does. ldd tries the 32-bit loader first, which cannot be observed."""
         file, loader = self.env.tree / path, os.fsdecode(interpreter_of(sys.executable))
+        if emulation := self.env.dirs.emulation:
+            # The emulator's own loader would obey LD_TRACE_LOADED_OBJECTS.
+            command = (str(emulation.script), emulation.cross.loader, "--list", str(file))
+            return self._run(path, *command, LD_WARN="1", LD_BIND_NOW="1")
         with file.open("rb") as stream:
             is_64_bit = stream.read(5).endswith(b"\x02")
         if not (loader and is_64_bit):
@@ -113,7 +125,7 @@ class InstallRunner(Runner):
         with env.commands.log.open("rb") as log:
             log.seek(env.commands.offset)
             printed = os.fsdecode(log.read()) if dynamic.needed else ""
-        resolved = dict(_RESOLVED.findall(printed))
+        resolved = dict(_RESOLVED.findall(printed)) | dict.fromkeys(_ABSENT.findall(printed), "")
         problems = list(self._library_problems(dynamic, resolved, missing))
         undefined = sorted(set(_UNDEFINED.findall(printed)))
         unresolved = [each for each in undefined if not each.startswith(_FROM_PROGRAM)]
@@ -124,7 +136,7 @@ class InstallRunner(Runner):
         elif ended.status != 0 or "not found (required by" in printed:
             self._output = env.output()
             yield "the loader refuses it"
-        elif not undefined and re.search(r"\.so(\.\d+)*$", path):
+        elif not undefined and not env.dirs.cross and re.search(r"\.so(\.\d+)*$", path):
             command = (sys.executable, "-IS", "-c", _LOAD, file)
             ended = self._run(path, *command, ASAN_OPTIONS="verify_asan_link_order=0")
             if ended.status != 0:
@@ -161,7 +173,7 @@ class InstallRunner(Runner):
 
     def _start_problems(self, path: str) -> Iterator[str]:
         """A program that prints its usage and exits with an error counts as started."""
-        ended = self._run(path, str(self.env.tree / path), "--help")
+        ended = self._run(path, *self.env.command(path), "--help")
         output = self.env.output()
         if ended.status not in range(126) or (ended.status and "Traceback (" in output):
             self._output = output

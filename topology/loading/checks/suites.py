@@ -52,7 +52,7 @@ def _is_needed(topology: Topology, name: str) -> bool:
         split_edge(edge)[0] == name
         for artifact in topology.artifacts.values()
         for table in variants_of(artifact).values()
-        for edge in table.artifact_deps + table.needed_to_run + table.test_artifacts
+        for edge in table.needed_to_build + table.needed_to_run + table.test_artifacts
     )
 
 

@@ -11,6 +11,7 @@ from topology import globs
 from topology.errors import KeyPath, Problem
 from topology.graph.gpu_targets import NATIVE, TARGET, Targets
 from topology.graph.inputs import is_outside
+from topology.loading.checks import cross
 from topology.loading.checks.ci import ci_problems
 from topology.loading.checks.names import unknown_names, unknown_platforms
 from topology.loading.checks.suites import suite_problems
@@ -41,6 +42,7 @@ def table_problems(topology: Topology) -> Iterator[Problem]:
     yield from _aliases(topology)
     yield from _target_tables(topology, targets)
     yield from _affected(topology)
+    yield from cross.profile_problems(topology)
     yield from ci_problems(topology, targets)
     for name, artifact in topology.artifacts.items():
         # A variant inherits its artifact's problems, which are reported once.
@@ -63,7 +65,7 @@ def _cycles(topology: Topology) -> Iterator[Problem]:
     for name, artifact in topology.artifacts.items():
         for variant, table in variants_of(artifact).items():
             node = name if variant == DEFAULT else f"{name}:{variant}"
-            edges[node] = [edge.removesuffix(f":{DEFAULT}") for edge in table.artifact_deps]
+            edges[node] = [edge.removesuffix(f":{DEFAULT}") for edge in table.needed_to_build]
     try:
         graphlib.TopologicalSorter(edges).prepare()
     except graphlib.CycleError:
@@ -124,6 +126,7 @@ def _artifact(
     if artifact.source:
         yield from _source(topology, name, artifact.source, (*path, "source"))
     yield from _recipe(name, artifact, (*path, "build"))
+    yield from cross.artifact_problems(name, artifact, path)
     yield from suite_problems(topology, targets, name, artifact, path)
     for key in ("targets", "exclude_targets"):
         yield from unknown_names((*path, key), getattr(artifact, key), targets.check)
