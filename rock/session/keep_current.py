@@ -25,10 +25,11 @@ def keep_current(session: Session) -> None:
         for warning in TrackedPrefixes(workspace, session.installed).update():
             session.emit(Note(warning, warning=True))
 
+    # Not after a goal, whose build directory lacks some commands and generated code.
     changed = {
         step.unit
         for step, outcome in session.outcomes.items()
-        if step.kind in ("build", "goal") and outcome.status in ("built", "cached")
+        if step.kind == "build" and outcome.status in ("built", "cached")
     }
     if changed and (workspace.root / VIEWS).exists() and not session.manifests.given:
         views, has_editor = views_of(session), (workspace.root / IDE).exists()

@@ -88,6 +88,8 @@ def test_a_makefile_at_the_root_keeps_its_key_and_its_database(workspace, compil
 
     workspace.write("src/b.c", "int b;\n")
     forked_rock(workspace, "build")
+    for _ in range(2):  # The second entry empties the build directory.
+        workspace.plain("shell", "a", "--build", "--", "true")
     assert set(database(workspace)) == {"src/a.c", "src/b.c"}
 
 
