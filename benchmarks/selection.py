@@ -1,7 +1,7 @@
 """Measure which test programs run after an edit, and what observing them costs.
 
 edits      rock beside running everything and beside Ninja's dependencies, over random edits
-overhead   a suite's time with and without observation
+overhead   a suite's time beside that of a rock that does not observe
 """
 
 import argparse
@@ -67,7 +67,6 @@ TOPOLOGY = """\
 [artifacts.app]
 source.path = "app"
 tests.unit = { runner = "ctest", tree = "build", pass_env = ["WORK_MS"] }
-tests.unobserved = { runner = "ctest", tree = "build", pass_env = ["WORK_MS"], observe = false }
 """
 # The kinds of edit, with their weights.
 KINDS = {"program": 25, "header": 25, "comment": 15, "data": 15, "plugin": 10, "new file": 7}
@@ -115,9 +114,9 @@ class Project:
         check = data if self._everyone_reads_data else checks[number % 10]
         return PROGRAM.format(first=first, second=second, value=value, check=check)
 
-    def rock(self, suite: str, *arguments: str, **variables: str) -> dict:
+    def rock(self, *arguments: str, **variables: str) -> dict:
         environment = {**os.environ, "ROCK_CACHE_DIR": str(self.root / "store"), **variables}
-        command = [sys.executable, "-m", "rock", "test", "-j2", "--json", "--suite", suite]
+        command = [sys.executable, "-m", "rock", "test", "-j2", "--json", "--suite", "unit"]
         done = subprocess.run(
             [*command, *arguments], cwd=self.source.parent, env=environment, capture_output=True
         )
@@ -144,7 +143,7 @@ def edits(root: Path, programs: int, count: int) -> None:
     """One edit in four breaks something. That is undone and tested again, unmeasured."""
     project, chance = Project(root, programs), random.Random(0)
     project.plain_build()
-    project.rock("unit")
+    project.rock()
     totals: dict[str, Counter[str]] = defaultdict(Counter)
     values: dict[tuple[str, int], int] = defaultdict(int)
     for turn in range(1, count + 1):
@@ -152,7 +151,7 @@ def edits(root: Path, programs: int, count: int) -> None:
         number, breaks = chance.randrange(project.count(kind)), chance.random() < 0.25
         project.write(kind, number, -turn if breaks else turn)
         by_ninja, failing = project.plain_build(), project.plain_failures()
-        cases = project.rock("unit")["cases"]
+        cases = project.rock()["cases"]
         assert len(cases) == programs
         by_rock = {case["name"] for case in cases if not case["cached"]}
         reported = {case["name"] for case in cases if case["status"] == "failed"}
@@ -174,7 +173,7 @@ def edits(root: Path, programs: int, count: int) -> None:
         elif kind != "comment":
             project.write(kind, number, values[kind, number])
             project.plain_build()
-            project.rock("unit")
+            project.rock()
     print(f"{'':10}" + "".join(f"{name:>16}" for name in row))
     for kind in (each for each in (*KINDS, "all") if each in totals):
         cells = dict(totals[kind])
@@ -183,15 +182,16 @@ def edits(root: Path, programs: int, count: int) -> None:
         print(f"{kind:10}" + "".join(f"{cells[name]:>16}" for name in row))
 
 
-def overhead(root: Path, programs: int, runs: int) -> None:
-    """The shortest time of each suite's step, which includes recording the passes."""
-    project = Project(root, programs, everyone_reads_data=True)
+def overhead(root: Path, programs: int, runs: int, baseline: Path) -> None:
+    """The shortest time of the suite's step, which includes recording the passes."""
+    versions = {"observed": {}, "plain": {"PYTHONPATH": str(baseline.resolve())}}
+    projects = {name: Project(root / name, programs, everyone_reads_data=True) for name in versions}
     for work in ("0", "100"):
         seconds: dict[str, list[float]] = defaultdict(list)
-        for suite in ["unit", "unobserved"] * runs:
-            steps = project.rock(suite, "--rerun", WORK_MS=work)["steps"]
-            seconds[suite] += (each["seconds"] for each in steps if each["kind"] == "test")
-        observed, plain = min(seconds["unit"]), min(seconds["unobserved"])
+        for name in list(versions) * runs:
+            steps = projects[name].rock("--rerun", WORK_MS=work, **versions[name])["steps"]
+            seconds[name] += (each["seconds"] for each in steps if each["kind"] == "test")
+        observed, plain = min(seconds["observed"]), min(seconds["plain"])
         print(
             f"{work:>4} ms a program: {observed:.2f} s observed, {plain:.2f} s not, "
             f"{observed / plain - 1:+.1%}, {1000 * (observed - plain) / programs:.1f} ms a program"
@@ -203,7 +203,12 @@ if __name__ == "__main__":
     parser.add_argument("what", choices=["edits", "overhead"])
     parser.add_argument("--programs", type=int, default=200)
     parser.add_argument("--count", type=int, help="Default: 100 edits, or 3 runs.")
+    parser.add_argument("--baseline", type=Path, help="A checkout of bd88dbd, for overhead.")
     options = parser.parse_args()
+    if options.what == "overhead" and not options.baseline:
+        parser.error("overhead needs --baseline")
     with tempfile.TemporaryDirectory() as folder:
-        measure, default = (edits, 100) if options.what == "edits" else (overhead, 3)
-        measure(Path(folder), options.programs, options.count or default)
+        if options.what == "edits":
+            edits(Path(folder), options.programs, options.count or 100)
+        else:
+            overhead(Path(folder), options.programs, options.count or 3, options.baseline)

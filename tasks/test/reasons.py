@@ -30,6 +30,8 @@ def of_programs(
             reasons[program] = f"{program} {'changed' if program in last.versions else 'is new'}"
         elif lookup.passes and any(case.name in last.failed for case in cases):
             reasons[program] = f"{program} failed last time"
+        elif lookup.passes:
+            reasons[program] = f"{program} has no pass"
     return reasons
 
 
