@@ -185,6 +185,8 @@ class BuildEnv:
             "LD_RUN_PATH": RUN_PATH,
             "ACLOCAL_PATH": f"{prefix}/share/aclocal",
             "CMAKE_GENERATOR": "Ninja",
+            # Otherwise CMake 4 refuses a project that asks for an older version than this.
+            "CMAKE_POLICY_VERSION_MINIMUM": "3.5",
             # Otherwise, of two files with equal mtimes that go to one path, the first one stays.
             "CMAKE_INSTALL_ALWAYS": "1",
             "CMAKE_BUILD_TYPE": self.variables["ROCK_BUILD_TYPE"],

@@ -3,6 +3,7 @@
 The planner does not run on the machine that will run the tests, so it accepts a pass from any host.
 """
 
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
@@ -15,7 +16,6 @@ from tasks.test.footprints import FILES, PREFIX, Footprint, TestedFiles, TestedT
 from tasks.test.keys import SuiteKeys, reads_source, without_trees
 from tasks.test.programs import ProgramCache
 from tasks.test.results_cache import TestCache, joined
-from tasks.test.runners import runner_class
 from topology.graph.units import Unit
 from topology.testing.plan import SuitePlan, prefix_units
 from topology.testing.timings import Timings
@@ -49,6 +49,10 @@ def pending_work(
         passes = cache.get_passes(plan, listing.cases, chosen, shards)
         if passes and {case.name for case in chosen} <= set(joined(passes.values()).cases):
             return PendingWork({}, {case.name: 0.0 for case in chosen})
+    if sys.platform != "linux":  # The runners need Linux, and planning does not.
+        return None
+    from tasks.test.runners import runner_class
+
     runner = runner_class(plan.suite.kind)
     if not (runner.per_program and runner.caches_listings) or plan.suite.tree == "build":
         return None

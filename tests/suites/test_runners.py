@@ -149,11 +149,13 @@ def test_a_build_tree_of_cmake_4_is_tested_by_its_own_ctest(workspace, scripted,
     cmake = shutil.which("cmake4") or unavailable("CMake 4 is not on PATH as cmake4")
     workspace.write("app/scripted", scripted, executable=True)
     workspace.write("app/scripted.cases", "S.a pass")
+    workspace.write("app/old/CMakeLists.txt", "cmake_minimum_required(VERSION 2.8)")
     workspace.write(
         "app/CMakeLists.txt",
         """\
         cmake_minimum_required(VERSION 4.0)
         project(app NONE)
+        add_subdirectory(old)
         enable_testing()
         include(GoogleTest)
         add_executable(scripted IMPORTED)
