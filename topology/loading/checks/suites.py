@@ -10,24 +10,9 @@ from topology.errors import KeyPath, Problem
 from topology.graph.gpu_targets import Targets
 from topology.loading.checks.names import unknown_names, unknown_platforms
 from topology.model.artifacts import Artifact, Topology, split_edge, variants_of
-from topology.model.suites import Condition, Suite
+from topology.model.suites import RUNNERS, Condition, Suite
 from topology.testing.plan import suites_of
 
-# The keys that only some runners read.
-_RUNNERS = {
-    "command": ("command",),
-    "report": ("command",),
-    "programs": ("gtest", "install"),
-    "python": ("pytest",),
-    "args": ("ctest", "gtest", "pytest"),
-    "shards": ("ctest", "gtest", "pytest"),
-    "directory": ("ctest", "gtest", "pytest", "command"),
-    "tree": ("ctest", "gtest", "pytest", "command"),
-    "case_timeout": ("ctest", "gtest", "pytest", "install"),
-    "allowed_libraries": ("install",),
-    "forbidden_libraries": ("install",),
-}
-_NEEDED = {"command": "command", "gtest": "programs"}
 _RESERVED = re.compile(r"GTEST_(TOTAL_SHARDS|SHARD_INDEX)|(ROCR|HIP|CUDA)_VISIBLE_DEVICES")
 _NVIDIA = re.compile(r"sm_\d+", re.IGNORECASE)
 _BLANK = asdict(Suite())
@@ -58,13 +43,14 @@ def _is_needed(topology: Topology, name: str) -> bool:
 
 def _suite(what: str, suite: Suite, targets: Targets, path: KeyPath) -> Iterator[Problem]:
     given = {key for key, value in asdict(suite).items() if value != _BLANK[key]}
-    if (needed := _NEEDED.get(suite.kind)) and not getattr(suite, needed):
+    if (needed := RUNNERS[suite.kind].required) and not getattr(suite, needed):
         yield Problem(path, f'{what} has no "{needed}"', "add it, or name another runner")
         return
-    for key in sorted(given & _RUNNERS.keys()):
-        if suite.kind not in _RUNNERS[key]:
+    for key in sorted(given):
+        readers = [name for name, runner in RUNNERS.items() if key in runner.keys]
+        if readers and suite.kind not in readers:
             message = f'{what} has "{key}", which the {suite.kind} runner does not support'
-            yield Problem((*path, key), message, f"it goes with {', '.join(_RUNNERS[key])}")
+            yield Problem((*path, key), message, f"it goes with {', '.join(readers)}")
     if suite.kind == "command" and any(rule.cases for rule in suite.exclude):
         message = f"{what} excludes cases, but a command cannot be filtered"
         yield Problem((*path, "exclude"), message, "use expected_failures, or change the command")
