@@ -11,7 +11,8 @@ import tomli
 
 from support import REPOSITORY
 
-PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").rglob("*.md"))]
+WORD = re.compile(r"\w+")
+PAGES = [*sorted(REPOSITORY.glob("*.md")), *sorted((REPOSITORY / "docs").rglob("*.md"))]
 
 
 def blocks(page, language):
@@ -86,3 +87,20 @@ def test_planning_needs_nothing_that_windows_lacks(workspace, tmp_path, command)
     )
     env = {"PYTHONPATH": f"{tmp_path}/windows:{REPOSITORY}"}
     assert workspace.rock(*command.split(), env=env).json["version"] == 1
+
+
+@pytest.mark.parametrize("page", ["CONTRIBUTING.md", "docs/explanation/architecture.md"])
+def test_the_guides_to_the_code_name_only_what_exists(page):
+    files = [
+        each for top in ("rock", "tasks", "topology") for each in REPOSITORY.glob(f"{top}/**/*")
+    ]
+    words = {
+        word for each in files if each.suffix == ".py" for word in WORD.findall(each.read_text())
+    }
+    paths = [f"{each}{'/' * each.is_dir()}" for each in files]
+    for name in re.findall(r"`([\w./]+)`", (REPOSITORY / page).read_text()):
+        if "/" in name or name.endswith(".py"):
+            exists = (REPOSITORY / name).exists() or any(p.endswith(f"/{name}") for p in paths)
+            assert exists or "NAME" in name or name == ".rock/", name
+        else:
+            assert set(name.split(".")) <= words, name
