@@ -352,12 +352,12 @@ def explore(machine, steps):
     class Counted(machine):
         sound = True
 
-        def check(self):
+        def check(self, push=False):
             """After a failure, hypothesis is left to finish and report it."""
             if Compared.checks >= goal and Counted.sound:
                 raise Enough
             was_sound, Counted.sound = Counted.sound, False
-            super().check()
+            super().check(push)
             Counted.sound = was_sound
 
     plan = settings(
