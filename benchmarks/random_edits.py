@@ -104,13 +104,15 @@ def main():
         rock(workspace, "build", "--only", name)
         for number in range(1, options.edits + 1):
             change = edit(chance, groups, number, originals)
-            rock(workspace, "build", "--only", name)
-            log = rock(workspace, "log", name)["text"]
+            status = rock(workspace, "build", "--only", name)["steps"][-1]["status"]
+            log = rock(workspace, "log", name)["text"] if status == "built" else ""
             how = re.findall(
                 r"^\[rock\] ((?:configuration|reconfigured|clean|reused|start).*)", log, re.M
             )
             steps = rock(workspace, "build", "--only", name, "--verify")["steps"]
-            print(f"{number}: {change}; {'; '.join(how)}; {steps[-1]['reason']}", flush=True)
+            print(
+                f"{number}: {change}; {'; '.join(how) or status}; {steps[-1]['reason']}", flush=True
+            )
 
 
 if __name__ == "__main__":

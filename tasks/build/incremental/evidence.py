@@ -92,8 +92,9 @@ class UnitFiles:
 
     def fingerprint(self, path: str, outputs: Collection[str] = ()) -> Fingerprint | None:
         """None if it is absent or cannot be compared. `outputs` are compiled or linked files."""
-        folder, name = os.path.split(os.path.join(self._build, path))
-        real = os.path.normpath(f"{self._real_folder(folder)}/{name}")
+        folder, _, name = os.path.join(self._build, path).rpartition("/")
+        real = self._real_folder(folder or "/")
+        real = self._real_folder(f"{real}/{name}") if name in (".", "..") else f"{real}/{name}"
         try:
             if stat.S_ISLNK((status := os.lstat(real)).st_mode):
                 status = os.stat(real := os.path.realpath(real))

@@ -33,7 +33,7 @@ def _search_name(path: str) -> bytes:
 
 class HiddenInputs:
     def __init__(self, build: Path, added_or_removed: Iterable[str], edited: Iterable[str]) -> None:
-        self._build = build
+        self._build = str(build)
         self._appeared = frozenset(map(_search_name, added_or_removed))
         self._for_offloading = self._appeared.union(map(_search_name, edited))
         self._name = cache(_search_name)
@@ -41,7 +41,7 @@ class HiddenInputs:
 
     def may_affect(self, action: Action) -> bool:
         """True unless the action's report is known to cover every change. Its inputs must exist."""
-        if not self._appeared.isdisjoint(map(self._name, action.inputs)):
+        if self._appeared and not self._appeared.isdisjoint(map(self._name, action.inputs)):
             return True
         if action.is_link:
             return False
@@ -53,12 +53,13 @@ class HiddenInputs:
     def _file_taints(self, path: str, names: frozenset[bytes]) -> bool:
         if path.endswith(_PRECOMPILED):
             return False
-        return path.endswith(_ASSEMBLY) or _mentions((self._build / path).read_bytes(), names)
+        with open(os.path.join(self._build, path), "rb", buffering=0) as file:
+            return path.endswith(_ASSEMBLY) or _mentions(file.readall(), names)
 
 
 def _mentions(text: bytes, names: frozenset[bytes]) -> bool:
     """True if source text may look for one of these names, or has the assembler read a file."""
-    if (b".incbin" in text or b".include" in text) and _ASSEMBLER_READS.search(text):
+    if b".inc" in text and _ASSEMBLER_READS.search(text):
         return True
     if len(names) <= _FEW_NAMES and not any(name in text for name in names):
         return False

@@ -134,9 +134,10 @@ class Reuse:
             for output in (output for output, count in runs.items() if count > 1):
                 if self._ninja.rules.get(output, "").startswith("CUSTOM_COMMAND"):
                     return f"the rule of {output} ran twice"
-        surprises = (self._files.generated() ^ self._previous.generated) - self._foreseen
+        surprises = self._surprises()
         surprises -= self._programs if finished else self._programs | self._previous.generated
-        hidden, is_same = HiddenInputs(self._env.build, surprises, ()), cache(self._is_same)
+        hidden = HiddenInputs(self._env.build, surprises, ())
+        is_same = cache(lambda path: self._is_on_host(path) or self._is_same(path))
         for output, action in self.placed.items():
             if self._mtime(self._env.build / output) != self._mtime_of[output]:
                 continue  # Ninja made it again.
@@ -147,6 +148,22 @@ class Reuse:
     def remove_placeholders(self) -> None:
         for path in self._placeholders:
             remove(path)
+
+    def _surprises(self) -> set[str]:
+        """The files that this build and the last did not both generate, unknown to the graph."""
+        newest = max((action.mtime for action in self.placed.values()), default=0)
+        differing = (self._files.generated() ^ self._previous.generated) - self._foreseen
+        # What was written after the last reused output, as by the install, was not seen by it.
+        return {
+            path
+            for path in differing
+            if not path.startswith("build/")
+            or self._mtime(self._env.root / PREVIOUS / path.removeprefix("build/")) <= newest
+        }
+
+    def _is_on_host(self, path: str) -> bool:
+        """A result's host files are checked by their digests, when it is looked up."""
+        return path[0] == "/" and not path.startswith((str(self._env.root), self._files.root))
 
     def _is_intact(self, output: str, action: Action) -> bool:
         if self._ninja.commands.get(output) != action.command:
