@@ -308,3 +308,11 @@ def test_the_objects_of_a_failed_build_are_reused(pair):
     replace(pair, "hwloc/CMakeLists.txt", "FATAL_ERROR", "")
     pair.rock("build")
     assert compiled(pair, "hwloc") == []
+
+
+def test_a_new_subdirectory_leaves_the_other_objects_alone(pair):
+    pair.write("hwloc/tests/CMakeLists.txt", "add_executable(check check.c)\n")
+    pair.write("hwloc/tests/check.c", "int main() {}\n")
+    pair.append("hwloc/CMakeLists.txt", "add_subdirectory(tests)\n")
+    pair.rock("build")
+    assert compiled(pair, "hwloc") == ["check.c"]

@@ -86,7 +86,7 @@ class UnitFiles:
         return {f"{top}/{path}": e.value for top, files in tops for path, e in files.items()}
 
     def generated(self) -> frozenset[str]:
-        built = (f"build/{path}" for path, _ in entries(self._build))
+        built = (f"build/{path}" for path, s in entries(self._build) if not stat.S_ISDIR(s.st_mode))
         added = (f"{top}/{p}" for top, each in self._synced.items() for p in each.altered()[1])
         return frozenset([*built, *added])
 
