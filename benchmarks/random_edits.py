@@ -1,7 +1,7 @@
 """Makes random edits to a real component of the root stack, and checks each with `--verify`.
 
-The component is checked out with `rock develop` in a temporary copy of the stack. It compiles
-through ccache, since the clean builds would take hours. Of hwloc, only the library is built.
+The component is checked out with `rock develop` in a temporary copy of the stack. To save time,
+C++ compiles through ccache, and hwloc builds only its library, with a configure cache.
 """
 
 import argparse
@@ -38,10 +38,14 @@ EDITED = {
 OVERRIDES = """
 [profiles.default]
 build_type = "None"
+[artifacts.googletest.build]
+toolchain = { launcher = "ccache" }
+[artifacts.composable-kernel.build]
 toolchain = { launcher = "ccache" }
 [artifacts.sysdeps-hwloc.build]
 autoreconf = false
 post_install = []
+options = { cache-file = "WORKSPACE/config.cache" }
 """
 
 
@@ -94,7 +98,7 @@ def main():
     with tempfile.TemporaryDirectory(prefix="rock-edits-") as workspace:
         shutil.copy(REPOSITORY / "BUILD_TOPOLOGY.toml", workspace)
         shutil.copytree(REPOSITORY / "stack", Path(workspace, "stack"))
-        Path(workspace, "rock.toml").write_text(OVERRIDES)
+        Path(workspace, "rock.toml").write_text(OVERRIDES.replace("WORKSPACE", workspace))
         checkout = Path(rock(workspace, "develop", name)["path"])
         if name == "sysdeps-hwloc":
             makefile = checkout / "Makefile.in"

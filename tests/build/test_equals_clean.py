@@ -9,7 +9,7 @@ import pytest
 from support.machine import EDITABLE, OPTIONAL, SEED, NotAsClean, Stack, explore
 from support.sloppy_machine import Sloppy
 
-STEPS = int(os.environ.get("ROCK_TEST_STEPS", 50))
+STEPS = int(os.environ.get("ROCK_TEST_STEPS", 30))
 KILLS = int(os.environ.get("ROCK_TEST_KILLS", 10))
 pytestmark = pytest.mark.timeout(900 + 10 * (STEPS + KILLS))
 

@@ -9,20 +9,14 @@ import time
 import traceback
 from functools import cache
 
+from rock.session.preload import modules_for
 from support.workspace import Run
 
 
 @cache
 def _preload():
-    for name in (
-        "tasks.build.execute",
-        "tasks.engine.doit_loader",
-        "tasks.engine.session",
-        "rock.commands.build",
-        "topology.graph.selection",
-        "topology.loading.checks.tables",
-        "elftools.elf.elffile",
-    ):
+    modules_for("test")
+    for name in ("rock.cli", "rock.commands.build", "rock.main"):
         importlib.import_module(name)
 
 
