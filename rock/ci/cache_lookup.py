@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from contextlib import suppress
 
+from tasks.build.host_copies import HostCopies
 from tasks.build.inputs import InputScanner
 from tasks.build.installed import InstalledTrees
-from tasks.build.leaks import Leaks
 from tasks.build.lookup import ResultFinder, ResultPolicy
 from tasks.cache.results import Result
 from tasks.cache.run_manifest import Outputs
@@ -63,7 +63,7 @@ class RemoteCacheResults(KnownResults):
         self._selection = selection
         self._store = store
         self._suite_keys = SuiteKeys(topology, selection, stat_cache)
-        self._leaks = Leaks(topology)
+        self._host_copies = HostCopies(topology)
         self._rank = {unit: index for index, unit in enumerate(selection.units)}
         self._asked: set[Unit] = set()
 
@@ -79,7 +79,7 @@ class RemoteCacheResults(KnownResults):
                 if (source := self._selection.table(unit).source) and source.pinned:
                     ready = ready and self._sources.is_checked(source)
                 if ready and (result := self._finder.look_up(unit, self.results).result):
-                    self._leaks.refuse(unit.name, self._selection.table(unit), result)
+                    self._host_copies.check(unit.name, self._selection.table(unit), result)
                     self.results[unit] = result
 
     def has_passed(self, plan: SuitePlan, shards: int) -> bool:

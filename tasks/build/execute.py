@@ -14,8 +14,8 @@ from msgspec.structs import replace
 from tasks.build.build_dir import built_key, is_clean, run_recipe
 from tasks.build.commands import OutOfMemory
 from tasks.build.compile_info import store_compile_info
+from tasks.build.host_copies import library_name
 from tasks.build.job import BuildJob, BuildStats
-from tasks.build.leaks import library_name
 from tasks.build.relocate import RelocationReport, relocate
 from tasks.build.request import BuildRequest
 from tasks.build.sandbox import find_bubblewrap
@@ -33,7 +33,7 @@ from tasks.keys.abi import interface_digest, provides_tools
 from tasks.process.jobserver import Jobserver
 from tasks.recipes.build_env import BuildEnv
 from tasks.recipes.cross import TOOL_PREFIX
-from tasks.recipes.prefix import Merged
+from tasks.recipes.prefix import MergedPrefix
 from tasks.statcache.cache import StatCache
 from tasks.steps.events import Note
 from tasks.steps.step import Context
@@ -80,7 +80,7 @@ class LocalExecutor:
             request,
             BuildEnv(folder, table, request.unit, tools, request.passed, request.patched),
             *request.sources.open(self.store),
-            prefix=Merged(self.trees.restore_all(request.host_trees)),
+            prefix=MergedPrefix(self.trees.restore_all(request.host_trees)),
             stage_prefix=partial(self._stage_prefix, request),
             host_files=self.host_files,
             store=self.store,
@@ -123,10 +123,12 @@ class LocalExecutor:
 
     def _stage_prefix(self, request: BuildRequest) -> None:
         with self.trees.holding(request.host_trees) as trees:
-            Merged(trees).place(SyncedDir(self.root / request.folder / "prefix", save_edits=True))
+            MergedPrefix(trees).sync_to(
+                SyncedDir(self.root / request.folder / "prefix", save_edits=True)
+            )
         if request.table.build.toolchain.host:
             with self.trees.holding(request.tool_trees) as trees:
-                Merged(trees).place(SyncedDir(self.root / request.folder / TOOL_PREFIX))
+                MergedPrefix(trees).sync_to(SyncedDir(self.root / request.folder / TOOL_PREFIX))
 
     @contextmanager
     def _warning_if_not_stored(self, job: BuildJob, context: Context) -> Iterator[None]:

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from tasks.build.host_copies import HostCopies
 from tasks.build.installed import InstalledTrees
-from tasks.build.leaks import Leaks
 from tasks.build.lookup import CacheLookup
 from tasks.build.records import Records
 from tasks.cache.run_manifest import Outputs
@@ -17,7 +17,7 @@ from topology.graph.units import Selection, Unit
 class ManifestRestorer:
     selection: Selection
     given: Outputs
-    leaks: Leaks
+    host_copies: HostCopies
     records: Records
     installed: InstalledTrees
 
@@ -41,6 +41,6 @@ class ManifestRestorer:
             self.records.withdraw(unit)
             self.installed.tree(unit, found.result)
             self.records.write(unit, found.result, None)
-        self.leaks.refuse(unit.name, self.selection.table(unit), found.result)
+        self.host_copies.check(unit.name, self.selection.table(unit), found.result)
         self.installed.results[unit] = found.result
         return found.outcome()

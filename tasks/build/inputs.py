@@ -14,12 +14,12 @@ from tasks.host.toolchain import Tools, find_tools
 from tasks.keys.key import Key, Kind, declared_parts
 from tasks.recipes import likely_system
 from tasks.sources.git_clone import DESCRIBE
-from tasks.sources.prepare import Sources, source_place
+from tasks.sources.prepare import Sources, source_in_copy
 from tasks.sources.snapshot import Snapshot, file_digest, snapshot
 from tasks.statcache.cache import StatCache
 from tasks.statcache.git import git, repository_of
 from tasks.workspace.workspace import Workspace
-from topology.graph.inputs import claims
+from topology.graph.inputs import input_paths
 from topology.graph.units import Unit, walk
 from topology.model.artifacts import Artifact, System
 
@@ -84,7 +84,7 @@ class InputScanner:
 
     def _scan(self, unit: Unit, rescan: bool) -> UnitInputs:
         root, table, stat_cache = self._root, self._selection.table(unit), self._stat_cache
-        paths = claims(table)
+        paths = input_paths(table)
         files = snapshot(root, paths, stat_cache, rescan)
         patches = {path: file_digest(root / path, stat_cache, rescan) for path in paths.patches}
         patched = tuple(name for path in patches for name in _patched_files(root / path))
@@ -95,7 +95,7 @@ class InputScanner:
 
         parts = declared_parts(unit, table) | host_parts(table, tools, stat_cache)
         parts[Kind.PLATFORM.part()] = f"{self._selection.choices.platform} {platform.machine()}"
-        parts[Kind.SOURCE.part()] = digest_value([files.digest, source_place(table.source)])
+        parts[Kind.SOURCE.part()] = digest_value([files.digest, source_in_copy(table.source)])
         if patches:
             parts[Kind.PATCHES.part()] = digest_value(list(patches.values()))
         if image := self._selection.choices.profile.image:

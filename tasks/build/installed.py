@@ -12,7 +12,7 @@ from tasks.cache import compiled
 from tasks.cache.results import RESULTS, Result
 from tasks.cache.store import Store
 from tasks.fs.synced_dir import SyncedDir
-from tasks.recipes.prefix import Merged
+from tasks.recipes.prefix import MergedPrefix
 from tasks.steps.step import Replan, StepFailed
 from tasks.workspace.workspace import Workspace
 from topology.graph.units import Unit
@@ -45,16 +45,16 @@ class InstalledTrees:
         with self.replanning_on_loss([reference]):
             return self.folders.restore(reference)
 
-    def merged(self, units: Iterable[Unit]) -> Merged:
+    def merged(self, units: Iterable[Unit]) -> MergedPrefix:
         references = list(map(self.reference, units))
         with self.replanning_on_loss(references):
-            return Merged(self.folders.restore_all(references))
+            return MergedPrefix(self.folders.restore_all(references))
 
     def run_prefix(self, unit: Unit, target: str | None = None) -> Path:
         """A folder with a built unit and its runtime closure."""
         name = f"run-{target}" if target and not unit.target else "run"
         prefix = SyncedDir(self._workspace.folder(unit) / name, save_edits=True)
-        self.merged(self._workspace.selection.closure(unit, target)).place(prefix)
+        self.merged(self._workspace.selection.closure(unit, target)).sync_to(prefix)
         return prefix.path
 
     def share(self, unit: Unit, result: Result | None = None) -> None:

@@ -11,7 +11,7 @@ from tasks.fs.synced_dir import Supply
 from tasks.host.files import HostFiles
 from tasks.recipes.base import Recipe
 from tasks.recipes.build_env import BuildEnv
-from tasks.recipes.prefix import Merged
+from tasks.recipes.prefix import MergedPrefix
 from tasks.steps.events import CompilerWarning
 from tasks.steps.step import StepFailed
 
@@ -25,7 +25,7 @@ class BuildJob:
     files: Manifest
     """The source copy, by path in the unit's folder."""
     supply: Supply
-    prefix: Merged
+    prefix: MergedPrefix
     stage_prefix: Callable[[], None]
     host_files: HostFiles
     store: Store

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Protocol
 
 from msgspec.structs import replace
 
+from tasks.build.host_copies import HostCopies
 from tasks.build.inputs import InputScanner
 from tasks.build.installed import InstalledTrees
-from tasks.build.leaks import Leaks
 from tasks.build.lookup import CacheLookup, ResultFinder
 from tasks.build.records import Records
 from tasks.build.request import BuildRequest, RequestFactory
@@ -43,7 +43,7 @@ class BuildPipeline:
     requests: RequestFactory
     executor: Callable[[], Executor]
     """Called only when a unit must be built, since importing the recipes takes time."""
-    leaks: Leaks
+    host_copies: HostCopies
     records: Records
     installed: InstalledTrees
     shares_results: bool
@@ -66,19 +66,19 @@ class BuildPipeline:
         )
         if not (found and found.result):
             return None
-        self.leaks.refuse(unit.name, self.selection.table(unit), found.result)
+        self.host_copies.check(unit.name, self.selection.table(unit), found.result)
         self._commit(unit, found.result, is_new=False)
         return found.outcome()
 
     def _build_once(self, unit: Unit, context: Context) -> Outcome:
-        found = self.look_up(unit)
+        found = self.look_up(unit)  # Scan inputs, key, look up.
         if found.status != "up-to-date":
             self.records.withdraw(unit)
         if found.result:
             result, outcome = found.result, found.outcome()
         else:
             result, outcome = self._execute(unit, found, context)
-        self.leaks.refuse(unit.name, self.selection.table(unit), result)
+        self.host_copies.check(unit.name, self.selection.table(unit), result)
         self._commit(unit, result, is_new=found.status != "up-to-date")
         return outcome
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from tasks.build.installed import InstalledTrees
 from tasks.fs import state_file
 from tasks.fs.synced_dir import SyncedDir
-from tasks.recipes.prefix import Merged
+from tasks.recipes.prefix import MergedPrefix
 from tasks.steps.step import Replan, StepFailed
 from tasks.workspace.paths import PREFIXES
 from tasks.workspace.workspace import Workspace
@@ -49,7 +49,7 @@ class TrackedPrefixes:
             if members != before and (self._root / path).is_dir():
                 try:
                     trees = {name: self._tree(each[0], built) for name, each in members.items()}
-                    Merged(trees).place(SyncedDir(self._root / path, save_edits=True))
+                    MergedPrefix(trees).sync_to(SyncedDir(self._root / path, save_edits=True))
                 except (StepFailed, Replan) as error:
                     yield f"{self._root / path} is out of date: {error}"
                     continue

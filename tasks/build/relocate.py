@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from glob import glob
 
-from tasks.build.leaks import SYSTEM_LIBRARIES, library_name
+from tasks.build.host_copies import SYSTEM_LIBRARIES, library_name
 from tasks.capture import capture
 from tasks.fs.digests import CHUNK
 from tasks.fs.elf import Dynamic, read_dynamic
@@ -65,7 +65,7 @@ def relocate(env: BuildEnv, prefix_paths: Iterable[str]) -> RelocationReport:
     for path, status in reversed(listed.items()):
         if stat.S_ISDIR(status.st_mode):
             os.chmod(env.install / path, status.st_mode & 0o777 | 0o500)
-    return relocator.findings
+    return relocator.report
 
 
 def _refuse_strays(env: BuildEnv) -> None:
@@ -95,7 +95,7 @@ class _Relocator:
         for path in sorted(paths, key=lambda each: (not each.startswith("lib"), len(each), each)):
             if ".so" in (name := posixpath.basename(path)):
                 self._folders.setdefault(name, []).append(posixpath.dirname(path))
-        self.findings = RelocationReport()
+        self.report = RelocationReport()
 
     def _relative(self, absolute: str, path: str) -> str | None:
         """The way from a file's folder to a path that lies in the tree or the prefix."""
@@ -104,47 +104,47 @@ class _Relocator:
         return posixpath.relpath(absolute[match.end() :] or "/", posixpath.dirname(f"/{path}"))
 
     def link(self, path: str) -> None:
-        place = self._env.install / path
-        target = os.readlink(place)
+        absolute = self._env.install / path
+        target = os.readlink(absolute)
         if relative := self._relative(target, path):
-            place.unlink()
-            place.symlink_to(relative)
+            absolute.unlink()
+            absolute.symlink_to(relative)
         elif target.startswith(self._homes):
-            self.findings.bound.append(path)
+            self.report.bound.append(path)
 
     def file(self, path: str, status: os.stat_result) -> None:
-        place = f"{self._env.install}/{path}"
+        absolute = f"{self._env.install}/{path}"
         # libtool archives are lists of absolute paths, and linkers do without them.
         if path.endswith(".la") or _INDEX.fullmatch(path):
-            return os.unlink(place)
+            return os.unlink(absolute)
         if not status.st_size:
             return None
-        os.chmod(place, status.st_mode & 0o777 | 0o600)
-        if dynamic := read_dynamic(place):
+        os.chmod(absolute, status.st_mode & 0o777 | 0o600)
+        if dynamic := read_dynamic(absolute):
             self._run_path(path, dynamic)
-        bound, prefixed = self._holds(place)
+        bound, prefixed = self._holds(absolute)
         if (bound or prefixed) and not dynamic and self._rewrite(path):
-            bound, prefixed = self._holds(place)
+            bound, prefixed = self._holds(absolute)
         if (bound or prefixed) and not globs.matches(self._env.table.build.harmless_paths, path):
             if bound:
-                self.findings.bound.append(path)
+                self.report.bound.append(path)
             # Python replaces the source's path in a .pyc file when it imports that file.
             elif not path.startswith(_DOCUMENTATION) and not path.endswith(".pyc"):
-                self.findings.prefixed.append(path)
-        return os.chmod(place, status.st_mode & 0o777 | 0o400)
+                self.report.prefixed.append(path)
+        return os.chmod(absolute, status.st_mode & 0o777 | 0o400)
 
-    def _holds(self, place: str) -> tuple[bool, bool]:
+    def _holds(self, absolute: str) -> tuple[bool, bool]:
         homes, prefix = list(map(os.fsencode, self._homes)), INSTALL_PREFIX.encode()
-        found = _search(place, [*homes, prefix])
+        found = _search(absolute, [*homes, prefix])
         return not found.isdisjoint(homes), prefix in found
 
     def _rewrite(self, path: str) -> bool:
-        place = self._env.install / path
-        anchor = _ANCHORS.get(place.suffix)
-        with place.open("rb") as file:
+        absolute = self._env.install / path
+        anchor = _ANCHORS.get(absolute.suffix)
+        with absolute.open("rb") as file:
             if not anchor and file.read(2) != b"#!":
                 return False
-        text = os.fsdecode(place.read_bytes())
+        text = os.fsdecode(absolute.read_bytes())
         if anchor:
             top = f"{anchor}/{self._relative(INSTALL_PREFIX, path)}"
             text = self._root.sub(lambda _: top, text)
@@ -155,7 +155,7 @@ class _Relocator:
             )
             if _CONFIG_SCRIPT.fullmatch(path) and _SHELL.match(text):
                 text = self._finding_itself(text)
-        place.write_bytes(os.fsencode(text))
+        absolute.write_bytes(os.fsencode(text))
         return True
 
     def _finding_itself(self, script: str) -> str:
@@ -166,7 +166,7 @@ class _Relocator:
 
     def _run_path(self, path: str, dynamic: Dynamic) -> None:
         if not dynamic.is_program:
-            self.findings.libraries.append(path)
+            self.report.libraries.append(path)
         if not dynamic.needed and not any(map(os.path.isabs, dynamic.run_path)):
             return
         folders = []
@@ -178,7 +178,7 @@ class _Relocator:
         wanted = ["lib"]
         for name in dynamic.needed:
             if name not in self._folders:
-                self.findings.host_libraries.setdefault(name, path)
+                self.report.host_libraries.setdefault(name, path)
             elif not set(self._folders[name]) & self._reached(path, folders):
                 wanted.append(self._folders[name][0])
         for folder in wanted:
@@ -213,8 +213,8 @@ def _search(file_path: str, texts: list[bytes]) -> set[bytes]:
     return found
 
 
-def _patch(place: str, path: str, run_path: str) -> None:
-    with edited_through_skeleton(place) as file:
+def _patch(absolute: str, path: str, run_path: str) -> None:
+    with edited_through_skeleton(absolute) as file:
         command = [bundled("patchelf"), "--set-rpath", run_path, file]
         done = capture(command, env={}, timeout=None)
     if done.returncode:

@@ -8,7 +8,7 @@ from glob import glob
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from tasks.build.leaks import Leaks, library_name
+from tasks.build.host_copies import HostCopies, library_name
 from tasks.capture import capture
 from tasks.doctor import preflight
 from tasks.fs.sizes import size_text
@@ -151,6 +151,8 @@ def _library_path(topology: Topology) -> Iterator[Finding]:
 
 
 def _copies(topology: Topology, libraries: list[str]) -> dict[str, str]:
-    leaks = Leaks(topology)
-    owners = {path: leaks.provider(library_name(os.path.basename(path))) for path in libraries}
+    host_copies = HostCopies(topology)
+    owners = {
+        path: host_copies.provider(library_name(os.path.basename(path))) for path in libraries
+    }
     return {owner: path for path, owner in sorted(owners.items()) if owner}

@@ -18,7 +18,7 @@ from tasks.statcache import noop
 from tasks.statcache.stat_set import Frozen, StatSet
 from tasks.steps.events import Outcome, StepId
 from tasks.workspace.workspace import Workspace
-from topology.graph.inputs import claims
+from topology.graph.inputs import input_paths
 from topology.graph.units import Unit, walk
 
 _NO_FETCH = Outcome(status="up-to-date", reason=NO_FETCH)
@@ -77,7 +77,9 @@ class LastBuild:
         }
         sources = {}
         for unit in (each for each in workspace.selection.units if each not in self._skipped):
-            question = snapshot_question(workspace.root, claims(workspace.selection.table(unit)))
+            question = snapshot_question(
+                workspace.root, input_paths(workspace.selection.table(unit))
+            )
             sources[question] = source = stat_cache.stat_set_of(question)
             done = outcomes[StepId(unit, "build")]
             outputs = self._stat_outputs(unit, installed)

@@ -14,7 +14,7 @@ from tasks.sources.snapshot import file_digest
 from tasks.steps.events import Outcome, StepId
 from tasks.steps.step import Context, Step
 from tasks.workspace.workspace import Workspace
-from topology.graph.inputs import claims
+from topology.graph.inputs import input_paths
 from topology.graph.units import Selection, Unit
 from topology.model.artifacts import Source
 
@@ -136,7 +136,7 @@ class Fetcher:
     def _pin(self, unit: Unit) -> tuple[Source, Patches]:
         workspace, table = self.workspace, self.workspace.selection.table(unit)
         assert table.source
-        paths = claims(table).patches
+        paths = input_paths(table).patches
         return table.source, {
             p: file_digest(workspace.root / p, workspace.stat_cache) for p in paths
         }

@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING
 from msgspec import structs
 
 from tasks.build.from_manifest import ManifestRestorer
+from tasks.build.host_copies import HostCopies
 from tasks.build.inputs import InputScanner
 from tasks.build.installed import InstalledTrees
-from tasks.build.leaks import Leaks
 from tasks.build.lookup import CacheLookup, ResultFinder, ResultPolicy
 from tasks.build.pipeline import BuildPipeline
 from tasks.build.records import RecordedResults, Records
@@ -37,7 +37,7 @@ from tasks.steps.step import Step, StepFailed
 from tasks.workspace import history
 from tasks.workspace.workspace import Workspace
 from topology.errors import RockError
-from topology.graph.inputs import claims
+from topology.graph.inputs import input_paths
 from topology.graph.units import Selection, Unit
 
 if TYPE_CHECKING:
@@ -91,7 +91,7 @@ class Session:
         self.pipeline: BuildPipeline | ManifestRestorer
         if manifests.given:
             self.pipeline = ManifestRestorer(
-                selection, manifests.given, Leaks(topology), self.records, installed
+                selection, manifests.given, HostCopies(topology), self.records, installed
             )
         else:
             self.pipeline = BuildPipeline(
@@ -100,7 +100,7 @@ class Session:
                 self.finder,
                 self.requests,
                 lambda: self._workers or self.local,
-                Leaks(topology),
+                HostCopies(topology),
                 self.records,
                 installed,
                 shares_results=shares,
@@ -189,7 +189,7 @@ class Session:
 
     def _refuse_absent_files(self, selection: Selection) -> None:
         stats = self.workspace.stat_cache.new_stat_set()
-        for paths in map(claims, selection.tables.values()):
+        for paths in map(input_paths, selection.tables.values()):
             for path in (*paths.folders, *paths.patches):
                 stats.stat(self.topology.root / path)
         try:

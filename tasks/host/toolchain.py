@@ -26,7 +26,7 @@ FORTRAN = re.compile(r"(.+-)?(gfortran|flang(-new)?|amdflang|ifx|ifort|f77|f90|f
 """Names of Fortran compilers. Few builds need one, so only those that declare it get it."""
 INTERPRETER = "interpreter"
 """The name of a `python` recipe's Python among the tools."""
-LENT_TO_PYTHON = ("build", "packaging", "pyproject_hooks", "setuptools", "tomli")
+PROVIDED_TO_PYTHON = ("build", "packaging", "pyproject_hooks", "setuptools", "tomli")
 """All that a `python` recipe sees of the packages that are installed beside rock."""
 _LAUNCHERS = ("ccache", "sccache", "distcc")
 _COMMON = ("ar", "as", "ld", "make", "nm", "objcopy", "pkg-config", "ranlib", "strip")
@@ -162,13 +162,13 @@ class _Probe:
         return commands, fingerprint, tuple(missing), "--dependency-file" in self._ask(linker)
 
     def _python(self, command: tuple[str, ...]) -> tuple[tuple[str], str]:
-        """The interpreter behind a shim or a virtual environment, and what it is lent."""
+        """The interpreter behind a shim or a virtual environment, and what it is provided."""
         program = self._ask([*command, "-Ic", _WHERE_PYTHON_IS]) or command[0]
-        lent = list(map(import_module("importlib.metadata").distribution, LENT_TO_PYTHON))
-        for folder in {str(each.locate_file("")) for each in lent}:
+        provided = list(map(import_module("importlib.metadata").distribution, PROVIDED_TO_PYTHON))
+        for folder in {str(each.locate_file("")) for each in provided}:
             self._stats.stat(folder)
         contents = sorted(map(self._content, [program, *self._loads(program)]))
-        return (program,), digest_value([contents, [each.version for each in lent]])
+        return (program,), digest_value([contents, [each.version for each in provided]])
 
     def _which(self, names: Sequence[str]) -> str | None:
         for folder in self._folders if "/" not in names[0] else [""]:

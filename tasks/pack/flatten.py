@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from tasks.build.leaks import library_name
+from tasks.build.host_copies import library_name
 from tasks.cache.results import Result
 from tasks.fs.elf import read_dynamic
 from tasks.fs.files import remove

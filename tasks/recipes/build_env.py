@@ -16,7 +16,7 @@ from tasks.host.toolchain import FORTRAN, Tools, is_compiler
 from tasks.recipes.aliases import alias_for
 from tasks.recipes.cross import CrossEnv
 from tasks.recipes.prefix import library_folders, search_paths
-from tasks.sources.prepare import source_place
+from tasks.sources.prepare import source_in_copy
 from tasks.sources.scan import SOURCE, WORKSPACE
 from tasks.workspace.paths import INSTALL_PREFIX
 from topology.errors import RockError
@@ -78,7 +78,7 @@ class BuildEnv:
 
     @property
     def source(self) -> Path:
-        return self.root / source_place(self.table.source)
+        return self.root / source_in_copy(self.table.source)
 
     @property
     def project(self) -> Path:

@@ -17,7 +17,7 @@ SITE_PACKAGES = ("lib*/python3*/*-packages", "local/lib/python3*/dist-packages")
 _LIBRARY_FOLDERS = ("lib64", "lib/*-linux-*")
 
 
-class Merged:
+class MergedPrefix:
     def __init__(self, trees: Mapping[str, SyncedDir]) -> None:
         """Raises `StepFailed` if two differ at a path, since no order may decide that."""
         self._trees = trees
@@ -36,15 +36,15 @@ class Merged:
     def owner(self, path: str) -> str | None:
         return self._owners.get(path)
 
-    def place(self, prefix: SyncedDir) -> None:
+    def sync_to(self, prefix: SyncedDir) -> None:
         prefix.sync(self.manifest, self._supply, shared=True)
 
-    def _supply(self, places: Mapping[str, str]) -> None:
-        for path, place in places.items():
+    def _supply(self, destinations: Mapping[str, str]) -> None:
+        for path, destination in destinations.items():
             tree = self._trees[self._owners[path]]
-            share(f"{tree.path}/{path}", place)
+            share(f"{tree.path}/{path}", destination)
             if mark(os.lstat(f"{tree.path}/{path}")) != tree.marks[path]:
-                os.unlink(place)
+                os.unlink(destination)
                 raise StepFailed(
                     f"{path} of {self._owners[path]} was altered while this run used it",
                     "the next build restores it",

@@ -6,8 +6,8 @@ The build sees the standard library, its prefix and setuptools, and downloads no
 import os
 from importlib import metadata
 
-from tasks.host.toolchain import INTERPRETER, LENT_TO_PYTHON
-from tasks.recipes import SIGNS
+from tasks.host.toolchain import INTERPRETER, PROVIDED_TO_PYTHON
+from tasks.recipes import DETECTED_BY
 from tasks.recipes.base import Command, Recipe, option_text
 from tasks.recipes.build_env import BuildEnv
 from tasks.recipes.prefix import search_paths
@@ -26,8 +26,8 @@ class Python(Recipe):
             return []
         return [
             Command([env.program(INTERPRETER), "-Im", "venv", "--without-pip", "python"]),
-            Command(["mkdir", "lent"]),
-            Command(["ln", "-s", *_lent(), "lent"]),
+            Command(["mkdir", "provided"]),
+            Command(["ln", "-s", *_provided_packages(), "provided"]),
         ]
 
     def compile(self, env: BuildEnv) -> list[Command]:
@@ -44,7 +44,9 @@ class Python(Recipe):
             *map(env.expand, build.args),
             str(env.project),
         ]
-        packages = os.pathsep.join([*search_paths(env.prefix)["PYTHONPATH"], f"{env.build}/lent"])
+        packages = os.pathsep.join(
+            [*search_paths(env.prefix)["PYTHONPATH"], f"{env.build}/provided"]
+        )
         return [Command(arguments, variables={"PYTHONPATH": packages})]
 
     def unpack(self, env: BuildEnv) -> None:
@@ -60,13 +62,13 @@ class Python(Recipe):
 
 
 def _has_project(env: BuildEnv) -> bool:
-    return any((env.project / name).exists() for name in SIGNS["python"])
+    return any((env.project / name).exists() for name in DETECTED_BY["python"])
 
 
-def _lent() -> list[str]:
+def _provided_packages() -> list[str]:
     """The top folders and modules of the packages that a build may use."""
     tops = set()
-    for package in map(metadata.distribution, LENT_TO_PYTHON):
+    for package in map(metadata.distribution, PROVIDED_TO_PYTHON):
         names = {each.parts[0] for each in package.files or ()} - {"..", "__pycache__"}
         tops |= {str(package.locate_file(name)) for name in names}
     return sorted(tops)

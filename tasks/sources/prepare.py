@@ -41,7 +41,7 @@ class VersionStamp(msgspec.Struct, frozen=True):
     text: str
 
 
-def source_place(source: Source | None) -> str:
+def source_in_copy(source: Source | None) -> str:
     """The source's path, relative to a unit's folder."""
     if source and source.path is not None:
         return path_in_copy(posixpath.normpath(source.path))
@@ -113,7 +113,7 @@ class Sources:
         def pristine(folder: Path) -> None:
             SyncedDir(folder).sync(files.manifest, files.supply)
 
-        identity = digest_value([files.digest, source_place(source)])
+        identity = digest_value([files.digest, source_in_copy(source)])
         return self._prepare(identity, pristine, source, patches, context)
 
     def _lock(self, source: Source) -> threading.Lock:
@@ -138,7 +138,7 @@ class Sources:
             folder = scratch / "files"
             folder.mkdir()
             pristine(folder)
-            top = folder / source_place(source)
+            top = folder / source_in_copy(source)
             if not top.is_dir() or not top.resolve().is_relative_to(folder.resolve()):
                 inside = sorted(each.name for each in (folder / SOURCE).glob("*"))
                 hint = f"it holds {few(inside, 12)}"
@@ -241,7 +241,7 @@ def _stamp_key(source: Source) -> str:
 
 def _is_selected(source: Source, path: str) -> bool:
     """Whether a build gets a file, given its path from the top of the repository or archive."""
-    inside = f"{SOURCE}/{path}/".startswith(f"{source_place(source)}/")
+    inside = f"{SOURCE}/{path}/".startswith(f"{source_in_copy(source)}/")
     return (inside or globs.matches(source.include, path)) and not globs.matches(
         source.exclude, path
     )

@@ -35,12 +35,12 @@ class Listing:
 
 
 def list_inputs(root: Path, inputs: InputPaths, stats: StatSet, ignored: Ignored) -> Listing:
-    scanner = _Scanner(str(root), stats, ignored)
+    lister = _InputLister(str(root), stats, ignored)
     for folder in inputs.folders:
-        scanner.folder(*scanner.enter(os.path.join(root, folder), path_in_copy(folder)))
+        lister.folder(*lister.enter(os.path.join(root, folder), path_in_copy(folder)))
     for anchor in sorted(globs.anchors(inputs.globs)):
-        scanner.matching(anchor, inputs.globs)
-    found = scanner.found
+        lister.matching(anchor, inputs.globs)
+    found = lister.found
     if found.links:
         # One input may lead through a link that another input lists. The folder wins.
         for folder in {
@@ -50,7 +50,7 @@ def list_inputs(root: Path, inputs: InputPaths, stats: StatSet, ignored: Ignored
     return found
 
 
-class _Scanner:
+class _InputLister:
     def __init__(self, root: str, stats: StatSet, ignored: Ignored) -> None:
         self._root = root
         self._ignored = ignored

@@ -19,7 +19,7 @@ from tasks.host import gpus
 from tasks.host.files import HostFiles
 from tasks.process.commands import end_processes
 from tasks.process.jobserver import Jobserver, JobSlot
-from tasks.recipes.prefix import Merged
+from tasks.recipes.prefix import MergedPrefix
 from tasks.steps.step import Context
 from tasks.test.cases import Case, CaseResult, any_failed
 from tasks.test.footprints import FILES, PREFIX, UNIT, Usage
@@ -36,7 +36,7 @@ def set_up(shard: Shard, dirs: ShardDirs, trees: Mapping[str, SyncedDir], supply
     """Each shard has a prefix of its own, so that none sees what another writes."""
     if dirs.scratch.exists():
         end_processes(dirs.folder)
-    Merged(trees).place(SyncedDir(dirs.prefix))
+    MergedPrefix(trees).sync_to(SyncedDir(dirs.prefix))
     SyncedDir(dirs.files).sync(shard.files, supply)
     remove(dirs.scratch)
     for name in ("home", "tmp", "work"):

@@ -11,7 +11,7 @@ from tasks.build.trees import MissingTree
 from tasks.fs.digests import digest_value
 from tasks.fs.manifests import Manifest
 from tasks.fs.synced_dir import Supply
-from tasks.sources.prepare import source_place
+from tasks.sources.prepare import source_in_copy
 from tasks.sources.snapshot import SourceChanged
 from tasks.steps.step import Context, Replan, StepFailed
 from tasks.test.build_trees import TOPS, BuildTrees, BuildTreeSnapshot
@@ -100,7 +100,7 @@ class LocalTestExecutor:
         units = self._units(plan)
         files, supply = self._files(plan, context)
         trees = {unit.name: self._requests.installed.results[unit].tree for unit in units}
-        source = source_place(workspace.selection.table(plan.unit).source)
+        source = source_in_copy(workspace.selection.table(plan.unit).source)
         passed = self._keys.passed_env(suite)
         shard = Shard(
             plan.unit.name,

@@ -4,8 +4,8 @@ import posixpath
 
 from msgspec.structs import replace
 
+from tasks.build.host_copies import HostCopies, library_name
 from tasks.build.installed import InstalledTrees
-from tasks.build.leaks import Leaks, library_name
 from tasks.test.cases import CaseResult
 from tasks.workspace.workspace import Workspace
 from topology.testing.plan import SuitePlan
@@ -23,9 +23,9 @@ def with_remedies(
         for unit in dict.fromkeys(built_with + closure)
         for path in installed.tree(unit).manifest
     }
-    leaks, parts = Leaks(workspace.topology), [result.message]
+    host_copies, parts = HostCopies(workspace.topology), [result.message]
     for library in result.missing:
-        name = providers.get(library) or leaks.provider(library_name(library))
+        name = providers.get(library) or host_copies.provider(library_name(library))
         if name and name not in {unit.name for unit in closure}:
             parts.append(f"{name} provides {library}: add it to runtime_deps of {plan.unit.name}")
         elif library in providers:

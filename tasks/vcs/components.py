@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tasks.statcache.git import git
 from topology.affected.change import Component, is_within, joined, repository_name
-from topology.graph.inputs import claims
+from topology.graph.inputs import input_paths
 from topology.loading import loader, submodules
 from topology.model.artifacts import Topology, variants_of
 
@@ -18,7 +18,7 @@ def component_at(top: Path, topology: Topology) -> Component | None:
 
     root = str(topology.root)
     tables = [table for each in topology.artifacts.values() for table in variants_of(each).values()]
-    folders = [joined(root, folder) for table in tables for folder in claims(table).folders]
+    folders = [joined(root, folder) for table in tables for folder in input_paths(table).folders]
     if top.is_relative_to(root) or any(is_within(each, str(top)) for each in folders):
         return Component(str(top), names)
     for each in submodules.submodules_in(loader.read_disk(topology.root / submodules.FILE)):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from topology import globs
 from topology.affected.change import Component, is_within, joined, repository_name, upwards
 from topology.affected.symlinks import Links, beneath
-from topology.graph.inputs import claims
+from topology.graph.inputs import input_paths
 from topology.graph.units import Node
 from topology.model.artifacts import Artifact, Build
 from topology.model.fields import Strings
@@ -117,7 +117,7 @@ class Owners:
         return sorted({*self._folders, *self._link_users, *self._anchored})
 
     def _add_table(self, node: Node, table: Artifact, component: Component | None) -> None:
-        inputs = claims(table)
+        inputs = input_paths(table)
         for folder in inputs.folders:
             self._add_folder(joined(self._root, folder), Owner(node, "in its source"))
         for patch in inputs.patches:

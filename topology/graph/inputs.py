@@ -20,7 +20,7 @@ class InputPaths:
     patches: tuple[str, ...]
 
 
-def claims(artifact: Artifact) -> InputPaths:
+def input_paths(artifact: Artifact) -> InputPaths:
     source = artifact.source
     folders = [source.path if source else None, artifact.build.project]
     return InputPaths(

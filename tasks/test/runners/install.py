@@ -11,7 +11,7 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import cached_property
 
-from tasks.build.leaks import SYSTEM_LIBRARIES, library_name
+from tasks.build.host_copies import SYSTEM_LIBRARIES, library_name
 from tasks.fs.elf import Dynamic, read_dynamic
 from tasks.fs.manifests import FILE
 from tasks.test.cases import Case, CaseResult

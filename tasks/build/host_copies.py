@@ -19,7 +19,7 @@ def library_name(soname: str) -> str:
     return soname.removeprefix("lib").partition(".so")[0]
 
 
-class Leaks:
+class HostCopies:
     def __init__(self, topology: Topology) -> None:
         self._providers = {
             fold(name).removeprefix("lib"): artifact
@@ -33,7 +33,7 @@ class Leaks:
             return None
         return self._providers.get(fold(name).removeprefix("lib"))
 
-    def refuse(self, name: str, table: Artifact, result: Result) -> None:
+    def check(self, name: str, table: Artifact, result: Result) -> None:
         for used, where in sorted(result.host_uses.items()):
             provider = self.provider(used)
             if provider and provider != name and provider not in table.build.from_host:
