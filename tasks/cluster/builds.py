@@ -41,6 +41,7 @@ class ClusterExecutor:
         if not (bound or request.was_bound):
             result, stats = self._execute_on_worker(request, context)
             if not result.bound_to:
+                self._warn_of_other_host_files(result, context)
                 return result, stats
             del context.details["worker"]
         why = f"{f'the tree of {bound}' if bound else 'its tree'} holds its build's path"
@@ -109,3 +110,9 @@ class ClusterExecutor:
                 "the cache's URL must lead to the same place from every machine",
             )
         return result, stats
+
+    def _warn_of_other_host_files(self, result: Result, context: Context) -> None:
+        if differing := self.local.host_files.changed(result.host_files):
+            text = f"{context.details['worker']} built {context.step.unit} with its own"
+            consequence = "which this machine does not match, so the next run builds it again"
+            context.emit(Note(f"{text} {few(differing)}, {consequence}", warning=True))

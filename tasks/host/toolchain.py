@@ -162,7 +162,7 @@ class _Probe:
         return commands, fingerprint, tuple(missing), "--dependency-file" in self._ask(linker)
 
     def _python(self, command: tuple[str, ...]) -> tuple[tuple[str], str]:
-        """The interpreter behind a shim or a virtual environment, and what it is provided."""
+        """The interpreter behind a shim or a virtual environment, and the packages it gets."""
         program = self._ask([*command, "-Ic", _WHERE_PYTHON_IS]) or command[0]
         provided = list(map(import_module("importlib.metadata").distribution, PROVIDED_TO_PYTHON))
         for folder in {str(each.locate_file("")) for each in provided}:
