@@ -105,7 +105,7 @@ def test_a_file_that_changed_after_its_scan_is_not_stored(tree, tmp_path):
 
 def test_an_archive_of_many_batches_unpacks_to_the_tree(tree, tmp_path):
     manifest = manifests.scan(tree)
-    package = PackageContents(Unit("a", "default", None), tree, manifest)
+    package = PackageContents(Unit("a", "default", None), tree, manifest, None)
     tarball = Tarball(package, "run", "stage", package.leaves(), "xz")
 
     tarball.publish(tmp_path, tmp_path / "records", True, threading.Event())
