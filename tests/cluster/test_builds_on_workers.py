@@ -40,9 +40,7 @@ def test_steps_keys_and_digests_equal_a_local_builds(workspace, there, tmp_path)
     assert alone > two == report["critical_path"]["seconds"]
 
 
-def test_an_uncommitted_edit_travels_alone_to_the_worker_with_the_build_directory(
-    workspace, there, cache
-):
+def test_an_uncommitted_edit_travels_alone_and_gets_a_clean_build(workspace, there, cache):
     workspace.program("tool", 1)
     workspace.write("tool/ballast", os.urandom(1 << 20))
     workspace.commit()
@@ -53,7 +51,7 @@ def test_an_uncommitted_edit_travels_alone_to_the_worker_with_the_build_director
 
     assert workspace.plain("run", "tool", "--", "tool").stdout == "2\n"
     assert second.step("tool")["worker"] == first.step("tool")["worker"]
-    assert "continued in the kept build directory" in workspace.plain("log", "tool").stdout
+    assert second.step("tool")["clean"]
     assert all(f.stat().st_size < 1 << 16 for n, f in objects(cache).items() if n not in sent)
 
 
