@@ -217,6 +217,7 @@ READERS = [
         ".ninja_log",
         b"# ninja log v7\n1\t20\t30\ta.o\tabc\n",
         lambda file: NinjaDirectory(file.parent, "ninja").log(),
+        Unreadable,
     ),
     Reader(
         "build.log",

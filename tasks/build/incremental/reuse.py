@@ -120,7 +120,7 @@ class Reuse:
             while goals := self._archives_to_remake(self._place_ready(links=True)) - tried:
                 self._make(make, goals)
                 tried |= goals
-        except StepFailed:
+        except (StepFailed, Unreadable):
             # The project may need an order that it does not declare. The full build will tell.
             pass
 
