@@ -25,6 +25,7 @@ from tasks.build.incremental.reuse import Reuse, discard_previous, retire_build
 from tasks.build.incremental.state import BuildDirState, Completed, Configuration
 from tasks.build.job import BuildJob, BuildStats, find_recipe
 from tasks.build.source_edits import mark_idle, save_source_edits
+from tasks.fs.elf import read_soname
 from tasks.fs.files import remove
 from tasks.fs.manifests import FOLDER, as_tuples
 from tasks.fs.synced_dir import SourceCopy, SyncedDir
@@ -180,7 +181,7 @@ class _Build:
             return RebuildDecision(RebuildMode.CLEAN)
         if cause := why_clean(last, self._state, self._job.host_files.changed(last.host_files)):
             return RebuildDecision(RebuildMode.CLEAN, cause)
-        cause = why_reconfigure(saved, self._settings, self._inputs)
+        cause = why_reconfigure(saved, self._settings, self._inputs, self._new_soname)
         if cause and not recipe.uses_ninja:
             return RebuildDecision(RebuildMode.CLEAN, cause)
         self._state = replace(self._state, host_files=last.host_files)
@@ -226,7 +227,8 @@ class _Build:
         self._runner.try_provided_compilers()
         began_ns = (root / _RUNNING).stat().st_mtime_ns
         folders = list(self._input_folders()) if recipe.has_configure_step else []
-        with recording_opens(root, folders) as opened:
+        marker = recipe.saved_after_scripts and f"build/{recipe.saved_after_scripts}"
+        with recording_opens(root, folders, marker) as opened:
             warnings = self._regenerate()
             recipe.prepare(env)
             self._run("configuring", recipe.configure(env))
@@ -235,18 +237,22 @@ class _Build:
         written: Sequence[str] = ()
         removed: Sequence[str] = ()
         changed: list[str] = []
+        sonames: dict[str, str] = {}
         if recipe.has_configure_step:
-            self._note_host_files({*reports.reported_files(env), *recipe.configure_inputs(env)})
+            listed = recipe.configure_inputs(env)
+            self._note_host_files({*reports.reported_files(env), *listed})
             changed = [
                 f"{t}/{p}" for t, c in self._copies.items() for ps in c.altered() for p in ps
             ]
             written, removed = configured.save_files(root, changed)
+            sonames = configured.sonames(root, opened.late, read_whole=listed)
         scripts = (path for path in opened.paths or () if recipe.is_script(os.path.basename(path)))
         text = "\n".join(os.fsdecode((root / p).read_bytes()) for p in scripts if p not in removed)
         configuration = Configuration(
             self._settings,
             as_tuples(self._inputs),
-            None if opened.paths is None else opened.paths.union(changed),
+            None if opened.paths is None else opened.paths.difference(sonames).union(changed),
+            sonames,
             *recipe.unobserved_uses(text),
             tuple(written),
             tuple(removed),
@@ -257,6 +263,10 @@ class _Build:
         if recipe.has_configure_step:
             configuration.save(root)
         return configuration
+
+    def _new_soname(self, path: str) -> str | None:
+        """Of a library in the prefix, which is not staged yet."""
+        return read_soname(self._job.prefix.locate(path.removeprefix("prefix/")))
 
     def _input_folders(self) -> Iterator[str]:
         for top, folder in (*self._copies.items(), ("prefix", SyncedDir(self._env.prefix))):

@@ -1,10 +1,12 @@
 """Reads what the compiler wrappers report: each command, and the files that it used.
 
 `tasks/recipes/wrappers.py` writes up to five files for a command, named alike but for the suffix.
+The archiver's wrappers add a line to one file for each call.
 """
 
 import os
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -13,7 +15,7 @@ from tasks.recipes.build_env import BuildEnv
 _DEPFILE_WORD = re.compile(r"(?:\\[ #]|[^\s])+")
 _DEPFILE_ESCAPE = re.compile(r"\\([ #])|\$(\$)")
 _LINKER_INPUT = re.compile(r"^(\S.*):$", re.MULTILINE)
-_LINKER_OUTPUT = re.compile(r"(\d+) (\d+) (\d+)\.(\d{9}) (.+)\n")
+_OUTPUT = re.compile(r"(\d+) (\d+) (\d+)\.(\d{9}) (?P<output>.+)\n")
 _NOT_FILES = ("/dev/", "/proc/", "/sys/")
 
 
@@ -34,16 +36,29 @@ def reported_links(env: BuildEnv) -> dict[str, tuple[int, list[str]]]:
     """The mtime and inputs of each linked file that is still as its linker left it."""
     links = {}
     for report in env.reports.glob("*.output"):
-        listing = report.with_suffix(".link")
-        if not (written := _LINKER_OUTPUT.fullmatch(_text(report))) or not listing.exists():
-            continue
-        inode, size, seconds, nanoseconds, output = written.groups()
-        mtime = int(seconds + nanoseconds)
-        status = (env.build / output).stat() if (env.build / output).exists() else None
-        if status and (status.st_ino, status.st_size) == (int(inode), int(size)):
+        listing, written = report.with_suffix(".link"), _OUTPUT.fullmatch(_text(report))
+        if written and listing.exists() and (mtime := _mtime_if_intact(env, written)):
             inputs = map(_unescaped, _LINKER_INPUT.findall(_text(listing)))
-            links[output] = (mtime, list(dict.fromkeys(inputs)))
+            links[written["output"]] = (mtime, list(dict.fromkeys(inputs)))
     return links
+
+
+def reported_archives(env: BuildEnv) -> dict[str, tuple[int, int]]:
+    """For each archive that is still as an archiver left it: how many calls wrote it, and when."""
+    calls = list(_OUTPUT.finditer(_text(env.archives) if env.archives.exists() else ""))
+    counts = Counter(each["output"] for each in calls)
+    return {
+        output: (counts[output], mtime)
+        for output, last in {each["output"]: each for each in calls}.items()
+        if (mtime := _mtime_if_intact(env, last))
+    }
+
+
+def _mtime_if_intact(env: BuildEnv, written: re.Match[str]) -> int | None:
+    inode, size, seconds, nanoseconds, output = written.groups()
+    status = (env.build / output).stat() if (env.build / output).exists() else None
+    is_same = status and (status.st_ino, status.st_size) == (int(inode), int(size))
+    return int(seconds + nanoseconds) if is_same else None
 
 
 def reported_commands(env: BuildEnv) -> Iterator[tuple[str, str, list[str]]]:

@@ -14,6 +14,12 @@ class Dynamic:
     is_program: bool
 
 
+def read_soname(path: str | os.PathLike[str]) -> str | None:
+    """Empty for a shared library without one, and None for any other file."""
+    dynamic = read_dynamic(path)
+    return dynamic.soname or "" if dynamic else None
+
+
 def read_dynamic(path: str | os.PathLike[str]) -> Dynamic | None:
     """None for what the host's loader has nothing to do with: data, objects, GPU code."""
     with open(path, "rb") as file:

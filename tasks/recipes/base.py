@@ -39,6 +39,9 @@ class Recipe:
     """Only Ninja records what each output was made from, so only its outputs can be reused."""
     has_configure_step = False
     """Whether a configuration is worth saving. Without one, every build is a clean build."""
+    saved_after_scripts = ""
+    """A file that the build system renames into the build directory once the project's scripts
+    have ended. From then on, configuring reads nothing of a shared library but its SONAME."""
 
     def regeneration(self, env: BuildEnv) -> Regeneration | None:
         return None

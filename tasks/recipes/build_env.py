@@ -128,6 +128,11 @@ class BuildEnv:
         return self.root / "reports"
 
     @property
+    def archives(self) -> Path:
+        """Where the archiver's wrappers list the archives that they wrote."""
+        return self.reports / "archives"
+
+    @property
     def undeclared(self) -> Path:
         """Lists the compilers that the build tried to run, though they are not in its key."""
         return self.root / "tmp/undeclared-compilers"

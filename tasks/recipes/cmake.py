@@ -38,6 +38,7 @@ _DOWNLOAD_SCRIPT = re.compile(r"download-(.+)\.cmake|(.+)-(?:git|hg)clone\.cmake
 
 class CMake(Recipe):
     uses_ninja = has_configure_step = True
+    saved_after_scripts = "CMakeCache.txt"
 
     def prepare(self, env: BuildEnv) -> None:
         query = env.build / _FILE_API / "query/client-rock/cmakeFiles-v1"

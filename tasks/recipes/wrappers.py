@@ -73,9 +73,17 @@ if [ "$lists" ]; then
     [ ! -f "$depfile" ] || /bin/cat -- "$depfile" >>"$report.depfile"
 fi
 if [ "$links" ] && [ "$PWD" = {ninja_folder} ] && [ -f "$output" ]; then
-    command -p stat -c '%i %s %.9Y %n' -- "$output" >"$report.output" || :
+    {describe_output} >"$report.output" || :
 fi
 """
+_ARCHIVER = """\
+#!/bin/sh
+{command} "$@" || exit
+[ "$PWD" != {ninja_folder} ] || for output; do
+    case $output in *.a) {describe_output} 2>/dev/null >>{archives}; exit 0 ;; esac
+done
+"""
+_DESCRIBE_OUTPUT = """command -p stat -c '%i %s %.9Y %n' -- "$output\""""
 _UNDECLARED = """\
 #!/bin/sh
 echo {name} >>{list}
@@ -144,6 +152,8 @@ def provide_programs(env: BuildEnv, providers: Mapping[str, str], uses_ninja: bo
         file = Path(env.program(name))
         if is_compiler(name):
             _write(file, _compiler(env, name, command, providers, uses_ninja))
+        elif uses_ninja and name in ("ar", "ranlib"):
+            _write(file, _archiver(env, command))
         elif os.path.dirname(command[0]) in SYSTEM_PATH:
             file.symlink_to(command[0])
         else:
@@ -165,6 +175,15 @@ def _hide_undeclared_compilers(env: BuildEnv) -> None:
 def _write(file: Path, text: str) -> None:
     file.write_bytes(os.fsencode(text))
     file.chmod(0o755)
+
+
+def _archiver(env: BuildEnv, command: tuple[str, ...]) -> str:
+    return _ARCHIVER.format(
+        command=shlex.join(command),
+        ninja_folder=shlex.quote(str(env.build)),
+        describe_output=_DESCRIBE_OUTPUT,
+        archives=shlex.quote(str(env.archives)),
+    )
 
 
 def _compiler(
@@ -201,4 +220,5 @@ def _compiler(
         link_flags=shlex.join(map(env.expand, link_flags)),
         list_link_inputs=_LIST_LINK_INPUTS if env.tools.linker_lists_inputs else "",
         libraries=shlex.join(libraries),
+        describe_output=_DESCRIBE_OUTPUT,
     )

@@ -52,6 +52,7 @@ def test_only_a_change_of_content_rebuilds_and_only_as_far_as_it_reaches(pair):
     replace(pair, "hwloc/hwloc.c", "return 1", "return 2")
     assert output(pair, "rocrtst") == "2"
     assert compiled(pair, "rocrtst") == []
+    assert "Configuring" not in pair.plain("log", "rocrtst").stdout
 
     pair.append("hwloc/hwloc.h", "/* read by the program */\n")
     pair.rock("build")
@@ -226,6 +227,32 @@ def test_with_an_abi_interface_only_the_interface_reaches_dependents(pair):
         assert pair.rock("build").status("rocrtst") == "built"
 
 
+@pytest.mark.parametrize(
+    "use",
+    [
+        "file(SHA256 ${hwloc_LIBRARY} sum)\nfile(WRITE ${CMAKE_BINARY_DIR}/seen ${sum})",
+        "execute_process(COMMAND cksum INPUT_FILE ${hwloc_LIBRARY} OUTPUT_FILE seen)",
+        "file(GENERATE OUTPUT seen INPUT ${hwloc_LIBRARY})",
+        # The script's own file of this name does not mark the end of the scripts.
+        "file(WRITE ${CMAKE_BINARY_DIR}/early a)\n"
+        "file(RENAME ${CMAKE_BINARY_DIR}/early ${CMAKE_BINARY_DIR}/CMakeCache.txt)\n"
+        "configure_file(${hwloc_LIBRARY} seen COPYONLY)",
+    ],
+)
+def test_a_project_that_reads_a_librarys_body_is_reconfigured(pair, use):
+    pair.append("rocrtst/CMakeLists.txt", f"{use}\n")
+    pair.rock("build")
+    replace(pair, "hwloc/hwloc.c", "return 1", "return 2")
+    reason = pair.rock("build").step("rocrtst")["reason"]
+    assert "reconfigured, since configuring read lib/libhwloc.so of its prefix" in reason
+
+
+def test_a_new_soname_in_a_file_of_the_same_name_reconfigures_dependents(pair):
+    pair.append("hwloc/CMakeLists.txt", "set_target_properties(hwloc PROPERTIES NO_SONAME ON)\n")
+    reason = pair.rock("build", "--verify").step("rocrtst")["reason"]
+    assert "the SONAME of lib/libhwloc.so of its prefix changed" in reason
+
+
 def test_a_tool_keeps_every_byte_of_its_libraries_in_the_key(pair):
     pair.artifact("hwloc", interface="abi")
     pair.script("made", 'rocrtst > "$ROCK_INSTALL/number"', artifact_deps=["rocrtst"])
@@ -291,13 +318,13 @@ def test_an_edit_relinks_only_the_programs_that_it_reaches(workspace):
     def linked():
         workspace.rock("build")
         log = workspace.plain("log", "app").stdout
-        return sorted(re.findall(r"Linking C (?:executable|shared library) (\S+)", log))
+        return sorted(re.findall(r"Linking C (?:executable|\w+ library) (\S+)", log))
 
-    assert linked() == ["app", "libshared.so.1", "other"]
+    assert linked() == ["app", "libarchived.a", "libshared.so.1", "other"]
     replace(workspace, "app/other.c", "1", "2")
     assert linked() == ["other"]
     replace(workspace, "app/archived.c", "1", "2")
-    assert linked() == ["app"]
+    assert linked() == ["app", "libarchived.a"]
     assert output(workspace, "app") == "3"
 
 

@@ -16,6 +16,7 @@ from support.sloppy import KINDS, Project
 CASES = [
     *(("cmake", name) for name in KINDS),
     ("meson", "a library that is linked by -l"),
+    ("meson", "a later rule adds to an archive"),
     ("meson", "a rule that always runs, and appends"),
     ("meson", "configuring asks for a compiled file's size"),
     ("make", "a committed file is remade only if it is older"),

@@ -176,6 +176,16 @@ KINDS = {
         meson=None,
         make=None,
     ),
+    "a later rule adds to an archive": Kind(
+        files={"member.c": "int member = @@;", "note.txt": "@@"},
+        cmake="add_library(member STATIC member.c)\ninstall(TARGETS member)\n"
+        "add_custom_target(note ALL COMMAND ar q libmember.a SRC/note.txt)\n"
+        "add_dependencies(note member)",
+        meson="custom_target(output: 'noted', build_by_default: true,"
+        " depends: static_library('member', 'member.c', install: true),"
+        " command: ['sh', '-c', 'ar q libmember.a SRC/note.txt; touch noted'])",
+        make=None,
+    ),
     "a precompiled header": Kind(
         "int precompiled = PRECOMPILED;",
         {"common.h": "#define PRECOMPILED @@"},

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from tasks.build.incremental.state import Configuration
+from tasks.fs.elf import read_soname
 from tasks.fs.files import entries, remove
 
 FOLDER = "configured"
@@ -25,6 +26,18 @@ def save_files(root: Path, changed_sources: Iterable[str]) -> tuple[list[str], l
         elif _copy(f"{root}/{path}", f"{root}/{FOLDER}/{path}"):
             written.append(path)
     return written, removed
+
+
+def sonames(root: Path, opened: Iterable[str], read_whole: Iterable[str]) -> dict[str, str]:
+    """Of the opened files that are shared libraries of the prefix. `read_whole` are absolute."""
+    excluded = set(map(os.path.realpath, read_whole))
+    return {
+        path: soname
+        for path in opened
+        if path.startswith("prefix/")
+        and os.path.realpath(root / path) not in excluded
+        and (soname := read_soname(root / path)) is not None
+    }
 
 
 def restore_files(root: Path, saved: Configuration) -> None:

@@ -1,7 +1,7 @@
 """Collects what each object and link of a Ninja build was made from, however the build ended.
 
-Only compilers and linkers report all that they read. Any other output has no evidence, so every
-build makes it again.
+Only of compilers, archivers and linkers does rock know all that they read. Any other output has no
+evidence, so every build makes it again.
 """
 
 import os
@@ -12,8 +12,9 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
 
+from tasks.build.incremental.archives import archiver_calls, finished_archives
 from tasks.build.incremental.command_line import NamedFiles, simple_words
-from tasks.build.incremental.ninja import Deps, NinjaDirectory
+from tasks.build.incremental.ninja import Deps, LogEntry, NinjaDirectory
 from tasks.build.incremental.state import Saved
 from tasks.build.reports import reported_links
 from tasks.fs.digests import digest_file, digest_value
@@ -29,7 +30,7 @@ _SECOND = 10**9
 
 
 class Action(NamedTuple):
-    """A compile or a link. Paths are as Ninja has them: absolute, or from the build directory."""
+    """A compile, or a link or archive. Paths are absolute, or from the build directory."""
 
     command: str
     command_hash: str
@@ -132,7 +133,7 @@ def collect_evidence(
     Raises `ninja.Unreadable`.
     """
     log = {entry.output: entry for entry in ninja.log()}
-    actions = _find_actions(env, ninja, {name: each.command_hash for name, each in log.items()})
+    actions = _find_actions(env, ninja, log)
     paths = set[str]().union(*(each.inputs for each in actions.values()))
     found = {path: each for path in paths if (each := files.fingerprint(path, actions))}
     changed_ns = {path: each.changed_ns for path, each in found.items()}
@@ -155,33 +156,42 @@ def collect_evidence(
 
 
 def _find_actions(
-    env: BuildEnv, ninja: NinjaDirectory, hashes: Mapping[str, str]
+    env: BuildEnv, ninja: NinjaDirectory, log: Mapping[str, LogEntry]
 ) -> dict[str, Action]:
-    """The outputs that one compiler or linker made, and that nothing has changed since."""
+    """The outputs that one compiler, archiver or linker made, and nothing has changed since."""
     reported = ninja.deps() | {out: Deps(*each) for out, each in reported_links(env).items()}
-    outputs = [out for out in reported if out in hashes and out in ninja.commands]
+    ran = {out: command for out, command in ninja.commands.items() if out in log and log[out].ran}
+    reported |= finished_archives(env, ran)
+    outputs = [out for out in reported if out in log and out in ninja.commands]
     named, actions = NamedFiles(env.root, env.build), {}
     # The wrappers add these to a command, and they may name a file such as a version script.
     build = env.table.build
     flags = list(map(env.expand, (*build.cflags, *build.cxxflags, *build.ldflags)))
     for output, edge in ninja.edges(outputs).items():
         file, (mtime, inputs) = env.build / output, reported[output]
-        is_link, words = bool(LINK_RULE.match(edge.rule)), simple_words(ninja.commands[output])
-        if not (words and (is_link or _COMPILE_RULE.match(edge.rule))):
+        is_link, command = bool(LINK_RULE.match(edge.rule)), ninja.commands[output]
+        if not (is_link or _COMPILE_RULE.match(edge.rule)):
             continue
         if output.startswith(("/", "../")) or not file.is_file():
             continue
-        program = _program_inputs(env, words)
-        if program is None or file.lstat().st_mtime_ns != mtime:
+        if file.lstat().st_mtime_ns != mtime:
             continue
-        others = {*edge.inputs, *program, *named.of(words[1:] + flags)}.difference(inputs)
+        if is_link and archiver_calls(env, output, command):
+            others = set(edge.inputs)
+        elif (words := simple_words(command)) and (
+            program := _program_inputs(env, words)
+        ) is not None:
+            others = {*edge.inputs, *program, *named.of(words[1:] + flags)}
+        else:
+            continue
+        others.difference_update(inputs)
         # A library's command names its SONAME, which is a link to the output itself.
         own = {
             p for p in others if is_link and os.path.realpath(env.build / p) == str(file.resolve())
         }
         actions[output] = Action(
-            ninja.commands[output],
-            hashes[output],
+            command,
+            log[output].command_hash,
             is_link,
             mtime,
             list(inputs),

@@ -5,6 +5,7 @@ build directory, or from a saved copy of one. `reuse.py` then adds single output
 """
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum
 
@@ -36,7 +37,12 @@ def why_clean(last: BuildDirState, now: BuildDirState, changed_host_files: list[
     return f"{changed_host_files[0]} changed" if changed_host_files else ""
 
 
-def why_reconfigure(saved: Configuration | None, settings: dict[str, str], inputs: Manifest) -> str:
+def why_reconfigure(
+    saved: Configuration | None,
+    settings: dict[str, str],
+    inputs: Manifest,
+    soname_of: Callable[[str], str | None],
+) -> str:
     """Why configuring might now give another result. Empty if it cannot."""
     if saved is None:
         return "the last configuration did not finish"
@@ -54,6 +60,8 @@ def why_reconfigure(saved: Configuration | None, settings: dict[str, str], input
             return "the limit on inotify watches hid what configuring read"
         if path in saved.opened:
             return f"configuring read {_shown(path)}"
+        if path in saved.sonames and soname_of(path) != saved.sonames[path]:
+            return f"the SONAME of {_shown(path)} changed"
         if _may_measure(saved, path):
             return f"configuring may depend on the size of {_shown(path)}"
     return ""

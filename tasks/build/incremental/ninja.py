@@ -36,6 +36,11 @@ class LogEntry(NamedTuple):
     output: str
     command_hash: str
 
+    @property
+    def ran(self) -> bool:
+        """A reused output is logged as taking no time."""
+        return bool(self.end_ms)
+
 
 class Deps(NamedTuple):
     mtime: int
@@ -156,13 +161,10 @@ class NinjaDirectory:
             file.writelines(records)
 
     def slowest(self, count: int = 20) -> list[tuple[Path, float]]:
-        """Compile times by source, since CMake puts the checkout's path into some objects' names.
-
-        A reused object is logged as taking no time.
-        """
+        """Compile times by source, since CMake puts the checkout's path in some objects' names."""
         by_source = Counter[str]()
         with suppress(Unreadable):
-            taken = {e.output: e.end_ms - e.start_ms for e in self.log() if e.end_ms}
+            taken = {e.output: e.end_ms - e.start_ms for e in self.log() if e.ran}
             if compiled := {output for output in taken if output.endswith(_OBJECTS)}:
                 for each in (each for each in self._compdb if each["output"] in compiled):
                     by_source[each["file"]] += taken[each["output"]]

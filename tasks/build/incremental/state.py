@@ -49,6 +49,8 @@ class Configuration(Saved):
     """The manifest of the source copy and the prefix, by path in the unit's folder."""
     opened: frozenset[str] | None
     """The inputs that it opened, changed or removed. None if that could not be observed."""
+    sonames: dict[str, str]
+    """The shared libraries of which it read only the SONAME. They are not in `opened`."""
     asks_sizes: bool
     program_calls: str
     """The text of each command of its scripts that runs a program."""
