@@ -4,7 +4,7 @@ import importlib
 import pkgutil
 
 _BUILD = ("tasks.build", "tasks.engine", "tasks.recipes", "topology.graph", "topology.loading")
-_OTHERS = ("elftools.elf.elffile", "platformdirs", "rock.ui.live", "tasks.cache.gc", "zstandard")
+_OTHERS = ("platformdirs", "rock.ui.live", "tasks.cache.gc", "zstandard")
 
 
 def modules_for(command: str) -> None:

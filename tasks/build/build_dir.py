@@ -136,8 +136,9 @@ class _Build:
             configured.restore_files(self._root, configuration := saved)
         else:
             configuration = self._configure()
+        ninja = self._ninja()
         with self._compiler_cache() as lookups:
-            summary += self._compile(previous)
+            summary += self._compile(ninja, previous)
         if self._goals is None:
             self._run("installing", recipe.install(env))
             recipe.unpack(env)
@@ -145,7 +146,7 @@ class _Build:
         self._commands.end_leftovers()
         self._refuse_altered_prefix()
 
-        ninja, clean = self._ninja(), decision.mode is RebuildMode.CLEAN
+        clean = decision.mode is RebuildMode.CLEAN
         with suppress(Unreadable):
             self._note_host_files(ninja.deps_paths())
         self._note_host_files(reports.reported_files(env))
@@ -296,12 +297,12 @@ class _Build:
 
         return compiler_cache(job.env, name, job.request.compilers, job.store, self._context)
 
-    def _compile(self, previous: PreviousBuild | None) -> str:
+    def _compile(self, ninja: NinjaDirectory, previous: PreviousBuild | None) -> str:
         """Gives the end of the summary: how many outputs were reused."""
         reuse = None
         if previous:
             try:
-                reuse = Reuse(self._env, self._ninja(), self._unit_files(), previous)
+                reuse = Reuse(self._env, ninja, self._unit_files(), previous)
             except Unreadable as error:
                 self._commands.say(f"no output of the last build is reused: {error}")
         if not reuse:

@@ -18,7 +18,7 @@ from tasks.build import reports
 from tasks.build.source_edits import CODE_SUFFIXES
 from tasks.cache.store import Store
 from tasks.fs.digests import canonical
-from tasks.fs.files import entries
+from tasks.fs.files import entries, names
 from tasks.fs.manifests import tree_digest
 from tasks.recipes.build_env import BuildEnv
 from tasks.sources.scan import SOURCE, WORKSPACE
@@ -101,7 +101,7 @@ def _is_real(file: str) -> bool:
 
 def _generated(root: Path, sources: Collection[str]) -> Iterator[str]:
     for top in ("build", WORKSPACE, SOURCE):
-        for path in (f"{top}/{each}" for each, _ in entries(root / top)):
+        for path in (f"{top}/{each}" for each, _ in names(root / top)):
             is_wanted = path.endswith((*CODE_SUFFIXES, COVERAGE_NOTES)) and path not in sources
             if is_wanted and _is_real(f"{root}/{path}"):
                 yield path

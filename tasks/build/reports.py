@@ -74,7 +74,7 @@ def on_host(paths: Iterable[str], env: BuildEnv) -> Iterator[str]:
     CMake's own modules are left out: the key has that CMake, wherever it is installed.
     """
     cmake = Path(env.tools.commands["cmake"][0]).resolve().parents[1] / "share/cmake"
-    homes = tuple(f"{each}/" for each in (env.root, env.root.resolve(), env.alias) if each)
+    homes = tuple(f"{each}/" for each in (env.root, env.real_root, env.alias) if each)
     for path in (each for each in paths if each.startswith("/")):
         if "/../" in path:
             folder, name = os.path.split(path)

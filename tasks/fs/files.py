@@ -29,6 +29,17 @@ def entries(root: StrPath) -> Iterator[tuple[str, os.stat_result]]:
                 pending.append(f"{folder}{child.name}/")
 
 
+def names(root: StrPath) -> Iterator[tuple[str, bool]]:
+    """Like `entries`, with only whether each is a folder. That takes no `stat` for each file."""
+    pending = [""] if os.path.isdir(root) else []
+    while pending:
+        folder = pending.pop()
+        with os.scandir(f"{root}/{folder}") as listing:
+            children = [(folder + e.name, e.is_dir(follow_symlinks=False)) for e in listing]
+        yield from children
+        pending += (f"{path}/" for path, is_folder in children if is_folder)
+
+
 def make_writable(folder: StrPath, mode: int) -> None:
     if mode & 0o700 != 0o700:
         os.chmod(folder, stat.S_IMODE(mode) | 0o700)

@@ -14,7 +14,7 @@ from typing import Any
 
 from tasks.fs import state_file
 from tasks.fs.edits import save_if_edited
-from tasks.fs.files import entries, make_writable, remove
+from tasks.fs.files import entries, make_writable, names, remove
 from tasks.fs.manifests import FILE, FOLDER, LINK, Entry, Manifest, from_tuples, parents
 
 Supply = Callable[[Mapping[str, str]], None]
@@ -25,6 +25,7 @@ SOURCE_DATE_EPOCH = 315532800
 
 Mark = tuple[int, ...]
 _PLAIN_FOLDER = Entry(FOLDER, 0o755)
+_VALUE = Entry._fields.index("value")
 
 
 def mark(status: os.stat_result) -> Mark:
@@ -71,6 +72,11 @@ class SyncedDir:
         return from_tuples(self._index["entries"])
 
     @property
+    def values(self) -> dict[str, str]:
+        """The `value` of each entry of the manifest."""
+        return {path: fields[_VALUE] for path, fields in self._index["entries"].items()}
+
+    @property
     def marks(self) -> Mapping[str, Mark]:
         marks: dict[str, Mark] = self._index["marks"]
         return marks
@@ -80,6 +86,10 @@ class SyncedDir:
         found = {path: self._mark(status) for path, status in entries(self.path)}
         changed = [path for path, known in self.marks.items() if found.get(path) != known]
         return changed, sorted(found.keys() - self.marks.keys())
+
+    def added(self) -> set[str]:
+        """What has been added since the last `sync`."""
+        return {path for path, _ in names(self.path)}.difference(self.marks)
 
     def digest_of(self, path: str) -> str:
         """The digest of what the last `sync` put at a path. Empty if that was not a file."""

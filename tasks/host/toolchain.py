@@ -3,6 +3,7 @@
 The fingerprint is of contents, never of paths or times, so equal machines share their results.
 """
 
+import csv
 import os
 import re
 import shlex
@@ -14,6 +15,7 @@ from importlib import import_module
 from pathlib import Path
 
 from tasks.capture import capture
+from tasks.fs.batches import parallel_map
 from tasks.fs.digests import digest_file, digest_value
 from tasks.host.cross import FOR_BUILD, CrossTools, inspect_toolchain, programs_for
 from tasks.statcache.cache import StatCache
@@ -110,9 +112,12 @@ def bundled(program: str) -> str:
 @cache
 def _installed_by(package: str) -> str:
     for found in import_module("importlib.metadata").distributions(name=package):
-        for script in found.files or ():
-            if script.parts[-2:] == ("bin", package) and script.locate().is_file():
-                return os.path.normpath(str(script.locate()))
+        # `found.files` would make a path of each of Meson's thousands of files.
+        for script, *_ in csv.reader((found.read_text("RECORD") or "").splitlines()):
+            if f"/{script}".endswith(f"/bin/{package}") and os.path.isfile(
+                found.locate_file(script)
+            ):
+                return os.path.normpath(str(found.locate_file(script)))
     raise RockError(
         f"the {package} that is installed with rock is not there",
         "install rock again, with its dependencies, in a virtual environment",
@@ -191,11 +196,15 @@ class _Probe:
         if identity not in self._compilers:
             helpers = [*_HELPERS, *(() if name in COMPILERS else _FORTRAN_HELPERS)]
             libraries = [*_LIBRARIES, *(() if name in COMPILERS else _FORTRAN_LIBRARIES)]
-            version = self._ask([*command, "--version"]).partition("\n")[0]
-            answers = [self._ask([*command, f"-print-prog-name={each}"]) for each in helpers]
-            programs = [command[0], *filter(None, (self._which([a]) for a in answers if a))]
+            questions = [f"-print-prog-name={each}" for each in helpers]
+            questions += (f"-print-file-name={each}" for each in libraries)
+            said, *answers = parallel_map(
+                self._ask, ([*command, each] for each in ("--version", *questions))
+            )
+            version, names = said.partition("\n")[0], answers[: len(helpers)]
+            programs = [command[0], *filter(None, (self._which([each]) for each in names if each))]
             programs += filter(None, (self._which([w]) for w in command[1:] if w[0] != "-"))
-            answers = [self._ask([*command, f"-print-file-name={each}"]) for each in libraries]
+            answers = answers[len(helpers) :]
             files = [*programs, *filter(os.path.isabs, answers), *self._loads(*programs)]
             contents = sorted({self._content(each) for each in files if os.path.isfile(each)})
             # The first word of the version is the name that the compiler was called by.

@@ -5,10 +5,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from tasks.fs.digests import digest_value
-from tasks.fs.elf import read_dynamic
+from tasks.fs.elf import Elf, NotElf, open_elf
 from tasks.fs.manifests import FOLDER, Manifest
 
-_MOST_VERSIONS = 0x7FFF
+_FUNCTIONS = (2, 10)  # STT_FUNC, STT_GNU_IFUNC
+_ABSOLUTE = 0xFFF1
+_REAL_SECTIONS = range(1, 0xFF00)
 
 
 def provides_tools(manifest: Manifest, libraries: Collection[str]) -> bool:
@@ -24,55 +26,27 @@ def provides_tools(manifest: Manifest, libraries: Collection[str]) -> bool:
 def interface_digest(root: Path, manifest: Manifest, libraries: Collection[str]) -> str:
     described: dict[str, object] = dict(manifest)
     for path in libraries:
-        # pyelftools has no one class for its errors. What it cannot read counts by every byte.
-        with suppress(Exception):
-            described[path] = _abi(root / path)
+        # A damaged library counts by every byte.
+        with suppress(NotElf), open_elf(root / path) as elf:
+            described[path] = _abi(elf)
     return digest_value(described)
 
 
-def _abi(library: Path) -> object:
+def _abi(elf: Elf) -> object:
     """All that a linker takes from a shared library."""
-    from elftools.elf.elffile import ELFFile
-    from elftools.elf.gnuversions import GNUVerDefSection, GNUVerNeedSection, GNUVerSymSection
-    from elftools.elf.sections import SymbolTableSection
-
-    dynamic = read_dynamic(library)
-    with library.open("rb") as file:
-        elf = ELFFile(file)
-        sections = list(elf.iter_sections())
-        versions: dict[object, str] = {}
-        indices: list[object] = []
-        for section in sections:
-            is_chain = isinstance(section, GNUVerDefSection | GNUVerNeedSection)
-            if is_chain and section["sh_info"] > min(section["sh_size"], _MOST_VERSIONS):
-                raise ValueError("it claims more versions than it has room for")
-            if isinstance(section, GNUVerDefSection):
-                versions |= {v["vd_ndx"]: next(names).name for v, names in section.iter_versions()}
-            elif isinstance(section, GNUVerNeedSection):
-                versions |= {
-                    a["vna_other"]: a.name for _, aux in section.iter_versions() for a in aux
-                }
-            elif isinstance(section, GNUVerSymSection):
-                indices = [each["ndx"] for each in section.iter_symbols()]
-        table = elf.get_section_by_name(".dynsym")
-        symbols = list(table.iter_symbols()) if isinstance(table, SymbolTableSection) else []
-        described = []
-        aliases: dict[int, list[str]] = {}
-        for number, symbol in enumerate(symbols):
-            index, home = indices[number] if indices else 0, symbol["st_shndx"]
-            hidden = isinstance(index, int) and index >= 0x8000
-            version = versions.get(index & 0x7FFF if isinstance(index, int) else index, "")
-            kind = symbol["st_info"]["type"]
-            facts = [symbol.name, version, hidden, kind, symbol["st_info"]["bind"]]
-            facts += [symbol["st_other"]["visibility"], home if isinstance(home, str) else ""]
-            if home == "SHN_ABS":
-                facts.append(symbol["st_value"])
-            elif isinstance(home, int) and kind not in ("STT_FUNC", "STT_LOOS"):
-                # A program that uses data gets a copy, of this size, alignment and protection.
-                alignment = sections[home]["sh_addralign"]
-                offset = symbol["st_value"] % alignment if alignment else 0
-                facts += [symbol["st_size"], sections[home].name, alignment, offset & -offset]
-                aliases.setdefault(symbol["st_value"], []).append(symbol.name)
-            described.append(repr(facts))
-        shared = sorted(sorted(names) for names in aliases.values() if len(names) > 1)
-        return [elf["e_machine"], repr(dynamic), sorted(described), shared]
+    described = []
+    aliases: dict[int, list[str]] = {}
+    for symbol in elf.dynamic_symbols():
+        declaration, section, value = symbol[:6], symbol.section, symbol.value
+        facts = [*declaration, "defined" if section in _REAL_SECTIONS else section]
+        if section == _ABSOLUTE:
+            facts.append(value)
+        elif section in _REAL_SECTIONS and symbol.kind not in _FUNCTIONS:
+            # A program that uses data gets a copy, of this size, alignment and protection.
+            home = elf.sections[section]
+            offset = value % home.alignment if home.alignment else 0
+            facts += [symbol.size, elf.name_of(home), home.alignment, offset & -offset]
+            aliases.setdefault(value, []).append(symbol.name)
+        described.append(repr(facts))
+    shared = sorted(sorted(names) for names in aliases.values() if len(names) > 1)
+    return [elf.machine, repr(elf.dynamic()), sorted(described), shared]

@@ -7,10 +7,12 @@ from pathlib import Path
 
 from tasks.capture import capture
 from tasks.fs.digests import digest_file
-from tasks.fs.elf import MAGIC
+from tasks.fs.elf import NotElf, open_elf
 from tasks.fs.manifests import FILE, FOLDER, Entry, parents
 from tasks.pack.components import PackageContents
 from tasks.steps.step import StepFailed
+
+_OBJECT_FILE = 1  # ET_REL
 
 
 def split_debug(package: PackageContents, scratch: Path) -> None:
@@ -45,24 +47,15 @@ def _add(package: PackageContents, path: str, like: Entry, file: str) -> None:
 
 def _debug_path(file: str, path: str) -> str | None:
     """The path for a file's debug information. None unless it is CPU code that has some."""
-    with open(file, "rb") as stream:
-        if stream.read(4) != MAGIC:
-            return None
-        from elftools.elf.elffile import ELFFile
-        from elftools.elf.sections import NoteSection
-
-        try:
-            elf = ELFFile(stream)
-            on_gpu = elf["e_machine"] in ("EM_AMDGPU", "EM_CUDA")
-            if on_gpu or elf["e_type"] == "ET_REL" or not elf.has_section(".debug_info"):
+    try:
+        with open_elf(file) as elf:
+            if elf.is_gpu_code or elf.kind == _OBJECT_FILE or not elf.named(".debug_info"):
                 return None
-            section = elf.get_section_by_name(".note.gnu.build-id")
-            notes = list(section.iter_notes()) if isinstance(section, NoteSection) else []
-        except Exception:  # For a damaged file, pyelftools raises errors of many classes.
-            return None
-    for note in notes:
-        if note["n_type"] == "NT_GNU_BUILD_ID":
-            return f".build-id/{note['n_desc'][:2]}/{note['n_desc'][2:]}.debug"
+            build_id = elf.build_id()
+    except NotElf:
+        return None
+    if build_id:
+        return f".build-id/{build_id[:2]}/{build_id[2:]}.debug"
     folder, name = posixpath.split(path)
     return posixpath.join(folder, ".debug", f"{name}.debug")
 

@@ -70,6 +70,8 @@ class JobSlot:
         self.limit = limit
         self.private = limit < jobs.count or memory_per_job * jobs.count > jobs.memory
         self.held = 0
+        self.turn = threading.Condition(jobs.lock)
+        """Notified when this may be the next slot to get a job."""
 
     @property
     def makeflags(self) -> str:
@@ -94,7 +96,7 @@ class Jobserver:
         self.count = count
         self.memory = memory
         self._pool: TokenPool | None = None
-        self._changed = threading.Condition()
+        self.lock = threading.RLock()
         self._waiting: dict[JobSlot, float] = {}
         self._running: set[JobSlot] = set()
         self._reserved: dict[StepId, tuple[float, float]] = {}
@@ -102,19 +104,19 @@ class Jobserver:
 
     @property
     def pool(self) -> TokenPool:
-        with self._changed:
+        with self.lock:
             self._pool = self._pool or TokenPool(self.count)
             return self._pool
 
     def reserve(self, step: StepId, priority: float) -> None:
         """Keep a job from steps of lower priority, for a step that may be about to ask for it."""
-        with self._changed:
+        with self.lock:
             self._reserved[step] = (priority, time.monotonic() + _RESERVATION_SECONDS)
 
     def cancel_reservation(self, step: StepId) -> None:
-        with self._changed:
+        with self.lock:
             if self._reserved.pop(step, None):
-                self._changed.notify_all()
+                self._notify_next()
 
     @contextmanager
     def slot(
@@ -122,7 +124,7 @@ class Jobserver:
     ) -> Iterator[JobSlot]:
         """Wait for a job, behind the steps of higher priority. Raises `Stopped`."""
         slot = JobSlot(self, memory_per_job, limit or self.count)
-        with self._changed:
+        with self.lock:
             self._waiting[slot] = context.priority
             was_reserved = self._reserved.pop(context.step, None)
         try:
@@ -137,11 +139,9 @@ class Jobserver:
 
     def _wait(self, slot: JobSlot, context: Context) -> None:
         while not context.control.draining.is_set():
-            with self._changed:
-                queue = sorted(self._waiting, key=self._waiting.__getitem__, reverse=True)
-                fitting = (each for each in queue if not self._running or self._fits(each))
-                if next(fitting, None) is not slot:
-                    self._changed.wait(_QUEUED_POLL_SECONDS)
+            with self.lock:
+                if self._next() is not slot:
+                    slot.turn.wait(_QUEUED_POLL_SECONDS)
                     continue
                 reserved = self._reserved_above(context.priority)
                 free = self.pool.take(reserved + 1)
@@ -151,14 +151,22 @@ class Jobserver:
                     del self._waiting[slot]
                     slot.held = 1
                     self._running.add(slot)
-                    self._changed.notify_all()
+                    self._notify_next()
                     return
                 if free:
                     self.pool.give(free)
-                    self._changed.wait(_POLL_SECONDS)
+                    slot.turn.wait(_POLL_SECONDS)
                     continue
             self.pool.has_tokens(wait=_POLL_SECONDS)
         raise Stopped
+
+    def _next(self) -> JobSlot | None:
+        queue = sorted(self._waiting, key=self._waiting.__getitem__, reverse=True)
+        return next((each for each in queue if not self._running or self._fits(each)), None)
+
+    def _notify_next(self) -> None:
+        if slot := self._next():
+            slot.turn.notify()
 
     def _reserved_above(self, priority: float) -> int:
         now = time.monotonic()
@@ -177,19 +185,19 @@ class Jobserver:
 
     def rebalance(self, slot: JobSlot) -> None:
         """Return a private pool's idle tokens while steps wait. Otherwise fill it."""
-        with self._changed:
+        with self.lock:
             if self._waiting:
                 if idle := slot.pool.take(self.count):
                     slot.held -= idle
                     self.pool.give(idle)
-                    self._changed.notify_all()
+                    self._notify_next()
             elif not slot.pool.has_tokens():
                 while slot.held < slot.limit and self._fits(slot) and self.pool.take():
                     slot.held += 1
                     slot.pool.give(1)
 
     def _release(self, slot: JobSlot) -> None:
-        with self._changed:
+        with self.lock:
             self._waiting.pop(slot, None)
             self._running.discard(slot)
             if slot.private and slot.held:
@@ -203,4 +211,4 @@ class Jobserver:
             elif self._pool:
                 self._pool.close()
                 self._pool = None
-            self._changed.notify_all()
+            self._notify_next()

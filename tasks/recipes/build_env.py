@@ -89,9 +89,12 @@ class BuildEnv:
 
     def short_name(self, file: Path) -> str:
         """The same in every checkout: a source's own path, or else one from the unit's folder."""
-        root = self.root.resolve()
-        folders = (each for each in (root / WORKSPACE, root / SOURCE, root) if each in file.parents)
-        return str(next(map(file.relative_to, folders), file))
+        folders = (f"{self.real_root}/{each}" for each in (f"{WORKSPACE}/", f"{SOURCE}/", ""))
+        return str(file).removeprefix(next(filter(str(file).startswith, folders), ""))
+
+    @cached_property
+    def real_root(self) -> Path:
+        return self.root.resolve()
 
     @property
     def build(self) -> Path:

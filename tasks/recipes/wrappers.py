@@ -166,7 +166,8 @@ def provide_programs(env: BuildEnv, providers: Mapping[str, str], uses_ninja: bo
 
 def _hide_undeclared_compilers(env: BuildEnv) -> None:
     """A build finds the system's programs, but must not use a compiler that is not in its key."""
-    on_host = {name for each in SYSTEM_PATH if os.path.isdir(each) for name in os.listdir(each)}
+    folders = {os.path.realpath(each) for each in SYSTEM_PATH if os.path.isdir(each)}
+    on_host = (name for each in folders for name in os.listdir(each))
     for name in set(filter(FORTRAN.fullmatch, on_host)) - env.tools.commands.keys():
         text = _UNDECLARED.format(name=shlex.quote(name), list=shlex.quote(str(env.undeclared)))
         _write(env.programs / name, text)

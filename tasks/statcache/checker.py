@@ -10,6 +10,7 @@ import marshal
 import os
 import struct
 
+from tasks.statcache.forks import which_unchanged
 from tasks.statcache.stat_set import Frozen, is_unchanged
 
 TYPE_CHECKING = False
@@ -22,7 +23,7 @@ _CREDENTIALS = struct.Struct("iII")
 
 
 class StatChecker:
-    """Lasts for one command. A set that it has found unchanged is not checked again."""
+    """Lasts for one command. It checks each set once."""
 
     def __init__(
         self,
@@ -32,27 +33,24 @@ class StatChecker:
         """A run that the watcher has forked gets both arguments from it."""
         self.workspace: str | None = None
         """Whose watcher to ask."""
-        self._unchanged = unchanged or set()
+        self._is_unchanged = dict.fromkeys(unchanged or (), True)
         self._on_use = on_use
         self._may_ask = True
 
     def forget(self) -> None:
-        self._unchanged.clear()
+        self._is_unchanged.clear()
 
     def report_use(self, used: Frozen, settled: bool) -> None:
         if self._on_use:
             self._on_use(used, settled)
 
-    def all_unchanged(self, sets: list[Frozen]) -> bool:
-        unknown = [each for each in sets if each not in self._unchanged]
-        if answers := unknown and self._ask_watcher(unknown):
-            self._unchanged.update(each for each, ok in zip(unknown, answers, strict=True) if ok)
-            return all(answers)
-        for each in unknown:
-            if not is_unchanged(each):
-                return False
-            self._unchanged.add(each)
-        return True
+    def all_unchanged(self, sets: list[Frozen], may_fork: bool = False) -> bool:
+        if unknown := [each for each in sets if each not in self._is_unchanged]:
+            answers = self._ask_watcher(unknown) or (
+                which_unchanged(unknown) if may_fork else map(is_unchanged, unknown)
+            )
+            self._is_unchanged.update(zip(unknown, answers, strict=True))
+        return all(map(self._is_unchanged.__getitem__, sets))
 
     def _ask_watcher(self, sets: list[Frozen]) -> list[bool] | None:
         if not (self._may_ask and self.workspace):

@@ -32,7 +32,7 @@ def answer(arguments: list[str], checker: StatChecker) -> tuple[str, str] | None
         if workspace == (workspace := os.path.dirname(workspace)):
             return None
     checker.workspace = workspace
-    return saved[3] if checker.all_unchanged(stat_sets(saved)) else None
+    return saved[3] if checker.all_unchanged(stat_sets(saved), may_fork=True) else None
 
 
 def stat_sets(saved: SavedRun) -> list[Frozen]:

@@ -13,6 +13,7 @@ from operator import attrgetter
 _FIELDS = attrgetter("st_ctime_ns", "st_mtime_ns", "st_size", "st_ino")
 _PACK = struct.Struct("<qqqQ").pack
 _SECOND = 10**9
+MARK_BYTES = len(_PACK(0, 0, 0, 0))
 
 Frozen = tuple[bytes, bytes, tuple[str, ...]]
 """The paths that exist, their marks, and the paths that do not."""
@@ -55,12 +56,14 @@ class StatSet:
         return paths, b"".join(self._marks.values()), tuple(self._absent)
 
 
-def is_unchanged(frozen: Frozen) -> bool:
+def is_unchanged(frozen: Frozen, part: int = 0, parts: int = 1) -> bool:
     """This is nearly all the time of a build with nothing to do, so no Python runs per file."""
-    paths, marks, absent = frozen
+    joined, marks, absent = frozen
+    paths = joined.split(b"\0") if joined else []
+    start, end = len(paths) * part // parts, len(paths) * (part + 1) // parts
     try:
-        fields = map(_FIELDS, map(os.stat, paths.split(b"\0") if paths else ()))
-        now = b"".join(starmap(_PACK, fields))
+        now = b"".join(starmap(_PACK, map(_FIELDS, map(os.stat, paths[start:end]))))
     except (OSError, struct.error):
         return False
-    return now == marks and not any(map(os.path.exists, absent))
+    is_same = now == marks[start * MARK_BYTES : end * MARK_BYTES]
+    return is_same and not any(map(os.path.exists, absent[part::parts]))

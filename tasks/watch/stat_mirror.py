@@ -17,7 +17,7 @@ from pathlib import Path
 
 from inotify_simple import INotify, flags
 
-from tasks.statcache.stat_set import Frozen, mark
+from tasks.statcache.stat_set import MARK_BYTES, Frozen, mark
 
 _ENTRY_EVENTS = flags.CREATE | flags.DELETE | flags.MOVED_FROM | flags.MOVED_TO
 _INODE_EVENTS = (
@@ -38,7 +38,6 @@ _LOCAL_FILE_SYSTEMS = {
 _WATCH_LIMIT = Path("/proc/sys/fs/inotify/max_user_watches")
 _ABSENT = b""
 _FEW_PATHS = 64
-_MARK_BYTES = len(mark(os.stat("/")))
 
 
 class StatMirror:
@@ -100,8 +99,8 @@ class StatMirror:
         """The paths of a stat set that differ from it, as of the last `synchronize`."""
         joined, marks, absent = frozen
         if (expected := self._verified.get(frozen)) is None:
-            starts = range(0, len(marks), _MARK_BYTES)
-            pieces = (marks[start : start + _MARK_BYTES] for start in starts)
+            starts = range(0, len(marks), MARK_BYTES)
+            pieces = (marks[start : start + MARK_BYTES] for start in starts)
             expected = list(zip(joined.split(b"\0") if joined else (), pieces, strict=True))
         changed = [path for path, before in expected if self._mark(path) != before]
         if changed:

@@ -96,7 +96,8 @@ def test_other_commands_ask_it_and_do_without_it(workspace, watch, monkeypatch):
     watching.until("1 built")
 
     def never_stat():
-        checker.is_unchanged, checker.TIMEOUT_SECONDS = None, 60
+        checker.which_unchanged = checker.is_unchanged = None
+        checker.TIMEOUT_SECONDS = 60
 
     assert forked_rock(workspace, "build", before=never_stat).status("a") == "built"
     for edition in "xyz":

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tasks.build.incremental.state import Configuration
 from tasks.fs.elf import read_soname
-from tasks.fs.files import entries, remove
+from tasks.fs.files import names, remove
 
 FOLDER = "configured"
 SCRATCH_FOLDERS = ("build", "home", "tmp")
@@ -17,7 +17,7 @@ SCRATCH_FOLDERS = ("build", "home", "tmp")
 
 def save_files(root: Path, changed_sources: Iterable[str]) -> tuple[list[str], list[str]]:
     """Give the paths that were saved, parents first, and the sources that are gone."""
-    paths = [f"{top}/{path}" for top in SCRATCH_FOLDERS for path, _ in entries(root / top)]
+    paths = [f"{top}/{path}" for top in SCRATCH_FOLDERS for path, _ in names(root / top)]
     written, removed = [], []
     (root / FOLDER).mkdir()
     for path in sorted([*paths, *changed_sources]):

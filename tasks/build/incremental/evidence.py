@@ -18,7 +18,7 @@ from tasks.build.incremental.ninja import Deps, LogEntry, NinjaDirectory
 from tasks.build.incremental.state import Saved
 from tasks.build.reports import reported_links
 from tasks.fs.digests import digest_file, digest_value
-from tasks.fs.files import entries
+from tasks.fs.files import names
 from tasks.fs.synced_dir import SyncedDir
 from tasks.recipes.build_env import BuildEnv
 from tasks.statcache.stat_set import mark
@@ -79,16 +79,16 @@ class UnitFiles:
         self.root = os.path.realpath(env.root)
         self._build = str(env.build)
         self._synced = synced
-        self._manifests = {top: folder.manifest for top, folder in synced.items()}
+        self._values = {top: folder.values for top, folder in synced.items()}
         self._real_folder = cache(os.path.realpath)
 
     def given(self) -> dict[str, str]:
-        tops = self._manifests.items()
-        return {f"{top}/{path}": e.value for top, files in tops for path, e in files.items()}
+        tops = self._values.items()
+        return {f"{top}/{path}": value for top, files in tops for path, value in files.items()}
 
     def generated(self) -> frozenset[str]:
-        built = (f"build/{path}" for path, s in entries(self._build) if not stat.S_ISDIR(s.st_mode))
-        added = (f"{top}/{p}" for top, each in self._synced.items() for p in each.altered()[1])
+        built = (f"build/{path}" for path, is_folder in names(self._build) if not is_folder)
+        added = (f"{top}/{p}" for top, each in self._synced.items() for p in each.added())
         return frozenset([*built, *added])
 
     def fingerprint(self, path: str, outputs: Collection[str] = ()) -> Fingerprint | None:
@@ -115,11 +115,11 @@ class UnitFiles:
         if top == "build":
             return Fingerprint(real, "", changed)
         if top in self._synced and self._synced[top].is_unaltered(rest, status):
-            return Fingerprint(real, self._manifests[top][rest].value, changed)
+            return Fingerprint(real, self._values[top][rest], changed)
         return Fingerprint(real, digest_file(real), changed)
 
     def _of_folder(self, real: str) -> Fingerprint:
-        files = (f"{real}/{path}" for path, _ in entries(real))
+        files = (f"{real}/{path}" for path, _ in names(real))
         found = {p: each for p in files if not os.path.isdir(p) and (each := self.fingerprint(p))}
         content = digest_value({path: each.content for path, each in found.items()})
         return Fingerprint(real, content, max((e.changed_ns for e in found.values()), default=0))

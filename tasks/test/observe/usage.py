@@ -164,7 +164,7 @@ def interpreter_of(path: str) -> bytes:
     head = _head(path) or b""
     if script := re.match(rb"#![ \t]*(/\S+)", head):
         return script[1]
-    # By hand, since pyelftools takes longer than a small test. 32-bit programs are not observed.
+    # The kernel reads segments, and a program may have no sections. 32-bit ones are not observed.
     if head.startswith(MAGIC + b"\x02\x01"):
         with suppress(OSError, ValueError, OverflowError, struct.error), open(path, "rb") as file:
             table, count = struct.unpack_from("<32xQ16xH", head)
