@@ -8,11 +8,14 @@ import os
 import posixpath
 import stat
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 
+from tasks.fs.digests import digest_value
 from tasks.fs.manifests import parents
-from tasks.statcache.gitignore import Ignored
-from tasks.statcache.stat_set import StatSet
+from tasks.statcache.git import repository_of
+from tasks.statcache.gitignore import Ignored, rule_files
+from tasks.statcache.stat_set import StatSet, mark
 from tasks.workspace.paths import STATE, is_ide_link
 from topology import globs
 from topology.errors import RockError
@@ -20,6 +23,9 @@ from topology.graph.inputs import InputPaths, is_outside
 
 WORKSPACE, SOURCE = "workspace", "source"
 _NEVER = (".git", STATE)
+
+IgnoredNames = dict[str, tuple[str, ...]]
+"""The entries of each folder that git ignores, by a digest of all that decides that."""
 
 
 def path_in_copy(folder: str) -> str:
@@ -32,10 +38,14 @@ class Listing:
     files: dict[str, tuple[str, os.stat_result]] = field(default_factory=dict)
     """The real path and status of each file, by its path in the copy."""
     links: dict[str, str] = field(default_factory=dict)
+    ignored: IgnoredNames = field(default_factory=dict)
 
 
-def list_inputs(root: Path, inputs: InputPaths, stats: StatSet, ignored: Ignored) -> Listing:
-    lister = _InputLister(str(root), stats, ignored)
+def list_inputs(
+    root: Path, inputs: InputPaths, stats: StatSet, ignored: Ignored, earlier: IgnoredNames
+) -> Listing:
+    """`earlier` is from a listing whose stat set was settled."""
+    lister = _InputLister(str(root), stats, ignored, earlier)
     for folder in inputs.folders:
         lister.folder(*lister.enter(os.path.join(root, folder), path_in_copy(folder)))
     for anchor in sorted(globs.anchors(inputs.globs)):
@@ -51,7 +61,8 @@ def list_inputs(root: Path, inputs: InputPaths, stats: StatSet, ignored: Ignored
 
 
 class _InputLister:
-    def __init__(self, root: str, stats: StatSet, ignored: Ignored) -> None:
+    def __init__(self, root: str, stats: StatSet, ignored: Ignored, earlier: IgnoredNames) -> None:
+        self._earlier = earlier
         self._root = root
         self._ignored = ignored
         self._stats = stats
@@ -75,22 +86,31 @@ class _InputLister:
     def folder(self, real: str, in_copy: str) -> None:
         if in_copy in self._walked:
             return
-        ignored = self._ignored.below(real, self._stats)
-        pending = [(real, in_copy)]
+        top = repository_of(Path(real))
+        ask_git = cache(lambda: self._ignored.below(real, top) if top else set[str]())
+        pending = [(real, in_copy, repr([real, *map(self._mark, rule_files(real, top))]))]
         while pending:
-            here, at = pending.pop()
+            here, at, rules = pending.pop()
             self._walked.add(at)
-            for child in self._children(here):
-                if child.name == ".gitignore":
-                    self._stats.stat(child.path)
-                if child.path in ignored:
-                    continue
+            children = self._children(here)
+            kinds = {each.name: each.is_dir(follow_symlinks=False) for each in children}
+            if ".gitignore" in kinds:
+                rules += repr([here, self._mark(f"{here}/.gitignore")])
+            question = digest_value([rules, here, kinds])
+            if (ignored := self._earlier.get(question)) is None:
+                ignored = tuple(each.name for each in children if each.path in ask_git())
+            self.found.ignored[question] = ignored
+            skipped = set(ignored)
+            for child in (each for each in children if each.name not in skipped):
                 if not child.is_dir(follow_symlinks=False):
                     self._leaf(child.path, f"{at}/{child.name}", child.is_symlink())
                 elif os.path.lexists(f"{child.path}/.git"):
                     self.folder(child.path, f"{at}/{child.name}")
                 else:
-                    pending.append((child.path, f"{at}/{child.name}"))
+                    pending.append((child.path, f"{at}/{child.name}", rules))
+
+    def _mark(self, path: str | Path) -> bytes:
+        return mark(status) if (status := self._stats.stat(path)) else b""
 
     def matching(self, anchor: str, patterns: tuple[str, ...]) -> None:
         path = os.path.join(self._root, anchor)

@@ -13,7 +13,7 @@ from tasks.fs import state_file
 from tasks.fs.digests import CHUNK, digest_file
 from tasks.fs.manifests import FILE, LINK, Entry, Manifest, source_mode, tree_digest
 from tasks.sources import lfs
-from tasks.sources.scan import list_inputs
+from tasks.sources.scan import IgnoredNames, list_inputs
 from tasks.statcache.cache import StatCache
 from tasks.statcache.gitignore import Ignored
 from tasks.statcache.stat_set import StatSet, mark
@@ -67,7 +67,7 @@ class Snapshot:
 
 def snapshot_question(root: Path, inputs: InputPaths) -> tuple[object, ...]:
     """Names a snapshot in the stat cache."""
-    return ("inputs", str(root), inputs.folders, inputs.globs)
+    return ("snapshot", str(root), inputs.folders, inputs.globs)
 
 
 def snapshot(
@@ -75,13 +75,15 @@ def snapshot(
 ) -> Snapshot:
     """The files of the input folders and globs. Patches are not among them."""
     question = snapshot_question(root, inputs)
-    file = stat_cache.file_for("details", *question)
+    file = stat_cache.file_for("files", *question)
 
     def compute(stats: StatSet) -> str:
-        earlier: dict[str, Any] = (state_file.load(file) or (None, {}))[1]
+        kept: tuple[str, dict[str, Any], IgnoredNames] = state_file.load(file) or ("", {}, {})
+        _, earlier, ignored = kept
         digests = {}
         with _SMALL_CALLS:
-            listing = list_inputs(root, inputs, stats, Ignored() if rescan else stat_cache.ignored)
+            git = Ignored() if rescan else stat_cache.ignored
+            listing = list_inputs(root, inputs, stats, git, ignored)
             for path, (real, status) in listing.files.items():
                 if (known := earlier.get(path)) and known[2] == mark(status):
                     digests[path] = known[0][2]
@@ -94,7 +96,7 @@ def snapshot(
             manifest[path] = entry = Entry(FILE, source_mode(status.st_mode), digest)
             details[path] = (tuple(entry), real, b"" if stats.is_recent(status) else mark(status))
         digest = tree_digest(manifest)
-        state_file.save(file, (digest, details))
+        state_file.save(file, (digest, details, listing.ignored if stats.settled else ignored))
         return digest
 
     return Snapshot(stat_cache.remembered(question, compute, rescan), file)

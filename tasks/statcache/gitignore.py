@@ -1,12 +1,15 @@
-"""What git ignores in a source folder."""
+"""What git ignores in a source folder.
+
+Which entries of a folder it ignores depends only on their names, the `.gitignore` files from there
+up, and the repository's index and `info/exclude`. While those are the same, git is not asked again.
+"""
 
 import os
 import threading
 from collections import Counter
 from pathlib import Path
 
-from tasks.statcache.git import git, paths_in, repository_of
-from tasks.statcache.stat_set import StatSet
+from tasks.statcache.git import git, paths_in
 
 # git reads its whole index for any question, so many small ones cost more than one large one.
 _SMALL_QUESTIONS = 3
@@ -20,18 +23,8 @@ class Ignored:
         self._asked: Counter[Path] = Counter()
         self._whole: dict[Path, set[str]] = {}
 
-    def below(self, real: str, stats: StatSet) -> set[str]:
+    def below(self, real: str, top: Path) -> set[str]:
         """The ignored paths below a folder. If git ignores the folder itself, none is listed."""
-        top = repository_of(Path(real))
-        for folder in Path(real).parents if top != Path(real) else ():
-            stats.stat(folder / ".gitignore")
-            if folder == top:
-                break
-            stats.stat(folder / ".git")
-        if top is None:
-            return set()
-        for file in _private_files(top):
-            stats.stat(file)
         with self._lock:
             self._asked[top] += 1
             if self._asked[top] > _SMALL_QUESTIONS:
@@ -39,6 +32,17 @@ class Ignored:
                     self._whole[top] = _ask(top, ".")
                 return self._whole[top]
         return _ask(top, real)
+
+
+def rule_files(real: str, top: Path | None) -> list[Path]:
+    """The files outside a folder that decide what is ignored in it. They need not exist."""
+    files = []
+    for folder in Path(real).parents if top != Path(real) else ():
+        files.append(folder / ".gitignore")
+        if folder == top:
+            break
+        files.append(folder / ".git")
+    return files + (_private_files(top) if top else [])
 
 
 def _ask(top: Path, folder: str) -> set[str]:

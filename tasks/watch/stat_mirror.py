@@ -3,7 +3,7 @@
 A path is cached only while the kernel reports every way in which its stat data can change: its
 own inode is watched, which covers writes through other hard links, and so is each folder above it.
 Any other path (behind a symbolic link, on a network file system, past the limit on watches) is
-passed to `stat` each time.
+passed to `stat` by each `synchronize`.
 """
 
 import errno
@@ -17,6 +17,7 @@ from pathlib import Path
 
 from inotify_simple import INotify, flags
 
+from tasks.statcache.forks import which_unchanged
 from tasks.statcache.stat_set import MARK_BYTES, Frozen, mark
 
 _ENTRY_EVENTS = flags.CREATE | flags.DELETE | flags.MOVED_FROM | flags.MOVED_TO
@@ -38,6 +39,8 @@ _LOCAL_FILE_SYSTEMS = {
 _WATCH_LIMIT = Path("/proc/sys/fs/inotify/max_user_watches")
 _ABSENT = b""
 _FEW_PATHS = 64
+_SHARE_FOR_FILES = 0.8
+"""The rest of the watches is kept for folders."""
 
 
 class StatMirror:
@@ -56,12 +59,14 @@ class StatMirror:
         self._is_local = _local_mount_points(self._mounts)
         self._marks: dict[bytes, bytes] = {}
         self._dropped: list[bytes] = []
-        self._verified: dict[Frozen, list[tuple[bytes, bytes]]] = {}
-        """The sets whose covered paths are unchanged, each with its other paths and their marks."""
+        self._verified: dict[Frozen, Frozen] = {}
+        """The sets that are unchanged, each with the part of it that no watch covers."""
         self._watches: dict[bytes, int | None] = {}
         """The watch of each covered path. An absent path needs none beside its parent's."""
         self._paths: dict[int, set[bytes]] = defaultdict(set)
         self._children: dict[bytes, set[bytes]] = defaultdict(set)
+        self._past_limit: set[bytes] = set()
+        """Paths that got no watch. Their folder's watch still reports most writes at once."""
 
     def fileno(self) -> int:
         return int(self._inotify.fileno())
@@ -70,7 +75,17 @@ class StatMirror:
         self._inotify.close()
 
     def synchronize(self) -> bool:
-        """Take in every write that has returned. True if that invalidated anything.
+        """Take in every change so far. True if there may have been one."""
+        invalidated = self.read_events()
+        polled = {each: rest for each, rest in self._verified.items() if any(rest)}
+        for each, is_same in zip(polled, which_unchanged(list(polled.values())), strict=True):
+            if not is_same:
+                del self._verified[each]
+                invalidated = True
+        return invalidated
+
+    def read_events(self) -> bool:
+        """Take in every write to a watched path that has returned. True if there was one.
 
         The kernel queues an event before the system call that causes it returns, so reading the
         queue is a barrier.
@@ -88,26 +103,31 @@ class StatMirror:
                 elif event.mask & _ENTRY_EVENTS:
                     self._drop_mark(path)
                     self._forget(os.path.join(path, os.fsencode(event.name)))
+                if (child := os.path.join(path, os.fsencode(event.name))) in self._past_limit:
+                    self._dropped.append(child)
         if len(self._dropped) > _FEW_PATHS:
             self._verified.clear()
         for path in self._dropped:
             # A path that is only part of another matches too, which costs one more comparison.
-            self._verified = {s: rest for s, rest in self._verified.items() if path not in s[0]}
+            name = os.fsdecode(path)
+            for each in [s for s in self._verified if path in s[0] or name in s[2]]:
+                del self._verified[each]
         return bool(self._dropped)
 
     def changed(self, frozen: Frozen) -> list[bytes]:
         """The paths of a stat set that differ from it, as of the last `synchronize`."""
+        if frozen in self._verified:
+            return []
         joined, marks, absent = frozen
-        if (expected := self._verified.get(frozen)) is None:
-            starts = range(0, len(marks), MARK_BYTES)
-            pieces = (marks[start : start + MARK_BYTES] for start in starts)
-            expected = list(zip(joined.split(b"\0") if joined else (), pieces, strict=True))
-        changed = [path for path, before in expected if self._mark(path) != before]
-        if changed:
-            self._verified.pop(frozen, None)
-        else:
-            self._verified[frozen] = [each for each in expected if each[0] not in self._marks]
-        return changed + [path for path in map(os.fsencode, absent) if self._mark(path)]
+        pieces = (marks[start : start + MARK_BYTES] for start in range(0, len(marks), MARK_BYTES))
+        expected = dict(zip(joined.split(b"\0") if joined else (), pieces, strict=True))
+        changed = [path for path, before in expected.items() if self._mark(path) != before]
+        changed += filter(self._mark, map(os.fsencode, absent))
+        if not changed:
+            rest = {path: before for path, before in expected.items() if path not in self._marks}
+            rest_absent = tuple(each for each in absent if os.fsencode(each) not in self._marks)
+            self._verified[frozen] = (b"\0".join(rest), b"".join(rest.values()), rest_absent)
+        return changed
 
     def _drop_mark(self, path: bytes) -> None:
         if self._marks.pop(path, None) is not None:
@@ -136,15 +156,17 @@ class StatMirror:
         if not self._is_local.get(path, True):
             return False
         try:
-            if stat.S_ISLNK(os.lstat(path).st_mode):
+            if stat.S_ISLNK(mode := os.lstat(path).st_mode):
                 return False
-            if len(self._paths) >= self._most_watches:
+            share = 1 if stat.S_ISDIR(mode) else _SHARE_FOR_FILES
+            if len(self._paths) >= self._most_watches * share:
                 raise OSError(errno.ENOSPC, "too many watches")
             watch = self._inotify.add_watch(path, _ENTRY_EVENTS | _INODE_EVENTS | flags.DONT_FOLLOW)
             self._paths[watch].add(path)
         except (FileNotFoundError, NotADirectoryError):
             watch = None
         except OSError as error:
+            self._past_limit.add(path)
             if error.errno == errno.ENOSPC and not self._warned:
                 self._warned = True
                 self._warn("some files are polled, not watched: raise fs.inotify.max_user_watches")

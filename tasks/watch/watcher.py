@@ -120,12 +120,14 @@ class Watcher:
             ready = select.select(sources, [], [], _POLL_SECONDS)[0]
             # Accept first: the barrier must come after the request.
             client = self._listener.accept()[0] if self._listener in ready else None
-            invalidated = self._mirror.synchronize()
+            poll_is_due = time.monotonic() - polled > _POLL_SECONDS
+            needs_all = client or poll_is_due
+            invalidated = self._mirror.synchronize() if needs_all else self._mirror.read_events()
             if client:
                 self._answer(client)
             if run.reports and run.reports in ready:
                 self._read_report(run.reports)
-            if poll_is_due := time.monotonic() - polled > _POLL_SECONDS:
+            if poll_is_due:
                 polled = time.monotonic()
                 if run.unsettled and not run.reports:
                     return
@@ -182,7 +184,7 @@ class Watcher:
     def _wait_until_quiet(self) -> None:
         deadline = time.monotonic() + _LONGEST_DELAY_SECONDS
         while select.select([self._mirror], [], [], _QUIET_SECONDS)[0]:
-            self._mirror.synchronize()
+            self._mirror.read_events()
             if time.monotonic() > deadline:
                 return
 

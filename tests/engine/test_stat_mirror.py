@@ -79,10 +79,25 @@ def test_an_unchanged_file_costs_no_stat_and_the_limit_is_reported_once(tmp_path
     for file in files:
         file.touch()
     before, warnings, asked = stat_set(*files), [], []
-    with closing(StatMirror(warnings.append, len(tmp_path.parts) + 15)) as mirror:
+    with closing(StatMirror(warnings.append, 25)) as mirror:
         mirror.changed(before)
         real = os.stat
         monkeypatch.setattr(os, "stat", lambda path: asked.append(path) or real(path))
+        mirror.synchronize()
         changed = mirror.changed(before)
         monkeypatch.undo()
-    assert (changed, len(asked), len(warnings)) == ([], 5, 1)
+    # Twenty watches may go to files, less one for each folder above them.
+    assert (changed, len(asked), len(warnings)) == ([], len(tmp_path.parts), 1)
+
+
+def test_past_the_limit_a_write_is_still_reported_at_once(tmp_path):
+    files = [tmp_path / folder / str(number) for folder in "ab" for number in range(40)]
+    for file in files:
+        file.parent.mkdir(exist_ok=True)
+        file.touch()
+    before = stat_set(*files)
+    with closing(StatMirror(lambda text: None, 30)) as mirror:
+        assert not mirror.changed(before)
+        files[-1].write_text("edited")
+        assert mirror.read_events()
+        assert mirror.changed(before) == [os.fsencode(files[-1])]
