@@ -46,8 +46,7 @@ def command(
             _build_goals(run, goals)
             return run.report()
         if options.repeatable and not (dry_run or verify or scope.affected):
-            build_what_changed(run, options.verbose)
-            return run.report()
+            return build_what_changed(run, options.verbose)
         session.check(warn_of_host=dry_run)
         if dry_run:
             session.dry_run(session.build_steps())

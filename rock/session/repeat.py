@@ -10,14 +10,17 @@ from tasks.engine.last_build import LastBuild, up_to_date
 from tasks.steps.events import Finished
 
 
-def build_what_changed(run: CommandRun, verbose: bool) -> None:
+def build_what_changed(run: CommandRun, verbose: bool) -> int:
+    """Gives the exit code."""
     session = run.session
     last = LastBuild(session.workspace, run.invocation.arguments, run.invocation.folder)
     session.skip(last.skippable_steps())
     session.check()
     run.perform(session.build_steps())
+    code = run.report()
     if not session.failed and session.workspace.stat_cache.complete:
         last.save(session.outcomes, session.installed, _next_output(run, verbose))
+    return code
 
 
 def _next_output(run: CommandRun, verbose: bool) -> tuple[str, str]:

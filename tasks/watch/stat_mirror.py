@@ -14,6 +14,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from inotify_simple import INotify, flags
 
@@ -38,9 +39,13 @@ _LOCAL_FILE_SYSTEMS = {
 }
 _WATCH_LIMIT = Path("/proc/sys/fs/inotify/max_user_watches")
 _ABSENT = b""
-_FEW_PATHS = 64
 _SHARE_FOR_FILES = 0.8
 """The rest of the watches is kept for folders."""
+
+
+class _Verified(NamedTuple):
+    paths: frozenset[bytes]
+    unwatched: Frozen
 
 
 class StatMirror:
@@ -59,8 +64,8 @@ class StatMirror:
         self._is_local = _local_mount_points(self._mounts)
         self._marks: dict[bytes, bytes] = {}
         self._dropped: list[bytes] = []
-        self._verified: dict[Frozen, Frozen] = {}
-        """The sets that are unchanged, each with the part of it that no watch covers."""
+        self._verified: dict[Frozen, _Verified] = {}
+        """The sets that are unchanged."""
         self._watches: dict[bytes, int | None] = {}
         """The watch of each covered path. An absent path needs none beside its parent's."""
         self._paths: dict[int, set[bytes]] = defaultdict(set)
@@ -77,7 +82,7 @@ class StatMirror:
     def synchronize(self) -> bool:
         """Take in every change so far. True if there may have been one."""
         invalidated = self.read_events()
-        polled = {each: rest for each, rest in self._verified.items() if any(rest)}
+        polled = {s: v.unwatched for s, v in self._verified.items() if any(v.unwatched)}
         for each, is_same in zip(polled, which_unchanged(list(polled.values())), strict=True):
             if not is_same:
                 del self._verified[each]
@@ -105,13 +110,9 @@ class StatMirror:
                     self._forget(os.path.join(path, os.fsencode(event.name)))
                 if (child := os.path.join(path, os.fsencode(event.name))) in self._past_limit:
                     self._dropped.append(child)
-        if len(self._dropped) > _FEW_PATHS:
-            self._verified.clear()
-        for path in self._dropped:
-            # A path that is only part of another matches too, which costs one more comparison.
-            name = os.fsdecode(path)
-            for each in [s for s in self._verified if path in s[0] or name in s[2]]:
-                del self._verified[each]
+        if self._dropped:
+            verified = self._verified.items()
+            self._verified = {s: v for s, v in verified if v.paths.isdisjoint(self._dropped)}
         return bool(self._dropped)
 
     def changed(self, frozen: Frozen) -> list[bytes]:
@@ -126,7 +127,10 @@ class StatMirror:
         if not changed:
             rest = {path: before for path, before in expected.items() if path not in self._marks}
             rest_absent = tuple(each for each in absent if os.fsencode(each) not in self._marks)
-            self._verified[frozen] = (b"\0".join(rest), b"".join(rest.values()), rest_absent)
+            self._verified[frozen] = _Verified(
+                frozenset([*expected, *map(os.fsencode, absent)]),
+                (b"\0".join(rest), b"".join(rest.values()), rest_absent),
+            )
         return changed
 
     def _drop_mark(self, path: bytes) -> None:

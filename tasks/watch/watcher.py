@@ -125,7 +125,7 @@ class Watcher:
             invalidated = self._mirror.synchronize() if needs_all else self._mirror.read_events()
             if client:
                 self._answer(client)
-            if run.reports and run.reports in ready:
+            while run.reports and run.reports.poll():
                 self._read_report(run.reports)
             if poll_is_due:
                 polled = time.monotonic()
