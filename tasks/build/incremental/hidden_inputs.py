@@ -20,7 +20,7 @@ _ASSEMBLER_READS = re.compile(rb"(?:^|\W|\\[nt])\.(?:incbin|include)\b", re.MULT
 _ASSEMBLY = (".s", ".S", ".sx", ".asm")
 _PRECOMPILED = (".gch", ".pch", ".pcm", ".gcm")
 _OFFLOADS = re.compile(r"-x ?(hip|cu)|--offload|--cuda|hipcc|nvcc|\.(hip|cu)\b")
-_FOLDERS = re.compile(r"[\w.+-]*/")
+_FOLDERS_AND_OUTPUTS = re.compile(r" -(?:o|M[TQF]) [\w./+-]+\.o(?:\.d)?(?= )|[\w.+-]*/")
 _LIBRARY_SUFFIX = re.compile(r"(?<=.)\.(a|so[.\d]*)$")
 _FEW_NAMES = 16
 
@@ -47,7 +47,7 @@ class HiddenInputs:
         if action.is_link:
             return False
         names = self._for_offloading if _OFFLOADS.search(action.command) else self._appeared
-        if _mentions(os.fsencode(f"define {_FOLDERS.sub('', action.command)}"), names):
+        if _mentions(os.fsencode(f"define {_FOLDERS_AND_OUTPUTS.sub('', action.command)}"), names):
             return True
         return any(self._taints(path, names) for path in action.reported)
 
