@@ -18,6 +18,7 @@ from rock.reports.junit import junit_xml
 from rock.reports.suites import TestSummary
 from rock.session.running import CommandRun, RunOptions, cluster_option, running, with_run_options
 from rock.ui.terminal import Terminal
+from tasks.build.pipeline import BuildPipeline
 from tasks.engine.session import Session
 from tasks.fs.state_file import write_atomically
 from tasks.host import gpus
@@ -127,9 +128,13 @@ def command(
         run.terminal.introduce(session.selection)
         session.check()
         tests = test_steps.steps()
+        builds, pipeline = session.build_steps(), session.pipeline
+        may_narrow = options.repeatable and not test_options.shard and "install" not in suites
+        if test_options.filters and may_narrow and isinstance(pipeline, BuildPipeline):
+            builds = test_steps.narrow_builds(builds, pipeline, session.local)
         finished = False
         try:
-            _perform(run, tests, test_options)
+            _perform(run, list(_expecting_failures(session, builds)), tests, test_options)
             finished = True
         finally:
             test_steps.close()
@@ -147,8 +152,7 @@ def command(
         return code
 
 
-def _perform(run: CommandRun, tests: list[Step], options: TestOptions) -> None:
-    builds = list(_build_steps(run.session))
+def _perform(run: CommandRun, builds: list[Step], tests: list[Step], options: TestOptions) -> None:
     if options.wrapper:  # The tool gets the terminal, so nothing else may run beside it.
         tests = [replace(step, needs=tuple(each.id for each in builds)) for step in tests]
     elif options.verbose:
@@ -230,7 +234,7 @@ def planned_suites(
     return [plan for plan in plans if plan.name in chosen]
 
 
-def _build_steps(session: Session) -> Iterator[Step]:
-    for step in session.build_steps():
+def _expecting_failures(session: Session, builds: list[Step]) -> Iterator[Step]:
+    for step in builds:
         reason = expected_to_fail(session.topology, session.selection, step.id.unit)
         yield expecting_failure(step, reason) if reason and step.id.kind == "build" else step

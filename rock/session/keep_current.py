@@ -29,7 +29,9 @@ def keep_current(session: Session) -> None:
     changed = {
         step.unit
         for step, outcome in session.outcomes.items()
-        if step.kind == "build" and outcome.status in ("built", "cached")
+        if step.kind == "build"
+        and outcome.status in ("built", "cached")
+        and step.unit in session.installed.results
     }
     if changed and (workspace.root / VIEWS).exists() and not session.manifests.given:
         views, has_editor = views_of(session), (workspace.root / IDE).exists()

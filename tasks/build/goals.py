@@ -30,13 +30,13 @@ class GoalBuilder:
         """A step for each unit, after the steps that its build would wait for."""
         needs = {step.id: step.needs for step in build_steps}
         own = [
-            Step(StepId(unit, GOAL), needs[StepId(unit, "build")], partial(self._build, unit))
+            Step(StepId(unit, GOAL), needs[StepId(unit, "build")], partial(self.build, unit))
             for unit in units
         ]
         needed = set(walk([need for step in own for need in step.needs], needs.__getitem__))
         return [step for step in build_steps if step.id in needed] + own
 
-    def _build(self, unit: Unit, context: Context) -> Outcome:
+    def build(self, unit: Unit, context: Context) -> Outcome:
         return until_sources_settle(
             self.requests.scanner, unit, lambda: self._build_once(unit, context)
         )
@@ -52,6 +52,7 @@ class GoalBuilder:
         return Outcome(
             status="built",
             reason=f"{request.reason}; {stats.summary}",
+            mode="clean" if stats.clean else "incremental",
             compiler_warnings=stats.compiler_warnings,
         )
 

@@ -58,9 +58,12 @@ class BuildTrees:
         self._executor = executor
         self._locks = {unit: threading.Lock() for unit in requests.workspace.selection.units}
         self._snapshots: dict[Unit, BuildTreeSnapshot] = {}
+        self._partial: set[Unit] = set()
 
     def acquire(self, unit: Unit, context: Context) -> BuildTreeSnapshot:
         """A unit's build tree, which is compiled first if it is out of date."""
+        if self.is_partial(unit):
+            return self._snapshots[unit]
         installed = self._requests.installed
         key = installed.results[unit].key
         with self._locks[unit]:
@@ -70,6 +73,19 @@ class BuildTrees:
                     env = self._executor.build_tree(request, context)
                 self._snapshots[unit] = BuildTreeSnapshot.of(env, key)
             return self._snapshots[unit]
+
+    def adopt(self, unit: Unit, env: BuildEnv) -> BuildTreeSnapshot:
+        """Give suites a tree in which only some goals were built, until it is released."""
+        self._partial.add(unit)
+        self._snapshots[unit] = BuildTreeSnapshot.of(env, "")
+        return self._snapshots[unit]
+
+    def is_partial(self, unit: Unit) -> bool:
+        return unit in self._partial
+
+    def release(self, unit: Unit) -> None:
+        self._partial.discard(unit)
+        self._snapshots.pop(unit).restore()
 
     def is_clean(self, unit: Unit) -> bool:
         """False if the unit's tree was acquired, and an incremental build had made it."""
@@ -98,8 +114,8 @@ class BuildTrees:
             mark_idle(root)
 
     def restore(self) -> None:
-        while self._snapshots:
-            self._snapshots.popitem()[1].restore()
+        for unit in list(self._snapshots):
+            self.release(unit)
 
 
 def _marks(root: Path) -> dict[str, Mark]:

@@ -75,7 +75,9 @@ class LocalTestExecutor:
         return needed if self._can_build else []
 
     def _units(self, plan: SuitePlan) -> list[Unit]:
-        return prefix_units(self._keys.topology, self._keys.selection, plan)
+        """Those of the suite's prefix. A partial build has installed nothing."""
+        units = prefix_units(self._keys.topology, self._keys.selection, plan)
+        return [unit for unit in units if not self.build_trees.is_partial(unit)]
 
     def _acquire(self, plan: SuitePlan, context: Context) -> dict[Unit, BuildTreeSnapshot]:
         if not self._can_build:
@@ -145,7 +147,7 @@ class LocalTestExecutor:
             bound = self._keys.bound_units(plan, installed.results)
             dirs = ShardDirs(
                 folder,
-                trees[plan.unit.name].manifest,
+                trees[plan.unit.name].manifest if plan.unit.name in trees else {},
                 self._local.store.root / "locks",
                 build_env=snapshots[plan.unit].env.environment
                 if plan.suite.tree == "build"

@@ -25,7 +25,11 @@ from topology.testing.plan import SuitePlan
 from topology.testing.timings import Timings
 
 if TYPE_CHECKING:
+    from tasks.build.execute import LocalExecutor
+    from tasks.build.pipeline import BuildPipeline
     from tasks.test.local import LocalTestExecutor
+    from tasks.test.partial import PartialBuilds
+    from tasks.test.test_env import ShardReport
 
 
 class TestSteps:
@@ -47,9 +51,17 @@ class TestSteps:
         self._options = options
         self._keys = SuiteKeys(workspace.topology, workspace.selection, workspace.stat_cache)
         self._executor: LocalTestExecutor | None = None
+        self._partial: PartialBuilds | None = None
         self._lock = threading.Lock()
         services = TestServices(
-            workspace, store, installed, host_files, self._keys, options, self._get_executor
+            workspace,
+            store,
+            installed,
+            host_files,
+            self._keys,
+            options,
+            self._get_executor,
+            self._check,
         )
         suites = (SuiteRun(plan, services) for plan in plans)
         self._suites = [each for each in suites if each.last_run.failed or not options.failed]
@@ -71,6 +83,21 @@ class TestSteps:
                     action = partial(self._step, suite, index)
                     steps.append(Step(step, needs, action, queues=bool(plan.gpu)))
         return steps
+
+    def narrow_builds(
+        self, builds: list[Step], pipeline: "BuildPipeline", local: "LocalExecutor"
+    ) -> list[Step]:
+        """Have each unit that only its filtered ctest suites need build just their programs."""
+        from tasks.test.partial import PartialBuilds, narrowable_suites
+
+        suites = narrowable_suites([each.plan for each in self._suites], self._keys)
+        trees, filters = self._get_executor().build_trees, self._options.filters
+        self._partial = PartialBuilds(pipeline, local, trees, filters, suites)
+        return list(map(self._partial.narrowed, builds))
+
+    def _check(self, plan: SuitePlan, report: "ShardReport") -> None:
+        if self._partial:
+            self._partial.check(plan, report)
 
     def _get_executor(self) -> "LocalTestExecutor":
         """Created on first use, since importing the runners takes time."""
@@ -117,6 +144,10 @@ class TestSteps:
         plan, built, given = suite.plan, self._installed.results, self._given
         if plan.excluded:
             return Outcome(status="skipped", reason=plan.excluded)
+        if self._partial and (partial_build := self._partial.made.get(plan.unit)):
+            if plan.suite.kind == "install":
+                return Outcome(status="skipped", reason="only some programs were built")
+            built = {**built, plan.unit: partial_build.result}
         if plan.unit not in built:
             return Outcome(status="skipped", reason="its build failed, as was expected")
         if plan.missing_gpus and self._options.require_hardware:

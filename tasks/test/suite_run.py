@@ -31,6 +31,7 @@ from topology.wording import few
 
 if TYPE_CHECKING:
     from tasks.test.local import LocalTestExecutor
+    from tasks.test.test_env import ShardReport
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,8 @@ class TestServices:
     keys: SuiteKeys
     options: TestOptions
     executor: "Callable[[], LocalTestExecutor]"
+    check_usage: "Callable[[SuitePlan, ShardReport], None]"
+    """Called before a shard's results count. It may raise `Replan`."""
 
     def host_changes(self, footprint: Footprint) -> list[str]:
         if footprint.workspace not in ("", str(self.workspace.root)):
@@ -208,6 +211,7 @@ class SuiteRun:
         services, options = self._services, self._services.options
         work = ShardWork(tuple(cases), verbose=options.verbose, wrapper=options.wrapper)
         report = services.executor().execute(self.plan, work, folder, reason, context)
+        services.check_usage(self.plan, report)
         workspace, installed = services.workspace, services.installed
         return [
             with_remedies(e, self.plan, workspace, installed) for e in report.results
