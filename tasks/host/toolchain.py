@@ -28,7 +28,7 @@ FORTRAN = re.compile(r"(.+-)?(gfortran|flang(-new)?|amdflang|ifx|ifort|f77|f90|f
 """Names of Fortran compilers. Few builds need one, so only those that declare it get it."""
 INTERPRETER = "interpreter"
 """The name of a `python` recipe's Python among the tools."""
-PROVIDED_TO_PYTHON = ("build", "packaging", "pyproject_hooks", "setuptools", "tomli")
+PROVIDED_TO_PYTHON = ("build", "packaging", "pyproject_hooks", "setuptools", "tomli", "wheel")
 """All that a `python` recipe sees of the packages that are installed beside rock."""
 _LAUNCHERS = ("ccache", "sccache", "distcc")
 _COMMON = ("ar", "as", "ld", "make", "nm", "objcopy", "pkg-config", "ranlib", "strip")

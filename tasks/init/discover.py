@@ -41,9 +41,11 @@ _ENABLES_FORTRAN = re.compile(
 )
 
 _CMAKE_TEST = re.compile(r"(?i)\b(?:add_test|gtest_add_tests|\w+_discover_tests)\s*\(")
-_CMAKE_TESTS_OFF = re.compile(
-    r'(?i)\boption\s*\(\s*((?:\w+_)?TEST(?:S|ING))\s+"[^"]*"\s*(?:OFF|FALSE|NO|0)?\s*\)'
+_CMAKE_TEST_OPTION = re.compile(
+    r'(?i)\boption\s*\(\s*((?:\w+_)?TEST(?:S|ING))\s+"[^"]*"\s*'
+    r"(?:(ON|TRUE|YES|1)|OFF|FALSE|NO|0)?\s*\)"
 )
+_NEGATION = re.compile(r"(?i)(?:^|_)(?:NO|WITHOUT|DISABLE|SKIP|EXCLUDE)_")
 _MESON_TEST = """trap 'cp meson-logs/testlog.junit.xml "$ROCK_JUNIT"' EXIT; meson test -v"""
 _MAKE_TEST = re.compile(r"(?m)^(check|test)[ \t]*:(?!=)")
 
@@ -59,8 +61,8 @@ class Project:
     """The CMake option that sets the GPU targets."""
     suite: dict[str, Any] = field(default_factory=dict)
     """The table of a suite that runs the project's own tests, if it has any."""
-    test_option: str | None = None
-    """The CMake option that builds the tests, if it is off by default."""
+    test_option: tuple[str, bool] | None = None
+    """The CMake option and value that build the tests, if they are off by default."""
     uses_fortran: bool = False
 
     def require(self, name: str, required: bool = True) -> None:
@@ -195,8 +197,9 @@ def _read_cmake(project: Project, text: str, is_top: bool) -> None:
         project.provides.update(_PACKAGE_FILE.findall(line))
     if option := re.search(r"\b(?:AMD)?GPU_TARGETS\b", text):
         project.target_option = project.target_option or option[0]
-    if is_top and (option := _CMAKE_TESTS_OFF.search(text)):
-        project.test_option = option[1]
+    for name, is_on in _CMAKE_TEST_OPTION.findall(text) if is_top else ():
+        if (wanted := not _NEGATION.search(name)) != bool(is_on):
+            project.test_option = project.test_option or (name, wanted)
     for call, arguments in _CMAKE_CALL.findall(text):
         first, *rest = arguments.replace('"', " ").split() or [""]
         if call.lower().startswith("find"):

@@ -14,7 +14,15 @@ _HEADER = "Drafted by `rock init` from the projects' build files. Check each edg
 _VERSION = r"[-_]v?(\d+\.\d|\d{8}).*"
 
 # The compiler or the build system provides these, so no artifact is missing.
-_BUILT_IN = ("threads", "pkgconfig", "openmp", "dl", "packagehandlestandardargs", "setuptools")
+_BUILT_IN = (
+    "threads",
+    "pkgconfig",
+    "openmp",
+    "dl",
+    "packagehandlestandardargs",
+    "setuptools",
+    "wheel",
+)
 
 
 def draft(projects: list[Project], folder_name: str) -> Draft:
@@ -37,9 +45,10 @@ def _artifact(name: str, project: Project) -> DraftArtifact:
     if project.uses_fortran:
         build["tools"] = ["gfortran"]
     if project.suite and project.test_option:
+        option, value = project.test_option
         artifact.comments += [
             "Its tests are off by default. To run them, add:",
-            f"build.options.{project.test_option} = true",
+            f"build.options.{option} = {str(value).lower()}",
             f"tests.upstream = {inline(project.suite)}",
         ]
     elif project.suite:

@@ -1,6 +1,6 @@
 """A Python project, built into a wheel by its own backend; or a wheel that is already built.
 
-The build sees the standard library, its prefix and setuptools, and downloads nothing.
+The build sees the standard library, its prefix, setuptools and wheel, and downloads nothing.
 """
 
 import os

@@ -122,6 +122,22 @@ def test_the_drafted_suites_run_each_projects_own_tests(workspace):
     assert (run.json["totals"]["passed"], run.json["totals"]["failed"]) == (4, 3)
 
 
+@pytest.mark.parametrize(
+    ("option", "default", "needed"),
+    [
+        ("A_BUILD_TESTS", "", ("A_BUILD_TESTS", True)),
+        ("A_BUILD_TESTS", "ON", None),
+        ("A_WITHOUT_TESTS", "OFF", None),
+        ("DISABLE_TESTING", "on", ("DISABLE_TESTING", False)),
+        ("MONO_TESTS", "OFF", ("MONO_TESTS", True)),
+    ],
+)
+def test_an_option_may_turn_tests_on_or_off(workspace, option, default, needed):
+    text = PROJECT.format("a") + f'option({option} "Help" {default})\nadd_test(good true)\n'
+    workspace.write("a/CMakeLists.txt", text)
+    assert [each.test_option for each in find_projects(workspace.root)] == [needed]
+
+
 @pytest.mark.parametrize("tests", ["pkg", "tests"])
 def test_a_drafted_pytest_suite_imports_the_built_package(workspace, tests):
     workspace.write("p/ext.c", "void *PyInit_ext(void) { return 0; }\n")

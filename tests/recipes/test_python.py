@@ -19,7 +19,7 @@ PYPROJECT = """\
 """
 
 
-def tool(workspace, body="print('hello')", requires='"setuptools"', backend=None, **table):
+def tool(workspace, body="print('hello')", requires='"setuptools", "wheel"', backend=None, **table):
     text = PYPROJECT.format(requires=requires, backend=backend or "setuptools.build_meta")
     workspace.write("tool/pyproject.toml", text)
     workspace.write("tool/tool.py", f"class Tool:\n    def main():\n        {body}\n")
