@@ -88,18 +88,18 @@ class ResultFinder:
 
         offered = [each for each in baseline.of(unit) if each[1].name in names] if baseline else []
         for file, result in offered:
-            if result == record and not self._objection_to_record(unit, result):
+            if result == record and not self._why_record_unusable(unit, result):
                 return up_to_date
-            if result.clean and not self._objection_to_stored(result):
+            if result.clean and not self._why_stored_unusable(result):
                 return CacheLookup("cached", f"the baseline {file} has the result", key, result)
 
         if not record or record.name not in names:
             why = self._why_changed(unit, key)
-        elif not (why := self._objection_to_record(unit, record)):
+        elif not (why := self._why_record_unusable(unit, record)):
             return up_to_date
         if offered:
-            objection = self._objection_to_stored(offered[0][1]) or "it is not of a clean build"
-            why += f"; the baseline's result is not used, since {objection}"
+            reason = self._why_stored_unusable(offered[0][1]) or "it is not of a clean build"
+            why += f"; the baseline's result is not used, since {reason}"
         elif baseline and baseline.of(unit):
             why += f"; against the baseline, {few(baseline.differences(unit, key))}"
         return self._look_up_stored(unit, key, why)
@@ -109,7 +109,7 @@ class ResultFinder:
         if self.policy.baseline or not (record := self._records.read(unit)):
             return None
         key = self._scanner.key(unit, results)
-        if record.name not in self._names(unit, key) or self._objection_to_record(unit, record):
+        if record.name not in self._names(unit, key) or self._why_record_unusable(unit, record):
             return None
         return CacheLookup("up-to-date", UNCHANGED, key, record)
 
@@ -148,17 +148,17 @@ class ResultFinder:
         return changes or "its last build did not finish, or was made at another path"
 
     def _names(self, unit: Unit, key: Key) -> list[str]:
-        """The names that a usable result can have: its key, or that bound to this workspace."""
+        """The cache keys to try. The second is for a result that contains the unit's folder."""
         bound = bound_key(key.digest, self._workspace.folder(unit))
         return [key.digest, bound] if self.policy.workspace_records else [key.digest]
 
     def _look_up_stored(self, unit: Unit, key: Key, why: str) -> CacheLookup:
         """Clean results first, then this workspace's earlier incremental ones."""
-        objections = []
+        reasons = []
 
         def is_usable(result: Result) -> bool:
-            objections.append(self._objection_to_stored(result))
-            return not objections[-1]
+            reasons.append(self._why_stored_unusable(result))
+            return not reasons[-1]
 
         for name in (names := self._names(unit, key)):
             if stored := self._store.get_variant(RESULTS, name, Result, is_usable):
@@ -167,11 +167,11 @@ class ResultFinder:
         for name in names if self.policy.workspace_records else ():
             if (earlier := self._records.unshared(unit, name)) and is_usable(earlier):
                 return CacheLookup("cached", f"{why}; this workspace has the result", key, earlier)
-        if objections and objections[0] not in why:
-            why += f"; a cached result is not used, since {objections[0]}"
+        if reasons and reasons[0] not in why:
+            why += f"; a cached result is not used, since {reasons[0]}"
         return CacheLookup("pending", why, key)
 
-    def _objection(self, result: Result) -> str:
+    def _why_unusable(self, result: Result) -> str:
         """Why this run cannot use a result that has the right key. Empty if it can."""
         if self.policy.sandboxed and not result.sandboxed:
             return "its result was not made in the sandbox"
@@ -181,14 +181,14 @@ class ResultFinder:
             return "its result is of an incremental build, and only a clean build is shared"
         return ""
 
-    def _objection_to_record(self, unit: Unit, record: Result) -> str:
-        if objection := self._objection(record):
-            return objection
+    def _why_record_unusable(self, unit: Unit, record: Result) -> str:
+        if reason := self._why_unusable(record):
+            return reason
         usable = self._installed.is_usable(unit, record)
         return "" if usable else "its installed tree is missing or altered"
 
-    def _objection_to_stored(self, result: Result) -> str:
-        if objection := self._objection(result):
-            return objection
+    def _why_stored_unusable(self, result: Result) -> str:
+        if reason := self._why_unusable(result):
+            return reason
         is_stored = result.tree not in self._installed.lost and self._store.has_tree(result.tree)
         return "" if is_stored else "its tree is in no cache"

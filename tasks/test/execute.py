@@ -188,7 +188,11 @@ def _run_batch(execution: _Execution, cases: list[Case], results: dict[str, Case
             if result.name not in results or result.status == "failed":
                 results[result.name] = result
         env.done = len(results)
-        rest = [] if execution.runner.names_results else [c for c in cases if c.name not in results]
+        rest = (
+            []
+            if execution.runner.reports_unlisted_cases
+            else [c for c in cases if c.name not in results]
+        )
         is_stuck, cases = len(rest) == len(cases), rest
         if is_stuck or env.wrapper:
             break
@@ -209,8 +213,8 @@ def _retry(execution: _Execution, results: dict[str, CaseResult]) -> dict[str, C
     again = tuple(c for c in shard.cases if c.name in failed or c.group in groups)
     if not failed or runner.env.expired:
         return results
-    later = _run_once(execution, shard.cases if runner.names_results else again)
-    if runner.names_results and shard.name in failed and not any_failed(later.values()):
+    later = _run_once(execution, shard.cases if runner.reports_unlisted_cases else again)
+    if runner.reports_unlisted_cases and shard.name in failed and not any_failed(later.values()):
         later.setdefault(shard.name, CaseResult(shard.name, "passed"))
     for name in failed & later.keys():
         if later[name].status == "passed":

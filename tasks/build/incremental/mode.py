@@ -1,7 +1,7 @@
 """Chooses how much of a unit's last build to reuse.
 
-No mode runs the inner tool on what the last build left. Each starts from a freshly configured
-build directory, or from a saved copy of one. `reuse.py` then adds single outputs, on evidence.
+No mode runs Ninja or make in the previous build directory. Each starts from a freshly configured
+one, or from a saved copy of that. `reuse.py` then restores each output whose inputs are unchanged.
 """
 
 import os

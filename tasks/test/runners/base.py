@@ -16,21 +16,24 @@ _MAX_LINE_BYTES = 1 << 20
 class Runner(ABC):
     """Lists and runs a suite's cases. The caller handles shards, retries, locks and caching."""
 
-    names_results = False
+    reports_unlisted_cases = False
     """True if results have other names than the listed cases."""
     per_program = False
     """True if each `Case.program` has a pass of its own, which covers only the files it used."""
     caches_listings = True
-    """False if `list_cases` reads the tree itself, where nothing observes it."""
+    """False if `list_cases` reads files in rock's own process, which is not observed."""
     scope: Scope = "libraries"
-    """What to observe. `per_program` needs more than libraries."""
+    """Which file accesses to observe. With `per_program`, "libraries" is not enough."""
 
     def __init__(self, env: TestEnv) -> None:
         self.env = env
 
     @classmethod
     def listings(cls, suite: Suite, own_files: Manifest) -> list[str]:
-        """Name the lists of cases that are made and cached apart, such as one for each program."""
+        """Return a name for each separately cached list of cases, such as a program's path.
+
+        `list_cases` is called with each name.
+        """
         return [""]
 
     @abstractmethod
@@ -43,8 +46,9 @@ class Runner(ABC):
 
     @abstractmethod
     def run(self, names: list[str]) -> list[CaseResult]:
-        """Omit the cases that a crash kept from running. The caller passes them in again.
+        """Run the named cases, and return a result for each.
 
+        Omit the cases that a crash kept from running. The caller passes them in again.
         Put `env.wrapper` before the command of a test program.
         """
 

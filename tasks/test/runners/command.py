@@ -26,7 +26,7 @@ _TAP_PLAN = re.compile(r"1\.\.(\d{1,9})(?: *#.*)?")
 
 
 class CommandRunner(Runner):
-    names_results = True
+    reports_unlisted_cases = True
 
     def list_cases(self, listing: str) -> list[Case]:
         # Two commands in one build tree would write the same files.
