@@ -11,6 +11,7 @@ from rock.session.using import the_unit
 from rock.ui.output import print_json
 from tasks.workspace.paths import LOG
 from topology.errors import RockError
+from topology.wording import few
 
 
 @click.command()
@@ -21,9 +22,10 @@ def command(request: Request, name: str) -> None:
         unit, _ = the_unit(run.session.selection)
         log = run.session.workspace.folder(unit) / LOG
     if not log.is_file():
-        raise RockError(
-            f"{unit} has no log here", "it has not been built, or its result came from a cache"
-        )
+        hint = "it has not been built, or its result came from a cache"
+        if others := sorted(each.parent.name for each in log.parents[1].glob(f"*/{LOG}")):
+            hint = f"there are logs of {few(others)}; choose with --variant, --target or --profile"
+        raise RockError(f"{unit} has no log here", hint)
     if request.json:
         print_json({"log": str(log), "text": log.read_bytes().decode(errors="replace")})
     else:

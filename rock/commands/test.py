@@ -16,19 +16,21 @@ from rock.options.request import Request, names_option, with_request
 from rock.options.scope import Scope, with_scope
 from rock.reports.junit import junit_xml
 from rock.reports.suites import TestSummary
+from rock.session.keep_current import prepare_for_debugger
 from rock.session.running import CommandRun, RunOptions, cluster_option, running, with_run_options
 from rock.ui.terminal import Terminal
 from tasks.build.pipeline import BuildPipeline
 from tasks.engine.session import Session
 from tasks.fs.state_file import write_atomically
 from tasks.host import gpus
+from tasks.ide.debuggers import debugger_command
 from tasks.steps.events import Note, Outcome
 from tasks.steps.logs import printable
 from tasks.steps.step import Context, Step
 from tasks.test.plan import TestSteps, expecting_failure
 from tasks.test.shards import TestOptions
 from tasks.test.timings import read_timings, timings_json
-from tasks.test.wrapper import Wrapper
+from tasks.test.wrapper import Wrapper, parse_command
 from topology.errors import RockError
 from topology.graph.units import Unit
 from topology.model.suites import Tier
@@ -112,8 +114,7 @@ def command(
         session = run.session
         plans = planned_suites(session, units, tier, suites, scope.affected)
         if wrapper is not None:
-            tool = Wrapper(wrapper, sys.stderr if request.json else sys.stdout, run.terminal.close)
-            test_options = replace(test_options, wrapper=tool)
+            test_options = replace(test_options, wrapper=_wrapper(run, wrapper))
             plans = [plan for plan in plans if plan.suite.kind != "install"]
         test_steps = TestSteps(
             session.workspace,
@@ -150,6 +151,18 @@ def command(
         code = run.report(**summary.as_json())
         run.terminal.write(summary.lines() if tests else [])
         return code
+
+
+def _wrapper(run: CommandRun, command: str) -> Wrapper:
+    words = parse_command(command)
+    debugger = debugger_command(words, run.session.workspace.root, for_test=True)
+
+    def prepare() -> None:
+        if debugger:
+            prepare_for_debugger(run.session)
+        run.terminal.close()
+
+    return Wrapper(debugger or words, sys.stderr if run.request.json else sys.stdout, prepare)
 
 
 def _perform(run: CommandRun, builds: list[Step], tests: list[Step], options: TestOptions) -> None:

@@ -16,6 +16,17 @@ def views_of(session: Session) -> "Views":
     return Views(session.requests, session.local, session.emit)
 
 
+def prepare_for_debugger(session: Session) -> None:
+    """Make the views, which hold the sources that are not in the workspace."""
+    selection, built = session.selection, session.installed.results
+    if not session.manifests.given:
+        views_of(session).update(
+            unit
+            for unit in selection.units
+            if all(each in built for each in selection.prefix(unit))
+        )
+
+
 def keep_current(session: Session) -> None:
     """A workspace that uses none of them pays two calls of stat."""
     workspace, selection = session.workspace, session.selection

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from rock.options.request import Request
-from rock.session.keep_current import views_of
+from rock.session.keep_current import prepare_for_debugger
 from rock.session.running import RunOptions, running
 from tasks.build.prefixes import TrackedPrefixes
 from tasks.fs.files import remove
@@ -52,8 +52,8 @@ def built_prefix(
         _provide_emulation(session.workspace, unit, prefix)
         if track:
             TrackedPrefixes(session.workspace, session.installed).track(prefix, unit, target)
-        if views and not options.given:
-            views_of(session).update(session.selection.units)
+        if views:
+            prepare_for_debugger(session)
         mark_in_use(session.workspace.folder(unit))
         return prefix
 

@@ -47,7 +47,10 @@ def _objects_of(file: str, env: BuildEnv, ninja: NinjaDirectory, workspace: Path
         for top in (WORKSPACE, SOURCE, "build")
     }
     if not (objects := ninja.objects_of(copies)):
-        raise StepFailed(f"it compiles no object from {file}", "name a source file or a target")
+        raise StepFailed(
+            f"it compiles no object from {file}",
+            "name a target, or a source that its build files list",
+        )
     return objects
 
 

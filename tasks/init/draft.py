@@ -85,7 +85,7 @@ def _add_edges(projects: dict[str, Project], drafts: dict[str, DraftArtifact]) -
     for name, artifact in drafts.items():
         artifact.table["artifact_deps"] = sorted(graph.successors(name))
         if name in missing:
-            artifact.comments.append(f"not found here: {', '.join(sorted(missing[name]))}")
+            artifact.comments.append(f"no artifact provides: {', '.join(sorted(missing[name]))}")
 
 
 def _normalised(name: str) -> str:

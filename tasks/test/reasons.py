@@ -15,7 +15,7 @@ def of_suite(key: Key, last: LastRun, stale: Sequence[str]) -> str:
     """`stale` says what differs from a pass that was found under the key."""
     if changes := (last.parts and key.describe_changes(last.parts)) or stale:
         return _first(changes)
-    return "it failed last time" if last.failed else "no pass is recorded"
+    return "it failed last time" if last.failed else "no earlier pass is recorded"
 
 
 def of_programs(

@@ -8,6 +8,7 @@ import subprocess
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import TextIO
 
@@ -17,19 +18,23 @@ from topology.errors import RockError
 _TERMINAL_VARIABLES = ("TERM", "TERMINFO", "COLORTERM", "DISPLAY", "WAYLAND_DISPLAY")
 
 
+def parse_command(command: str) -> list[str]:
+    try:
+        tool, *arguments = shlex.split(command)
+    except ValueError:
+        raise RockError(f'--wrapper cannot be "{command}"', 'try "gdb --args"') from None
+    if not (found := shutil.which(tool)):
+        raise RockError(f"the wrapper {tool} is not found", "install it, or give its path")
+    return [os.path.abspath(found), *arguments]
+
+
 class Wrapper:
-    def __init__(self, command: str, output: TextIO, release_terminal: Callable[[], None]) -> None:
-        """`release_terminal` ends rock's own live display."""
-        try:
-            tool, *arguments = shlex.split(command)
-        except ValueError:
-            raise RockError(f'--wrapper cannot be "{command}"', 'try "gdb --args"') from None
-        if not (found := shutil.which(tool)):
-            raise RockError(f"the wrapper {tool} is not found", "install it, or give its path")
-        self.words = [os.path.abspath(found), *arguments]
+    def __init__(self, words: list[str], output: TextIO, prepare: Callable[[], None]) -> None:
+        """`prepare` is called once, before the tool first gets the terminal."""
+        self.words = words
         self.one_at_a_time = threading.Lock()
         self._output = output
-        self._release_terminal = release_terminal
+        self._prepare = cache(prepare)
         self._is_running = False
 
     @contextmanager
@@ -56,7 +61,7 @@ class Wrapper:
     ) -> int:
         """Run a command that already contains `words`, without any timeout."""
         terminal = {name: os.environ[name] for name in _TERMINAL_VARIABLES if name in os.environ}
-        self._release_terminal()
+        self._prepare()
         self._is_running = True
         try:
             variables = {**environment, **terminal}

@@ -1,6 +1,7 @@
 """clangd and gdb show the user's own files."""
 
 import json
+import shlex
 import subprocess
 
 import pytest
@@ -48,7 +49,8 @@ def test_clangd_has_no_complaint_and_leads_to_a_dependencys_source(checkout):
         assert editor.diagnostics(pinned / "src/pinned.c") == []
 
 
-def test_gdb_stops_at_absolute_paths_and_lists_the_source(checkout):
+def gdb_stops_everywhere(checkout, start):
+    """`start` gets gdb's command line, which lacks only the program, and returns the output."""
     places = {
         "app/app.c:4": "int n = twice(",
         "middle/middle.c:5": "calloc(4, 1)",
@@ -58,10 +60,39 @@ def test_gdb_stops_at_absolute_paths_and_lists_the_source(checkout):
     script = ["set breakpoint pending on"]
     script += [f"break '{checkout.root}/{place.replace(':', chr(39) + ':')}" for place in places]
     script += ["run", *["continue"] * len(places)]
-    gdb = [program("gdb"), "-batch", "-nx", *(w for line in script for w in ("-ex", line)), "app"]
-    shown = checkout.plain("run", "app", "--", *gdb, cwd=checkout.root / "middle/api").text
+    words = (word for line in script for word in ("-ex", line))
+    shown = start([program("gdb"), "-batch", "-nx", *words, "--args"])
     assert all(line in shown for line in places.values()), shown
     assert "2 app/app.c middle/middle.c" in shown
+
+
+def test_gdb_stops_at_absolute_paths_and_lists_the_source(checkout):
+    folder = checkout.root / "middle/api"
+    gdb_stops_everywhere(
+        checkout, lambda gdb: checkout.plain("run", "app", "--", *gdb, "app", cwd=folder).text
+    )
+
+
+@pytest.mark.parametrize("through", ["shell", "wrapper"])
+def test_gdb_needs_no_set_up_however_rock_starts_it(workspace, tmp_path, through):
+    three_systems(workspace, tmp_path)
+    workspace.artifact("app", tests={"smoke": {"command": "app"}})
+    forked_rock(workspace, "build")
+    starts = {
+        "shell": lambda gdb: ("shell", "app", "--build", "--", *gdb, "./app"),
+        "wrapper": lambda gdb: ("test", "--only", "app", "--wrapper", shlex.join(gdb)),
+    }
+    gdb_stops_everywhere(workspace, lambda gdb: workspace.plain(*starts[through](gdb)).text)
+
+
+@pytest.mark.parametrize(("command", "code"), [("app", 0), ("app past", 1)])
+def test_under_gdb_a_sanitized_program_decides_the_result(workspace, tmp_path, command, code):
+    three_systems(workspace, tmp_path)
+    workspace.artifact("app", tests={"smoke": {"command": command}})
+    workspace.tables["profiles"]["default"]["sanitize"] = ["address"]
+    gdb = f"{program('gdb')} -batch -nx -ex run --args"
+    run = workspace.plain("test", "--only", "app", "--wrapper", gdb, code=code)
+    assert ("heap-buffer-overflow" in run.text) == bool(code)
 
 
 def test_what_rock_ide_writes_is_no_change(checkout):

@@ -56,6 +56,14 @@ def test_a_change_of_flags_compiles_again_only_what_they_name(workspace):
     assert "lob" in forked_rock(workspace, "check").json["errors"][0]["message"]
 
 
+def test_a_missing_log_names_the_profiles_that_have_one(workspace):
+    workspace.script("a")
+    workspace.tables["profiles"] = {"debug": {"build_type": "Debug"}}
+    assert "has not been built" in workspace.plain("log", "a", code=2).stderr
+    forked_rock(workspace, "build", "--profile", "debug")
+    assert "logs of default+generic+debug" in workspace.plain("log", "a", code=2).stderr
+
+
 def test_an_option_is_overridden_for_one_run(workspace):
     workspace.program("app", value="VALUE", build={"options": {"CMAKE_C_FLAGS": "-DVALUE=1"}})
     override = ("-D", "APP:CMAKE_C_FLAGS=-DVALUE=2")

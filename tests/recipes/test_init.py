@@ -76,7 +76,7 @@ def test_the_parts_and_build_folders_of_one_project_are_not_projects(workspace):
     workspace.write("build/_deps/gtest/CMakeLists.txt", PROJECT.format("gtest"))
     assert edges(workspace) == {"workspace": []}
     text = (workspace.root / "BUILD_TOPOLOGY.toml").read_text()
-    assert "# not found here: Boost" in text
+    assert "# no artifact provides: Boost" in text
     assert 'GPU_TARGETS = "${ROCK_TARGET}"' in text
 
 
@@ -93,8 +93,10 @@ def test_what_the_toolchain_provides_is_not_reported_as_missing(workspace):
     finds = "find_package(Threads)\nfind_package(PkgConfig REQUIRED)\nfind_package(Boost)"
     workspace.write("a/CMakeLists.txt", PROJECT.format("a") + finds)
     workspace.write("b/meson.build", "project('b')\ndependency('threads')")
-    comments = [x for x in workspace.plain("init", "--dry-run").stdout.splitlines() if "found" in x]
-    assert comments == ["# not found here: Boost"]
+    comments = [
+        x for x in workspace.plain("init", "--dry-run").stdout.splitlines() if "provides" in x
+    ]
+    assert comments == ["# no artifact provides: Boost"]
 
 
 def test_the_drafted_suites_run_each_projects_own_tests(workspace):

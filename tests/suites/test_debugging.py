@@ -146,5 +146,5 @@ def test_gdb_gets_the_terminal_and_ctrl_c(workspace, command):
     type_after(b'"600"', b"quit\n")
     type_after(b"1 case", b"")
 
-    assert process.wait() == 0
+    assert process.wait() == 1  # The program never ran, so it did not pass.
     os.close(terminal)
