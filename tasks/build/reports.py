@@ -1,6 +1,6 @@
 """Reads what the compiler wrappers report: each command, and the files that it used.
 
-`tasks/recipes/wrappers.py` writes up to five files for a command, named alike but for the suffix.
+`tasks/recipes/wrappers.py` writes a few files for a command, named alike but for the suffix.
 The archiver's wrappers add a line to one file for each call.
 """
 
@@ -8,6 +8,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from tasks.recipes.build_env import BuildEnv
@@ -29,6 +30,11 @@ def reported_files(env: BuildEnv) -> set[str]:
             files.update(_text(report).splitlines())
         elif report.suffix == ".link":
             files.update(_LINKER_INPUT.findall(_text(report)))
+    if env.ninja_depfiles.exists():
+        # Ninja removes a depfile that it has taken in. It is not told of a custom command's.
+        for name in _text(env.ninja_depfiles).split("\0")[:-1]:
+            with suppress(FileNotFoundError):
+                files.update(_DEPFILE_WORD.findall(_text(env.build / name)))
     return set(map(_unescaped, files))
 
 

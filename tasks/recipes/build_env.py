@@ -136,6 +136,11 @@ class BuildEnv:
         return self.reports / "archives"
 
     @property
+    def ninja_depfiles(self) -> Path:
+        """Names the depfiles that the wrappers leave for Ninja to read."""
+        return self.reports / "ninja-depfiles"
+
+    @property
     def undeclared(self) -> Path:
         """Lists the compilers that the build tried to run, though they are not in its key."""
         return self.root / "tmp/undeclared-compilers"

@@ -1,6 +1,7 @@
 """The programs of a unit's toolchain, as its build finds them on `PATH`."""
 
 import os
+import re
 import shlex
 from collections.abc import Mapping
 from pathlib import Path
@@ -18,7 +19,8 @@ _COMPILER = """\
 #!/bin/sh
 {preamble}
 {naming}
-previous= output= source= depfile= links=yes compiles= inputs= lists= partial=
+previous= output= source= depfile= links=yes compiles= inputs= lists= partial= several=
+hidden={hidden}
 for argument; do
     case $previous in
         -o) output=$argument previous=; continue ;;
@@ -32,10 +34,16 @@ for argument; do
         -MMD) lists=yes partial=yes ;;
         -Wp,-MD,* | -Wp,-MMD,*) lists=yes partial=yes depfile=${{argument#-Wp,*,}} ;;
         -MF?*) depfile=${{argument#-MF}} ;;
-        - | -l?* | @* | *.o | *.obj | *.a | *.so | *.so.*) inputs=yes ;;
+        -o?*) output=${{argument#-o}} ;;
+        -x*) several=yes ;;
+        @*) inputs=yes several=yes
+            if [ -f "${{argument#@}}" ] && command -p grep -qE {hides_options} <"${{argument#@}}"
+            then hidden=yes; fi ;;
+        - | -l?* | *.o | *.obj | *.a | *.so | *.so.*) inputs=yes ;;
         -*) ;;
-        *.[cCsSm] | *.cc | *.cpp | *.cxx | *.hip | *.cu) inputs=yes source=$argument ;;
-        *.[fF] | *.[fF][0-9][0-9] | *.for | *.FOR) inputs=yes source=$argument ;;
+        *.[cCsSm] | *.cc | *.cp | *.cpp | *.CPP | *.cxx | *.c++ | *.sx | *.mm | *.hip | *.cu | \\
+        *.[fF] | *.[fF][0-9][0-9] | *.for | *.FOR)
+            inputs=yes several=$several$source source=$argument ;;
     esac
     previous=$argument
 done
@@ -50,7 +58,8 @@ done
 case $source in *.[sSfF] | *.[fF][0-9][0-9] | *.for | *.FOR) compiles= ;; esac
 launcher=
 [ ! -x {launcher} ] || launcher={launcher}
-if [ "$compiles" ] && [ "$depfile" = "$output.d" ] && [ "$PWD" = {ninja_folder} ]; then
+if [ "$compiles" ] && [ "$depfile$hidden" = "$output.d" ] && [ "$PWD" = {ninja_folder} ]; then
+    printf '%s\\0' "$depfile" 2>/dev/null >>{ninja_depfiles}
     exec ${{launcher:+"$launcher"}} {command} "$@" {flags}
 fi
 
@@ -60,6 +69,7 @@ while [ -e "$report" ]; do report=$report+; done
 : 2>/dev/null >"$report" || exec {command} "$@" {flags} ${{links:+{libraries}}}
 [ -z "$source" ] || printf '%s\\0' "$PWD" "$source" "$0" "$@" >"$report.command"
 set -- "$@" {flags}
+{listing}
 if [ "$compiles" ] && [ "$launcher" ]; then
     [ "$lists" ] || set -- -MD -MF "$report.depfile" "$@"
     "$launcher" {command} "$@"
@@ -68,14 +78,39 @@ else
     SUNPRO_DEPENDENCIES=$report.depfile CC_PRINT_HEADERS=1 CC_PRINT_HEADERS_FILE=$report.headers \\
         {command} "$@"
 fi || exit
-if [ "$lists" ]; then
-    : "${{output:=${{source##*/}}}}" "${{depfile:=${{output%.*}}.d}}"
-    [ ! -f "$depfile" ] || /bin/cat -- "$depfile" >>"$report.depfile"
-fi
+[ -z "$lists" ] || [ ! -f "$depfile" ] || /bin/cat -- "$depfile" >>"$report.depfile"
 if [ "$links" ] && [ "$PWD" = {ninja_folder} ] && [ -f "$output" ]; then
     {describe_output} >"$report.output" || :
 fi
 """
+
+# A command that writes a depfile makes GCC ignore SUNPRO_DEPENDENCIES, and a compiler cache honours
+# only the depfile. That is enough for one source and a depfile of known name. Any other such
+# command is also run with -M. That comes first, as it empties an output named in a response file.
+# Of all options for depfiles, the last -Wp,-MD wins.
+_LISTING = """\
+[ "$links" ] || [ -z "$output" ] || several=
+[ "$depfile" ] || [ -z "$compiles" ] || case $output in
+    '') depfile=${{source##*/}} depfile=${{depfile%.*}}.d ;;
+    *.o) depfile=${{output%.o}}.d ;;
+esac
+uncovered=$hidden
+[ -z "$lists${{compiles:+$launcher}}" ] || uncovered=$uncovered$several
+[ -z "$lists" ] || case $depfile in '' | - | /dev/*) uncovered=$uncovered$source ;; esac
+[ -z "$uncovered" ] || (
+    previous=
+    for argument; do
+        shift
+        case $previous in -o | -MF) previous=; continue ;; esac
+        [ ! -p "${{argument#@}}" ] || argument=/dev/null  # A pipe can be read only once.
+        case $argument in -o* | -MF* | -MD | -MMD | -Wp,-M*) ;; *) set -- "$@" "$argument" ;; esac
+        previous=$argument
+    done
+    CC_PRINT_HEADERS=1 CC_PRINT_HEADERS_FILE=$report.headers exec {command} "$@" -M -Wp,-MD,-
+) </dev/null >"$report-M.depfile" 2>/dev/null"""
+_HIDES_OPTIONS = """(^|[ \t"',])(-M|@)"""
+"""Matches flags that may hold an option for depfiles, which the wrapper does not parse."""
+
 _ARCHIVER = """\
 #!/bin/sh
 {command} "$@" || exit
@@ -212,6 +247,10 @@ def _compiler(
         ninja_folder=shlex.quote(str(env.build) if uses_ninja else ""),
         # GCC splits SUNPRO_DEPENDENCIES at a space.
         reports=shlex.quote(env.by_alias(str(env.reports))),
+        ninja_depfiles=shlex.quote(str(env.ninja_depfiles)),
+        hidden="yes" if re.search(_HIDES_OPTIONS, " ".join(flags)) else "",
+        hides_options=shlex.quote(_HIDES_OPTIONS),
+        listing=_LISTING.format(command=shlex.join(command)),
         launcher=shlex.quote(str(env.launcher)),
         mapping=_MAPPING.format(
             homes=shlex.join(homes), view=view, workspace=WORKSPACE, source=SOURCE

@@ -179,7 +179,7 @@ def _find_actions(
         if is_link and archiver_calls(env, output, command):
             others = set(edge.inputs)
         elif (words := simple_words(command)) and (
-            program := _program_inputs(env, words)
+            program := _program_inputs(env, words, flags)
         ) is not None:
             others = {*edge.inputs, *program, *named.of(words[1:] + flags)}
         else:
@@ -201,13 +201,17 @@ def _find_actions(
     return actions
 
 
-def _program_inputs(env: BuildEnv, words: list[str]) -> list[str] | None:
+def _program_inputs(env: BuildEnv, words: list[str], flags: list[str]) -> list[str] | None:
     """What a compiler itself adds to the inputs. None if its report cannot be trusted."""
     program = words[0]
-    if os.path.dirname(program) == str(env.compilers):
-        return []
-    if any("-MMD" in word for word in words):  # Only rock's wrapper turns that into -MD.
+    is_wrapper = os.path.dirname(program) == str(env.compilers)
+    files = (env.build / word[1:] for word in words + flags if word.startswith("@"))
+    texts = [os.fsdecode(file.read_bytes()) for file in files if file.is_file()]
+    # The wrapper turns -MMD into -MD, but only among the arguments that it is called with.
+    if any("-MMD" in each for each in (*texts, *(flags if is_wrapper else words))):
         return None
+    if is_wrapper:
+        return []
     if program.startswith(f"{env.prefix}/"):
         return [str(env.prefix)]
     return [] if os.path.basename(program) in env.tools.commands else None
