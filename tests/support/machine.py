@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from hypothesis import Phase, seed, settings
 from hypothesis import strategies as st
+from hypothesis.errors import Flaky
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
 from support.forked import forked_rock
@@ -347,22 +348,39 @@ class Enough(KeyboardInterrupt):
 
 
 def explore(machine, steps):
-    goal = Compared.checks + steps
+    Compared.checks = Compared.incremental = 0
+    failures = []
 
     class Counted(machine):
-        sound = True
+        first_check = 0
+
+        def __init__(self):
+            """The count seeds a run's choices, so a replay must start where the failed run did."""
+            super().__init__()
+            if failures:
+                Compared.checks = Counted.first_check
+            Counted.first_check = Compared.checks
 
         def check(self, push=False):
             """After a failure, hypothesis is left to finish and report it."""
-            if Compared.checks >= goal and Counted.sound:
+            if Compared.checks >= steps and not failures:
                 raise Enough
-            was_sound, Counted.sound = Counted.sound, False
-            super().check(push)
-            Counted.sound = was_sound
+            try:
+                super().check(push)
+            except Exception as error:
+                failures.append(error)
+                raise
 
     plan = settings(
-        max_examples=10**6, stateful_step_count=machine.rules_per_run, phases=[Phase.generate]
+        max_examples=10**6,
+        stateful_step_count=machine.rules_per_run,
+        phases=[Phase.generate],
+        report_multiple_bugs=False,
     )
-    with pytest.raises(Enough):
-        run_state_machine_as_test(seed(SEED)(Counted), settings=plan)
-    print(f"so far, {Compared.checks} builds were compared, {Compared.incremental} incremental")
+    try:
+        with pytest.raises(Enough):
+            run_state_machine_as_test(seed(SEED)(Counted), settings=plan)
+    except Flaky as replay:
+        # A kill falls at another moment in the replay.
+        raise failures[0] from replay
+    print(f"{Compared.checks} builds were compared, {Compared.incremental} incremental")
