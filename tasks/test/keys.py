@@ -22,6 +22,9 @@ from topology.testing.plan import SuitePlan, prefix_units
 TESTS_VERSION = "2"
 """Raise this when a change to rock alters how a case is run or judged."""
 
+RUNNER = "ROCK_TEST_RUNNER"
+"""The variable in which a CI job names its runner, if the planner cannot see that one's files."""
+
 SOURCE_PARTS = ("source", "source pin", "patches")
 # Not hashed: these fields only select cases and hardware, and the selection is hashed instead.
 _NOT_IN_KEY = ("shards", "shard_budget", "tier", "exclude", "requires", "expected_failures")
@@ -42,6 +45,8 @@ class SuiteKeys:
     topology: Topology
     selection: Selection
     stat_cache: StatCache
+    runner: str | None = None
+    """Default: the variable `RUNNER`."""
 
     def units(self, plan: SuitePlan) -> list[Unit]:
         """The units whose results are in the key."""
@@ -85,6 +90,10 @@ class SuiteKeys:
             "the hardware": f"{suite.requires.count} {plan.gpu}" if plan.gpu else "none",
             **{f"the tree of {each.name}": results[each].tree for each in prefix},
         }
+        if setup := self.topology.document.ci.setup:
+            parts["the set-up of CI"] = digest_value(setup)
+        if runner := self.stat_cache.getenv(RUNNER) if self.runner is None else self.runner:
+            parts["the runner"] = runner
         parts |= emulator_parts(
             self.selection.table(plan.unit), self.topology.root, self.stat_cache
         )

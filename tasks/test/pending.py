@@ -1,18 +1,17 @@
-"""Tells the CI planner what a suite still has to run. No program is started.
-
-The planner does not run on the machine that will run the tests, so it accepts a pass from any host.
-"""
+"""Tells the CI planner what a suite still has to run. No program is started."""
 
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from statistics import fmean
 
 from tasks.cache.archive import Damaged
 from tasks.cache.results import Result
 from tasks.cache.store import Store
+from tasks.host.files import HostFiles
 from tasks.test.cases import Case, SuitePathMissing
-from tasks.test.footprints import FILES, PREFIX, Footprint, TestedFiles, TestedTree
+from tasks.test.footprints import FILES, PREFIX, Footprint, TestedFiles, TestedTree, changed_on_host
 from tasks.test.keys import SuiteKeys, reads_source, without_trees
 from tasks.test.programs import ProgramCache
 from tasks.test.results_cache import TestCache, joined
@@ -38,12 +37,17 @@ def pending_work(
     results: Mapping[Unit, Result],
     shards: int = 1,
     timings: Timings | None = None,
+    host_files: HostFiles | None = None,
 ) -> PendingWork | None:
-    """None if the entire suite must be assumed to run. `timings` are those of earlier runs."""
+    """None if the entire suite must be assumed to run. `timings` are those of earlier runs.
+
+    Without `host_files`, the files that a pass used on its host are taken to be unchanged.
+    """
     if plan.missing_gpus or not all(each in results for each in keys.units(plan)):
         return None
     key = keys.key(plan, results)
-    cache = TestCache(store, key.digest, _of_any_host)
+    changes = partial(_host_changes, host_files)
+    cache = TestCache(store, key.digest, changes)
     if listing := cache.get_cases():
         chosen = _chosen(plan, listing.cases)
         passes = cache.get_passes(plan, listing.cases, chosen, shards)
@@ -61,15 +65,8 @@ def pending_work(
         names = runner.listings(plan.suite, files.own)
     except (Damaged, SuitePathMissing):
         return None
-    programs = ProgramCache(store, plan, without_trees(key).digest, files, _of_any_host)
+    programs = ProgramCache(store, plan, without_trees(key).digest, files, changes)
     return _by_program(programs, plan, names, timings or {})
-
-
-def has_passed(
-    store: Store, keys: SuiteKeys, plan: SuitePlan, results: Mapping[Unit, Result], shards: int
-) -> bool:
-    work = pending_work(store, keys, plan, results, shards)
-    return work is not None and not work.programs
 
 
 def _by_program(
@@ -101,8 +98,10 @@ def _chosen(plan: SuitePlan, cases: Sequence[Case]) -> list[Case]:
     return [case for case in cases if not plan.why_excluded(case.name)]
 
 
-def _of_any_host(footprint: Footprint) -> list[str]:
-    return ["it ran in an incremental build tree"] if footprint.workspace else []
+def _host_changes(host_files: HostFiles | None, footprint: Footprint) -> list[str]:
+    if footprint.workspace:
+        return ["it ran in an incremental build tree"]
+    return changed_on_host(footprint, host_files) if host_files else []
 
 
 def _stored_files(
