@@ -74,8 +74,9 @@ class BuildJobs:
     def _distinct_tests(self) -> Iterator[tuple[ProfilePlan, PendingTest]]:
         seen: dict[object, list[ProfilePlan]] = defaultdict(list)
         for part in self._parts:
+            rerun = part.pending.rerun
             for test in part.pending.tests:
-                earlier = seen[str(test.plan), test.plan.tier, test.machine, test.runs]
+                earlier = seen[str(test.plan), test.plan.tier, test.machine, test.runs, rerun]
                 nodes = {node for node, _ in test.runs}
                 if same := [each for each in earlier if nodes <= self._common(part, each)]:
                     self.repeats.append((part, _suite_work(part, test), same[0]))
@@ -176,7 +177,7 @@ class BuildJobs:
         policy, sources = part.profile.ci, tuple(dict.fromkeys(self._sources(part, test)))
         flags = (*part.flags(), "--tier", test.plan.tier)
         flags += ("--require-hardware",) if test.machine.gpus else ()
-        flags += ("--rerun",) if part.rerun else ()
+        flags += ("--rerun",) if part.pending.rerun else ()
         flags += part.baselines(needs) if test.compiles else repeated("--from", sources)
         limits = (policy.test_timeout, *([policy.build_timeout] if test.compiles else []))
         return SuiteTask(
@@ -187,7 +188,7 @@ class BuildJobs:
             label=str(test.plan),
             tier=test.plan.tier,
             target=test.runs[0][1],
-            machine=part.builder if test.compiles and not test.machine.gpus else test.machine,
+            machine=test.machine,
             image=part.profile.image,
             shards=test.shards,
             timings=job_artifacts.timings(IN, job_artifacts.PLAN, part.number),
@@ -197,6 +198,7 @@ class BuildJobs:
             wave=1 + max((self._jobs.jobs[each].wave for each in needs), default=0),
             sources=sources,
             flags=flags,
+            rerun=part.pending.rerun,
         )
 
     def _sources(self, part: ProfilePlan, test: PendingTest) -> Iterator[str]:

@@ -1,8 +1,12 @@
 """Looks up the build results and test passes that already exist, so that no job repeats them."""
 
-from collections.abc import Iterable
+import os
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 
+from rock.ci.runners import Machine, unseen_runner
+from rock.ci.workflow import PLANNER_IMAGE
 from tasks.build.host_copies import HostCopies
 from tasks.build.inputs import InputScanner
 from tasks.build.installed import InstalledTrees
@@ -14,12 +18,40 @@ from tasks.host.files import HostFiles
 from tasks.sources.prepare import Sources
 from tasks.statcache.cache import StatCache
 from tasks.test.keys import SuiteKeys
-from tasks.test.pending import has_passed
+from tasks.test.pending import PendingWork, pending_work
 from tasks.workspace.workspace import Workspace
 from topology.errors import RockError
 from topology.graph.units import Selection, Unit, walk
 from topology.model.artifacts import Topology
 from topology.testing.plan import SuitePlan
+from topology.testing.timings import Timings
+
+
+class Passes:
+    """Looks up the passes that count for a job: those of its image, set-up and host files."""
+
+    def __init__(
+        self, topology: Topology, selection: Selection, store: Store, stat_cache: StatCache
+    ) -> None:
+        self.keys = SuiteKeys(topology, selection, stat_cache)
+        self._store = store
+        self._host_files = HostFiles(stat_cache)
+
+    def pending(
+        self,
+        plan: SuitePlan,
+        machine: Machine,
+        results: Mapping[Unit, Result],
+        shards: int,
+        timings: Timings | None = None,
+    ) -> PendingWork | None:
+        """What a job on `machine` has left to run. None if that may be the entire suite."""
+        image = self.keys.selection.choices.profile.image or ""
+        runner = unseen_runner(self.keys.topology.document.ci, machine.labels, image)
+        if not runner and image != os.environ.get(PLANNER_IMAGE, ""):
+            return None
+        keys, host_files = replace(self.keys, runner=runner), None if runner else self._host_files
+        return pending_work(self._store, keys, plan, results, shards, timings, host_files)
 
 
 class KnownResults:
@@ -31,7 +63,7 @@ class KnownResults:
     def look_up(self, units: Iterable[Unit]) -> None:
         """Add to `results` each of these units that has one."""
 
-    def has_passed(self, plan: SuitePlan, shards: int) -> bool:
+    def has_passed(self, plan: SuitePlan, machine: Machine, shards: int) -> bool:
         return False
 
 
@@ -61,8 +93,7 @@ class RemoteCacheResults(KnownResults):
             workspace, store, scanner, installed, HostFiles(stat_cache), policy
         )
         self._selection = selection
-        self._store = store
-        self._suite_keys = SuiteKeys(topology, selection, stat_cache)
+        self._passes = Passes(topology, selection, store, stat_cache)
         self._host_copies = HostCopies(topology)
         self._rank = {unit: index for index, unit in enumerate(selection.units)}
         self._asked: set[Unit] = set()
@@ -82,6 +113,7 @@ class RemoteCacheResults(KnownResults):
                     self._host_copies.check(unit.name, self._selection.table(unit), result)
                     self.results[unit] = result
 
-    def has_passed(self, plan: SuitePlan, shards: int) -> bool:
-        self.look_up(self._suite_keys.units(plan))
-        return has_passed(self._store, self._suite_keys, plan, self.results, shards)
+    def has_passed(self, plan: SuitePlan, machine: Machine, shards: int) -> bool:
+        self.look_up(self._passes.keys.units(plan))
+        work = self._passes.pending(plan, machine, self.results, shards)
+        return work is not None and not work.programs

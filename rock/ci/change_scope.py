@@ -1,21 +1,25 @@
 """What an event requires one profile to build and test, before labels and runners are applied."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 from rock.ci.events import CHANGES, Event, policies
 from rock.ci.history import GreenCommit
 from rock.ci.workflow import FILES
+from tasks.build.host_copies import HostCopies
 from tasks.statcache.git import repository_of
 from tasks.vcs.commits import NoBase, commit_of, merge_base, named_commit
 from tasks.vcs.impact import Question, answer, topology_at
 from tasks.vcs.trees import CommitTree, WorkingTree
 from topology.affected.change import Impact
+from topology.errors import RockError
 from topology.graph.options import BuildOptions
 from topology.model.artifacts import Topology
 from topology.model.fields import Strings
+from topology.wording import few
 
 
 @dataclass(frozen=True)
@@ -25,9 +29,13 @@ class ChangeScope:
     impact: Impact | None = None
     unknown: bool = False
     """True if the changed files cannot be determined."""
+    rerun: bool = False
+    """True if suites must run even where they have a pass."""
+    all_builds: str | None = None
+    """Why every artifact must be built or found in the cache, although its key is the same."""
 
     def why_built(self, name: str) -> str | None:
-        return self.why_tested(name) if name in self._built else self.everything
+        return self.why_tested(name) if name in self._built else self.everything or self.all_builds
 
     def why_tested(self, name: str) -> str | None:
         if self.impact and not self.impact.everything and name in self.impact.reasons:
@@ -76,7 +84,8 @@ class ChangeDetector:
     ) -> ChangeScope:
         event = self.event
         if event.kind not in CHANGES:
-            return ChangeScope(f"the run is {'manual' if event.kind == 'manual' else 'scheduled'}")
+            how = "manual" if event.kind == "manual" else "scheduled"
+            return ChangeScope(f"the run is {how}", rerun=True)
         if not self._top and event.files is None:
             return ChangeScope("the workspace is in no git repository", unknown=True)
         base = event.base
@@ -88,14 +97,26 @@ class ChangeDetector:
         impact = answer(
             Question(self.file, lambda: self.topology, choose, base, event.head, event.files)
         )
+        before = self._topology_at(impact.base) if impact.base else self.topology
+        change_of_ci = self._change_of_ci(impact, before, choose)
+        scope = ChangeScope(change_of_ci, impact, rerun=bool(change_of_ci))
         if impact.everything:
-            why = impact.notes[0].removeprefix("everything is selected because ")
-            return ChangeScope(why, impact, unknown=not impact.base and event.files is None)
+            why = change_of_ci or impact.notes[0].removeprefix("everything is selected because ")
+            return replace(scope, everything=why, unknown=not impact.base and event.files is None)
         had = green.gpu_runners if green and base == green.commit else self.gpu_runners
         if new := [each for each in self.gpu_runners if each not in had]:
             why = f"{', '.join(new)} had no runner at the last push that passed"
-            return ChangeScope(why, impact, unknown=True)
-        return ChangeScope(self._change_of_ci(impact, choose), impact)
+            return replace(scope, everything=why, unknown=True)
+        if before and (names := _new_names(before, self.topology)):
+            why = f"the stack now provides {few(names)}, which no build may take from the host"
+            return replace(scope, all_builds=why)
+        return scope
+
+    def _topology_at(self, commit: str) -> Topology | None:
+        try:
+            return topology_at(self.file, commit)
+        except RockError:
+            return None
 
     def _why_no_base(self, base: str | None) -> str | None:
         """The base must be an ancestor: its merge base with the head may never have passed."""
@@ -109,22 +130,21 @@ class ChangeDetector:
         return None
 
     def _change_of_ci(
-        self, impact: Impact, choose: Callable[[Topology], BuildOptions]
+        self, impact: Impact, before: Topology | None, choose: Callable[[Topology], BuildOptions]
     ) -> str | None:
-        """CI's settings are in no key, but a change to them can break any job."""
+        """Most of CI's settings are in no key, but a change to them can break any job."""
         if changed := [name for name in FILES.values() if self._has_changed(name, impact)]:
             return f"{changed[0]} has changed"
-        if not impact.base:
-            return None
 
         def settings(topology: Topology) -> object:
             choices = choose(topology)
             policy = policies(topology).get(choices.profile_name, choices.profile.ci)
             return topology.document.ci, policy, choices.targets
 
-        if settings(topology_at(self.file, impact.base)) != settings(self.topology):
-            return "the topology's settings for CI have changed"
-        return None
+        with suppress(RockError):  # The base may lack the profile.
+            if before and settings(before) == settings(self.topology):
+                return None
+        return "the topology's settings for CI have changed"
 
     def _has_changed(self, workflow: str, impact: Impact) -> bool:
         if self.event.files is not None:
@@ -134,3 +154,14 @@ class ChangeDetector:
         now = CommitTree(self._top, impact.head) if self.event.head else WorkingTree(self._top)
         file = self._top / workflow
         return CommitTree(self._top, impact.base).read(file) != now.read(file)
+
+
+def _new_names(before: Topology, after: Topology) -> list[str]:
+    """The packages and libraries that an artifact has begun to provide.
+
+    A build that uses the host's copy of one now fails, and only its result shows which builds do.
+    """
+    old, new = HostCopies(before), HostCopies(after)
+    tables = after.artifacts.items()
+    names = {each for name, table in tables for each in (name, *table.aliases, *table.provides)}
+    return sorted(each for each in names if old.provider(each) != new.provider(each))

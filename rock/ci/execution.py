@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import shlex
 import shutil
 import tempfile
@@ -16,18 +17,21 @@ import click
 from rock.ci import history, job_artifacts
 from rock.ci.history import JobReport, Times
 from rock.ci.plan import Job
+from rock.ci.runners import unseen_runner
 from rock.ui.output import remark
 from tasks.cache.run_manifest import Outputs
 from tasks.cache.store import TREES, Store, default_folder
 from tasks.fs.files import empty_folder
 from tasks.test.cases import NOT_RUN
+from tasks.test.keys import RUNNER
 from tasks.workspace.paths import WorkspacePaths, file_name
 from topology.graph.units import Unit
+from topology.model.ci import Ci
 
 Document = dict[str, Any]
 
 
-def run_job(topology_file: Path, job: Job, remote: str | None) -> tuple[bool, Document]:
+def run_job(topology_file: Path, ci: Ci, job: Job, remote: str | None) -> tuple[bool, Document]:
     """Return whether the job passed, and its steps and cases. Call it in the workspace."""
     workspace = topology_file.parent
     reports = workspace / job_artifacts.REPORTS / job.id
@@ -35,6 +39,7 @@ def run_job(topology_file: Path, job: Job, remote: str | None) -> tuple[bool, Do
     job_artifacts.require_outputs(workspace, job.id, job.needs)
     store = Store(default_folder(), spare=WorkspacePaths(workspace).root / "store")
     flags = ["--topology", str(topology_file), *(["--remote-cache", remote] if remote else [])]
+    os.environ[RUNNER] = unseen_runner(ci, job.runner, job.image)
     done: Document = {"steps": [], "cases": []}
     times: dict[str, Times] = defaultdict(Times)
     passed, started = True, time.monotonic()

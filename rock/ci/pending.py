@@ -45,6 +45,7 @@ class WorkList:
         self._known = known
         self._times = times
         self.selection = requested.selection
+        self.rerun = requested.rerun
         self.unit = matcher.unit
         self.tests = [
             test
@@ -68,13 +69,16 @@ class WorkList:
                 why, unproven = matched.why_not, bool(matched.missing)
             elif why := wanted.deferred or self._why_unbuilt(test):
                 unproven = True
-            elif self._known.has_passed(test.plan, test.shards):
+            elif self._has_passed(test):
                 why, unproven = HAS_PASSED, False
             else:
                 yield test
                 continue
             where = {"suite": matched.plan.name, "target": matched.target}
             self._requested.skip("test", run[0].name, why, unproven=unproven, **where)
+
+    def _has_passed(self, test: PendingTest) -> bool:
+        return not self.rerun and self._known.has_passed(test.plan, test.machine, test.shards)
 
     def _test(
         self, run: NodeTarget, matched: RunnerMatch, machine: Machine, reason: str
@@ -87,6 +91,8 @@ class WorkList:
         compiles = plan.suite.tree == "build" or self._is_expected_to_fail(plan.unit)
         unsharded = compiles or not plan.divisible
         shards = 1 if unsharded else plan.shards(self._times.cases.get(str(plan), {}))
+        if compiles and not machine.gpus:
+            machine = self._matcher.runners.builder(self.selection.choices.profile.ci)
         return PendingTest(plan, machine, matched.target, runs, reason, shards, compiles)
 
     def _is_expected_to_fail(self, unit: Unit) -> bool:

@@ -129,10 +129,11 @@ class Planner:
             matrix = self.matrices.for_test({jobs.jobs[each].matrix for each in task.needs}, used)
             batches[matrix, frozenset(() if self._uses_matrices else task.needs)].append(task)
         # Without a remote cache there are no passes to look up after the builds.
-        selects = self._remote and not self._earlier and self.matrices.selectors
+        selects = self._remote and self.matrices.selectors
         profiles = {part.name: ProfileRequest.of(part.selection) for part in self.parts}
         for number, ((matrix, _), some) in enumerate(batches.items(), 1):
-            selector = jobs.new_name(selector_of(matrix)) if selects else None
+            may_skip = selects and not all(task.rerun for task in some)
+            selector = jobs.new_name(selector_of(matrix)) if may_skip else None
             add_test_jobs(jobs, some, seconds(self._ci.min_job), matrix, selector)
             if selector:
                 self._batches[selector] = Batch(
@@ -223,14 +224,15 @@ class Planner:
             builder=self._runners.builder(policy),
             suffix=choices.profile_name if profiles > 1 else "",
             push=bool(self._remote) and self.event.is_trusted(self._ci),
-            rerun=bool(self._earlier),
         )
         self.parts.append(part)
         self._summarise(change, requested, pending, labels)
 
     def _change_scope(self, choices: BuildOptions) -> ChangeScope:
         if self._earlier:
-            return ChangeScope("the tests of an earlier run are asked for", unknown=True)
+            return ChangeScope(
+                "the tests of an earlier run are asked for", unknown=True, rerun=True
+            )
         name = choices.profile_name
         request = replace(self._request, profile=name)
         green = self._history.passed.get(self.event.branch or "", {}).get(name)

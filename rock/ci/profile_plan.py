@@ -28,7 +28,6 @@ class ProfilePlan:
     suffix: str
     """For the names of its jobs."""
     push: bool
-    rerun: bool
 
     @property
     def selection(self) -> Selection:

@@ -33,6 +33,8 @@ class WorkReason(NamedTuple):
 class RequestedWork:
     selection: Selection
     """Every unit that the profile can build, for all of its targets."""
+    rerun: bool
+    """True if suites run even where they have a pass."""
     builds: dict[str, WorkReason] = field(default_factory=dict)
     tests: dict[str, WorkReason] = field(default_factory=dict)
     skipped: list[Skip] = field(default_factory=list)
@@ -99,7 +101,7 @@ def requested_work(
 ) -> RequestedWork:
     """`asked` has the labels' artifacts and targets that `share_labels` gave this profile."""
     added = [target for targets in asked.targets.values() for target in targets]
-    requested = RequestedWork(scope.select(asked.tests, added))
+    requested = RequestedWork(scope.select(asked.tests, added), change.rerun or labels.everything)
     selection, choices = requested.selection, scope.choices
     forced = f'the label "{ALL}" is set' if labels.everything else None
     usual = selection.choices.targets if forced else (*scope.targets, *added)
@@ -111,7 +113,7 @@ def requested_work(
         targets = tuple(t for t in selection.choices.targets if t in usual or t in own)
         build = forced or change.why_built(name)
         test = label or forced or change.why_tested(name)
-        if not test:
+        if not (build or test):
             requested.skip("build", name, _NOT_AFFECTED)
             continue
         deferred = f'the label "{SKIP}" is set' if labels.skip else None
@@ -123,9 +125,9 @@ def requested_work(
             requested.builds[name] = WorkReason(build, targets, deferred=deferred)
         if labels.tests and not (label or forced):
             deferred = deferred or f"a label narrows the tests to {', '.join(labels.tests)}"
-        requested.tests[name] = WorkReason(
-            test, targets, "full" if label else tier_of(choices), deferred
-        )
+        if test:
+            tier = "full" if label else tier_of(choices)
+            requested.tests[name] = WorkReason(test, targets, tier, deferred)
         if Node(name, choices.variant_of(name)) in selection.per_target:
             for target in (each for each in scope.opt_in_targets if each not in targets):
                 if Unit(name, choices.variant_of(name), target) in selection.unit_set:

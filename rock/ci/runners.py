@@ -7,7 +7,7 @@ import msgspec
 from topology.errors import RockError
 from topology.graph.gpu_targets import NATIVE, Targets
 from topology.model.artifacts import Topology
-from topology.model.ci import GpuRunner, ProfileCi, labels_of
+from topology.model.ci import Ci, GpuRunner, ProfileCi, labels_of
 from topology.model.fields import Strings
 from topology.names import fold
 
@@ -56,6 +56,14 @@ class Runners:
         if target in self._overridden:
             return f"{VARIABLE} leaves {target} without a runner"
         return f"{target} has no runner in [ci.gpu_runners]"
+
+
+def unseen_runner(ci: Ci, labels: Strings, image: str | None) -> str:
+    """Names a job's runner if no planner can see the files there. Empty otherwise.
+
+    The name is in the key of each pass made there, so that no other machine's pass counts for it.
+    """
+    return "" if image or labels == labels_of(ci.runner) else " ".join(sorted(labels))
 
 
 def _by_target(families: Targets, runners: dict[str, GpuRunner]) -> dict[str, GpuRunner]:

@@ -18,6 +18,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from rock.ci import job_artifacts
+from rock.ci.cache_lookup import Passes
 from rock.ci.job_artifacts import IN, OUT, PLAN
 from rock.ci.jobs import JobList
 from rock.ci.pending import HAS_PASSED
@@ -28,8 +29,7 @@ from tasks.cache.store import Store
 from tasks.fs.state_file import write_atomically
 from tasks.statcache.cache import StatCache
 from tasks.steps.events import Event, Note
-from tasks.test.keys import SuiteKeys
-from tasks.test.pending import UNTIMED_SECONDS, PendingWork, pending_work
+from tasks.test.pending import UNTIMED_SECONDS, PendingWork
 from tasks.test.timings import read_timings, write_timings
 from tasks.workspace.paths import WorkspacePaths
 from topology.errors import RockError
@@ -111,7 +111,7 @@ class _PassFilter:
         self._batch = batch
         self._store = store
         self._stats = stats
-        self._keys = cache(self._suite_keys)
+        self._passes = cache(self._passes_of)
         self._outputs = cache(lambda sources: Outputs.read(map(Path, sources)))
         self._timings = cache(lambda file: read_timings([Path(file)]))
         self.skipped: list[Skip] = []
@@ -120,7 +120,7 @@ class _PassFilter:
         """The suites that have work left, sized for that work."""
         for number, task in enumerate(self._batch.tasks, 1):
             recorded = self._timings(task.timings).get(task.label, {})
-            work = self._pending(task, recorded)
+            work = None if task.rerun else self._pending(task, recorded)
             if work and not work.programs:
                 self.skipped.append(task.work.skipped(task.profile, HAS_PASSED))
                 continue
@@ -132,21 +132,22 @@ class _PassFilter:
                 task = _resized(task, work, share, job_artifacts.timings(IN, selector, number))
             yield task
 
-    def _suite_keys(self, profile: str) -> SuiteKeys:
+    def _passes_of(self, profile: str) -> Passes:
         request = self._batch.profiles[profile]
         choices = choose(self._topology, profile, request.targets, request.variants.items())
         selection = select(self._topology, choices, request.artifacts)
-        return SuiteKeys(self._topology, selection, self._stats)
+        return Passes(self._topology, selection, self._store, self._stats)
 
     def _pending(self, task: SuiteTask, recorded: Timings) -> PendingWork | None:
         """An error leaves the suite to its job, which reports it in full."""
         with suppress(RockError, OSError):
-            keys, gpus = self._keys(task.profile), task.machine.gpus
+            passes = self._passes(task.profile)
+            keys, gpus = passes.keys, task.machine.gpus
             plans = plan_suites(self._topology, keys.selection, task.tier, gpus, [task.unit])
             (plan,) = (each for each in plans if str(each) == task.label)
             outputs = self._outputs(task.sources).for_targets([task.target] if task.target else [])
             results = {unit: outputs.exactly(unit)[1] for unit in keys.units(plan)}
-            return pending_work(self._store, keys, plan, results, task.shards, recorded)
+            return passes.pending(plan, task.machine, results, task.shards, recorded)
         return None
 
 

@@ -44,6 +44,8 @@ class SuiteTask(Struct, frozen=True, kw_only=True):
     sources: Strings
     """The manifests of the trees that it tests."""
     flags: Strings
+    rerun: bool = False
+    """True if it runs even where it has a pass."""
 
 
 class SuiteShard(NamedTuple):

@@ -146,10 +146,10 @@ def run(request: Request, job: str, remote_cache: str | None) -> int:
     from rock.ci.execution import run_job
 
     _refuse_build_options(request)
-    file = request.file
+    file, ci = request.file, request.topology.document.ci
     jobs = {each.id: each for each in job_artifacts.receive(file.parent).jobs}
     chosen = jobs.get(job) or jobs[Names("job", jobs).resolve(job)]
-    passed, done = run_job(file, chosen, _enter_workspace(request, remote_cache))
+    passed, done = run_job(file, ci, chosen, _enter_workspace(request, remote_cache))
     if request.json:
         print_json(done)
     return 0 if passed else 1

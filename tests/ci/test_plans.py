@@ -221,7 +221,22 @@ def test_a_change_to_ci_itself_plans_everything(stack, plan, edit):
     else:
         policy(stack)["build_runner"] = "large"
 
-    assert plan().builds == ALL
+    made = plan()
+
+    assert made.builds == ALL
+    assert all("--rerun" in c for job in made.jobs.values() for c in job["commands"] if "test" in c)
+
+
+def test_a_new_name_in_the_stack_plans_every_build_and_no_other_test(stack, plan):
+    """A build that takes that library from the host is refused from now on."""
+    stack.artifact("hwloc", provides=["numa"])
+    land(stack)
+    stack.artifact("miopen", aliases=["sqlite3"])
+
+    made = plan()
+
+    assert (made.builds, made.tests) == (ALL, [])
+    assert "now provides sqlite3," in made.job_of("hwloc")["work"][0]["reason"]
 
 
 @pytest.mark.parametrize(

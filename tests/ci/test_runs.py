@@ -41,6 +41,13 @@ def run_plan(ci, job):
     return run
 
 
+@pytest.fixture
+def host_tool():
+    """Not below the test's own folder, whose files are not the host's."""
+    with tempfile.TemporaryDirectory() as folder:
+        yield shutil.copy("/bin/true", folder)
+
+
 def test_a_cached_artifact_is_tested_with_its_new_runtime_dependency(
     workspace, declare, log, logged, remote, run_plan, job, tmp_path
 ):
@@ -60,6 +67,41 @@ def test_a_cached_artifact_is_tested_with_its_new_runtime_dependency(
     run_plan()
 
     assert logged() == ["app", "build data", "newer", "test data"]
+
+
+def test_a_pass_counts_only_for_the_same_host_files_and_set_up_and_never_at_night(
+    workspace, declare, log, logged, remote, plan, run_plan, host_tool
+):
+    declare("app", tests={"unit": {"command": f"{host_tool} && echo tested >> {log}"}})
+    forked_rock(workspace, "test", "--push")
+    assert (plan().jobs, logged()) == ({}, ["build app", "tested"])
+
+    assert plan("--label", "run-all").tests == ["app/unit"]
+    run_plan("--event", "schedule")
+    assert logged() == ["tested"]
+
+    workspace.tables["ci"]["setup"] = ["apt-get install libdrm-dev"]
+    assert plan().tests == ["app/unit"]
+    del workspace.tables["ci"]["setup"]
+    shutil.copy("/bin/false", host_tool)
+    assert plan().tests == ["app/unit"]
+
+
+def test_only_a_pass_from_a_gpu_runner_spares_that_runner(
+    workspace, declare, logged, remote, run_plan, monkeypatch
+):
+    declare("app")["tests"]["unit"]["requires"] = {"gpu": ["*"]}
+    workspace.tables["ci"]["gpu_runners"] = {"gfx942": {"labels": "mi300"}}
+    workspace.env["ROCK_GPUS"] = "gfx942"
+    workspace.commit()
+    forked_rock(workspace, "test", "--push")
+    logged()
+
+    run_plan("--event", "push")
+    assert logged() == ["test app"]
+    assert not run_plan("--event", "push")
+    monkeypatch.setenv("ROCK_RUNNERS", '{"gfx942": "spare"}')
+    assert run_plan("--event", "push")
 
 
 def test_a_shard_that_is_run_again_gets_the_same_binaries_and_cases(

@@ -43,6 +43,7 @@ _EFFECTS = EDGES | {
     "tests": Effect.TEST,
     "expected_failures": Effect.TEST,
     "the profile's tier": Effect.TEST,
+    "the set-up of CI": Effect.TEST,
     "pack": Effect.JOB,
     "artifact_group": Effect.JOB,
     "its stage": Effect.JOB,
@@ -126,6 +127,7 @@ def _relevant_keys(revision: Revision, node: Node) -> dict[str, Any]:
     keys["build"] = replace(table.build, timeout=None, memory_per_job=None, budget=None)
     keys["the profile's image"] = revision.choices.profile.image
     keys["the profile's tier"] = revision.choices.profile.tier
+    keys["the set-up of CI"] = document.ci.setup
     if table.targets or table.exclude_targets:
         keys["gpu_families"] = document.gpu_families
     if table.source and table.source.mirror:
