@@ -5,6 +5,7 @@ the first line of its docstring is its entry in `rock --help`, which imports non
 """
 
 import importlib
+import io
 import os
 import sys
 from typing import Any
@@ -61,7 +62,10 @@ def run(arguments: list[str], checker: StatChecker | None = None) -> int:
         invocation = Invocation(arguments, os.getcwd(), checker or StatChecker())
         return int(rock.main(arguments, "rock", standalone_mode=False, obj=invocation) or 0)
     except click.ClickException as error:
-        error.show()
+        from tasks.secret import hide
+
+        error.show(text := io.StringIO())
+        sys.stderr.write(hide(text.getvalue()))
         return error.exit_code
     except (click.Abort, KeyboardInterrupt):
         print("interrupted", file=sys.stderr)

@@ -32,14 +32,14 @@ def backend(name: str, **options: Any) -> object:
 @contextmanager
 def _open_session(options: Mapping[str, Any]) -> "Iterator[Session]":
     from rock.options.request import Request
-    from rock.session.running import RunOptions, running
+    from rock.session.running import RunOptions, cache_address, running
 
     targets = tuple(filter(None, options["target"].split(",")))
     request = Request(None, options["profile"] or None, targets, (), None, json=False)
     run_options = RunOptions(
         options["jobs"] or None,
         keep_going=True,  # doit stops after a failure, unless it is given --continue.
-        remote_cache=os.getenv("ROCK_REMOTE_CACHE"),
+        remote_cache=cache_address(os.getenv("ROCK_REMOTE_CACHE")),
     )
     with running(request, run_options, None, lock=False, stream=sys.stderr) as run:
         yield run.session

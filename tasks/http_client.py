@@ -4,12 +4,14 @@ It uses the system's certificates, the `*_proxy` variables and a `user:password@
 urllib3 is imported by the first request, since most runs make none.
 """
 
-import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
 from typing import IO, TYPE_CHECKING
-from urllib.parse import unquote, urlsplit
+from urllib.parse import urlsplit
+
+from tasks.secret import hide, split_url
+from topology.urls import without_password
 
 if TYPE_CHECKING:
     import urllib3
@@ -25,11 +27,6 @@ class HttpError(OSError):
     def __init__(self, message: str, status: int | None = None) -> None:
         super().__init__(message)
         self.status = status
-
-
-def without_password(text: str) -> str:
-    """Remove the user and password from every URL in a text."""
-    return re.sub(r"(?<=://)[^/\s]*@", "", text)
 
 
 @contextmanager
@@ -85,12 +82,12 @@ def _describe(error: BaseException) -> str:
     """The root cause, since urllib3's own messages start with the `repr` of a connection."""
     while error.__cause__:
         error = error.__cause__
-    return "it does not answer" if isinstance(error, TimeoutError) else without_password(str(error))
+    return "it does not answer" if isinstance(error, TimeoutError) else hide(str(error))
 
 
 def _credentials(url: str) -> str | None:
-    parts = urlsplit(url)
-    return unquote(f"{parts.username}:{parts.password or ''}") if parts.username else None
+    login = split_url(url)[1]
+    return login.reveal() if login else None
 
 
 def _proxy_for(url: str) -> str | None:

@@ -12,6 +12,7 @@ from rock.ui.output import counted, print_json
 from tasks.cache import gc
 from tasks.cache.store import Store, default_folder
 from tasks.fs.sizes import size_text
+from tasks.secret import Secret
 from topology.model.fields import DURATION, SIZE, seconds, size_in_bytes
 
 command = click.Group()
@@ -39,7 +40,7 @@ def _describe(totals: dict[str, int]) -> str:
 @command.command()
 @remote_option
 @with_request(planning=False)
-def status(request: Request, remote_cache: str | None) -> None:
+def status(request: Request, remote_cache: Secret | None) -> None:
     """Show the store's folder and contents, and whether the remote cache is reachable."""
     folder, bound = default_folder(), gc.bound()
     store = Store(folder, remote_cache)

@@ -10,9 +10,9 @@ import click
 
 from rock.options.request import Request, name_argument, with_request
 from rock.ui.output import print_json, remark
-from tasks.cache import store
 from tasks.pins.develop import Checkout
 from tasks.pins.edit import pin_of_artifact
+from tasks.pins.resolve import store_for
 
 
 @click.command()
@@ -20,7 +20,7 @@ from tasks.pins.edit import pin_of_artifact
 @click.option("--done", is_flag=True, help="Write the commits as patches, and go back to the pin.")
 @with_request(planning=False)
 def command(request: Request, name: str, done: bool) -> int:
-    name, local = request.topology.resolve(name), store.Store(store.default_folder())
+    name, local = request.topology.resolve(name), store_for(request.topology.root)
     checkout = Checkout(request.file, request.topology, name, local)
     with local.in_use():
         return _finish(request, checkout) if done else _start(request, checkout)

@@ -13,6 +13,7 @@ import click
 
 from rock.options.folder import folder_option
 from rock.ui.output import counted, print_json, remark
+from tasks.fs.user_file import write_whole
 from tasks.init.discover import find_projects, mentions_external_project
 from tasks.init.draft import draft
 from tasks.init.render import Draft, as_toml
@@ -55,8 +56,7 @@ def command(
         line = text[text.rfind("\n", 0, error.start) + 1 :].partition("\n")[0]
         raise RockError(f"a folder's name is not UTF-8: {line}", "rename it") from None
     if not dry_run:
-        with file.open("xb") as opened:
-            opened.write(content)
+        write_whole(file, content, replace=False)
 
     notes = [f"{each.name}: {note}" for each in drafted.artifacts for note in each.notes]
     notes = [*drafted.notes, *notes]
@@ -94,15 +94,14 @@ def _from_projects(root: Path) -> Draft:
 def _from_super_build(
     root: Path, source: Path, arguments: tuple[str, ...], offline: bool, asked: bool
 ) -> Draft | None:
-    from tasks.cache import store
     from tasks.init.superbuild.draft import draft_super_build
     from tasks.init.superbuild.evaluate import evaluate
-    from tasks.pins.resolve import PinResolver
+    from tasks.pins.resolve import PinResolver, store_for
 
     with tempfile.TemporaryDirectory() as scratch:
         build = evaluate(source, arguments, Path(scratch).resolve())
         if build.projects:
-            resolver = PinResolver(root, {}, store.Store(store.default_folder()))
+            resolver = PinResolver(root, {}, store_for(root))
             return draft_super_build(build, root, None if offline else resolver.resolve)
     problem = f"CMake fails on {source}" if build.error else f"{source} adds no external project"
     hint = "give CMake the options of a super-build: rock init -- -DNAME=VALUE"

@@ -14,9 +14,8 @@ from msgspec.structs import replace
 
 from rock.options.request import Request, complete_artifact, with_request
 from rock.ui.output import print_json, remark
-from tasks.cache import store
 from tasks.pins.edit import TopologyEditor, pin_of_artifact
-from tasks.pins.resolve import PinResolver
+from tasks.pins.resolve import PinResolver, store_for
 from tasks.sources.summary import as_json, as_text
 from tasks.steps.step import StepFailed
 from topology.errors import RockError
@@ -43,7 +42,7 @@ def command(
     if name:
         name = topology.resolve(name)
         pins = {name: pin_of_artifact(topology, name)}
-    local = store.Store(store.default_folder())
+    local = store_for(topology.root)
     resolver = PinResolver(topology.root, topology.document.mirrors, local)
     with local.in_use():
         if outdated:

@@ -14,6 +14,7 @@ from topology.graph.gpu_targets import NATIVE
 from topology.graph.units import Selection
 from topology.loading import loader
 from topology.model.artifacts import Topology
+from topology.urls import has_secret_url
 
 
 def load_plan(
@@ -29,13 +30,19 @@ def load_plan(
         (name, str(Path(f).expanduser().resolve())) for name, f in pairs("--source", sources)
     ]
 
+    computed: list[tuple[Topology, Selection]] = []
+
     def compute(stats: StatSet) -> bytes:
+        """Empty for a plan that has a password in a URL, and so must not be stored."""
         from topology.graph.overrides import override_options, swap_sources
         from topology.graph.selection import select
 
+        texts = list(defines)
+
         def read(file: Path) -> bytes | None:
             stats.stat(file)
-            return loader.read_disk(file)
+            texts.append(os.fsdecode((content := loader.read_disk(file)) or b""))
+            return content
 
         stat_own_code(stats)
         topology = swap_sources(loader.load_from(request.file, read), overrides, stats.stat)
@@ -44,12 +51,15 @@ def load_plan(
         # No file's stat data tells which GPUs the machine has.
         if NATIVE in map(str.lower, request.targets or choices.profile.targets):
             stats.complete = False
-        return pickle.dumps((topology, select(topology, choices, names)))
+        computed.append((topology, select(topology, choices, names)))
+        return b"" if any(map(has_secret_url, texts)) else pickle.dumps(computed[0])
 
     options = astuple(replace(request, topology_file=None, json=False))
     question = (str(request.file), options, names, overrides, defines, __file__, sys.version)
-    plan: tuple[Topology, Selection] = pickle.loads(stat_cache.remembered(question, compute))
-    return plan
+    stored = stat_cache.remembered(question, compute)
+    if not computed and not stored:
+        compute(StatSet(None))
+    return computed[0] if computed else pickle.loads(stored)
 
 
 def stat_own_code(stats: StatSet) -> None:

@@ -24,6 +24,7 @@ from tasks.cache import store
 from tasks.cache.run_manifest import ManifestOptions, Outputs
 from tasks.engine.session import Session, Settings
 from tasks.fs.edits import take_warnings
+from tasks.secret import Secret, hide
 from tasks.statcache.cache import StatCache
 from tasks.statcache.checker import StatChecker
 from tasks.steps.events import Emit, Event, Note
@@ -47,7 +48,7 @@ class RunOptions:
     sources: tuple[str, ...] = ()
     defines: tuple[str, ...] = ()
     verbose: bool = False
-    remote_cache: str | None = None
+    remote_cache: Secret | None = None
     push: bool = False
     manifest: Path | None = None
     given: tuple[Path, ...] = ()
@@ -61,10 +62,18 @@ class RunOptions:
         return not (self.push or self.cluster or self.manifest or self.given or self.baselines)
 
 
+def cache_address(text: str | None) -> Secret | None:
+    """The value of `--remote-cache`. A folder's path is made absolute, for workers and CI jobs."""
+    if not text:
+        return None
+    return Secret.of_url(text if "://" in text else str(Path(text).expanduser().absolute()))
+
+
 remote_option = click.option(
     "--remote-cache",
     metavar="URL",
     envvar="ROCK_REMOTE_CACHE",
+    callback=lambda _context, _option, text: cache_address(text),
     help="A shared cache: a folder, http(s):// or s3://. Default: $ROCK_REMOTE_CACHE.",
 )
 
@@ -139,7 +148,7 @@ class CommandRun:
     def perform(self, steps: Sequence[Step]) -> None:
         """If interrupted, it still reports what was done."""
         try:
-            command = shlex.join(["rock", *self.invocation.arguments])
+            command = shlex.join(["rock", *map(hide, self.invocation.arguments)])
             self.session.run(steps, command, self.terminal.options)
         except KeyboardInterrupt:
             self.report()
@@ -299,4 +308,4 @@ def _selection_options(request: Request, options: RunOptions) -> str:
     words += (word for each in options.sources for word in ("--source", each))
     words += (word for each in options.defines for word in ("-D", each))
     words += ["--sandbox"] if options.sandbox else []
-    return "".join(f" {shlex.quote(word)}" for word in words)
+    return "".join(f" {shlex.quote(hide(word))}" for word in words)

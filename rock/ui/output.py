@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tasks.fs.disk_space import describe_os_error
+from tasks.secret import hide
 from topology.errors import Diagnostic, RockError, TopologyError
 
 JSON_VERSION = 1
@@ -21,12 +22,17 @@ def print_json(document: Mapping[str, Any]) -> None:
 
 
 def remark(text: str) -> None:
-    print(text, file=sys.stderr)
+    print(hide(text), file=sys.stderr)
 
 
 def diagnostics_as_json(diagnostics: Iterable[Diagnostic]) -> list[dict[str, Any]]:
     return [
-        {"file": each.file, "line": each.line, "message": each.message, "hint": each.hint}
+        {
+            "file": each.file,
+            "line": each.line,
+            "message": hide(each.message),
+            "hint": hide(each.hint),
+        }
         for each in diagnostics
     ]
 
@@ -44,7 +50,8 @@ def report_error(error: Exception, as_json: bool) -> int:
         errors = diagnostics_as_json(error.diagnostics)
     else:
         remark(f"error: {error}")
-        errors = [{"file": None, "line": None, "message": error.message, "hint": error.hint}]
+        texts = {"message": hide(error.message), "hint": hide(error.hint)}
+        errors = [{"file": None, "line": None, **texts}]
     if as_json:
         print_json({"errors": errors})
     return code

@@ -16,7 +16,7 @@ from tasks.cache.transports import MARKER, AccessDenied, Transport, transport_fo
 from tasks.fs.digests import CHUNK
 from tasks.fs.files import NO_ROOM
 from tasks.fs.sizes import size_text
-from tasks.http_client import without_password
+from tasks.secret import Secret, hide
 from tasks.steps.events import Emit, Note
 from tasks.steps.progress import AT_ONCE
 from tasks.steps.step import Stopped
@@ -26,8 +26,9 @@ _PROGRESS_SECONDS = 5
 
 
 class RemoteCache:
-    def __init__(self, url: str, pushing: bool, emit: Emit) -> None:
-        self.url = without_password(url)
+    def __init__(self, url: Secret | str, pushing: bool, emit: Emit) -> None:
+        url = url if isinstance(url, Secret) else Secret.of_url(url)
+        self.url = str(url)
         self.pushing = pushing
         self.failure = ""
         """Why the cache is no longer used, if it failed."""
@@ -218,4 +219,4 @@ def _cause(error: Exception) -> str:
         return f'{error.name} is not installed: pip install "rock-build[remote]"'
     if "Timeout" in type(error).__name__:
         return "it does not answer"
-    return " ".join(without_password(str(error)).split()) or type(error).__name__
+    return " ".join(hide(str(error)).split()) or type(error).__name__

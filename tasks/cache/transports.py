@@ -14,7 +14,8 @@ from urllib.parse import unquote
 
 from tasks.fs.digests import CHUNK
 from tasks.fs.state_file import write_atomically
-from tasks.http_client import HttpError, request, without_password
+from tasks.http_client import HttpError, request
+from tasks.secret import Secret
 from topology.errors import RockError
 
 MARKER = "v1/hello"
@@ -43,8 +44,9 @@ class Transport(Protocol):
     def put(self, name: str, content: IO[bytes], size: int) -> None: ...
 
 
-def transport_for(url: str, writing: bool) -> Transport:
+def transport_for(address: Secret, writing: bool) -> Transport:
     """Nothing is imported or contacted until `connect`."""
+    url = address.reveal()
     scheme, found, rest = url.partition("://")
     match scheme.lower() if found else "":
         case "":
@@ -56,7 +58,7 @@ def transport_for(url: str, writing: bool) -> Transport:
         case "s3" if rest.strip("/"):
             return _S3(rest.strip("/"), writing)
     raise RockError(
-        f'the remote cache cannot be "{without_password(url)}"',
+        f'the remote cache cannot be "{address}"',
         "give a folder, or a URL that starts with file:///, http://, https:// or s3://",
     )
 

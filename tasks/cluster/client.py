@@ -29,6 +29,7 @@ from tasks.cluster.protocol import (
 from tasks.cluster.scheduler import ALL_STEPS, Scheduler, StepNeeds, WorkerInfo
 from tasks.cluster.upload import InputUploader
 from tasks.host import resources
+from tasks.secret import Secret
 from tasks.steps.events import Note, Progress, Started
 from tasks.steps.step import Context, Replan, StepFailed, Stopped
 from tasks.workspace.paths import WorkspacePaths
@@ -46,7 +47,7 @@ class Cluster:
     def __init__(
         self,
         address: str,
-        cache: str | None,
+        cache: Secret | None,
         store: Store,
         paths: WorkspacePaths,
         jobs: int | None,
@@ -59,8 +60,7 @@ class Cluster:
                 "--cluster needs a remote cache, through which sources and outputs travel",
                 "set ROCK_REMOTE_CACHE or --remote-cache, and leave out --offline",
             )
-        is_folder = cache and "://" not in cache
-        self._cache = str(Path(cache).expanduser().absolute()) if cache and is_folder else cache
+        self._cache = cache
         self._store = store
         self._paths = paths
         self._jobs = jobs or resources.default_jobs()

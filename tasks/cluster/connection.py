@@ -18,6 +18,7 @@ from distributed import Client
 from tasks.cluster.protocol import CapabilityQuery, Reply, WorkRequest
 from tasks.cluster.scheduler import POLL_SECONDS, Scheduler, WorkerInfo
 from tasks.cluster.settings import connecting
+from tasks.secret import pickled_with_secrets
 from tasks.steps.step import StepFailed, Stopped
 
 _REFRESH_SECONDS = 0.5
@@ -116,7 +117,7 @@ class Connection:
         self._inboxes[task_id] = queue.SimpleQueue()
         future = client.submit(
             pickle.loads,
-            pickle.dumps(_Call(client.id, task_id, request)),
+            pickled_with_secrets(_Call(client.id, task_id, request)),
             key=task_id,
             workers=[worker.address],
             resources={name: amount for name, amount in resources.items() if amount} or None,

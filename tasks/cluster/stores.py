@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tasks.cache.store import Store
+from tasks.secret import Secret
 
 _IDLE_SECONDS = 60
 
@@ -30,7 +31,7 @@ class StorePool:
         """Oldest first. Connecting to S3 takes longer than a small step."""
 
     @contextmanager
-    def borrowed(self, client: str, cache: str | None) -> Iterator[Store]:
+    def borrowed(self, client: str, cache: Secret | None) -> Iterator[Store]:
         with self._lock:
             while self._idle and time.monotonic() - self._idle[0].since > _IDLE_SECONDS:
                 _close(self._idle.pop(0).store)

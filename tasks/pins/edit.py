@@ -1,7 +1,6 @@
 """Rewrites an artifact's source in the topology's files, keeping their comments and layout."""
 
 import codecs
-import os
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +9,7 @@ import tomlkit
 from msgspec.structs import asdict
 from tomlkit.items import InlineTable
 
-from tasks.fs.state_file import write_atomically
+from tasks.fs.user_file import write_whole
 from topology.errors import RockError
 from topology.loading import loader
 from topology.loading.overlays import ORIGIN_KEYS
@@ -93,7 +92,7 @@ class TopologyEditor:
             if file.name == loader.LOCAL and not contents[file].strip():
                 file.unlink(missing_ok=True)
             else:
-                _replace_content(file.resolve(), contents[file])
+                write_whole(file, contents[file])
         return changed
 
     def _spelling(self, file: str, name: str) -> str:
@@ -146,10 +145,3 @@ def _assign(table: Any, key: str, value: object) -> None:
         elif items[index] != item:
             items[index] = item
     del items[len(value) :]
-
-
-def _replace_content(file: Path, content: bytes) -> None:
-    mode = file.stat().st_mode if file.exists() else None
-    write_atomically(file, content)
-    if mode is not None:
-        os.chmod(file, mode)

@@ -8,7 +8,7 @@ from urllib.parse import unquote
 
 from msgspec.structs import replace
 
-from tasks.cache.store import Store
+from tasks.cache.store import Store, default_folder
 from tasks.fs.digests import CHUNK, digest_file
 from tasks.keys.key import download_name
 from tasks.pins import versions
@@ -18,6 +18,7 @@ from tasks.sources.prepare import Sources
 from tasks.steps.events import StepId
 from tasks.steps.retry import Permanent, Transient
 from tasks.steps.step import Context, Control, StepFailed
+from tasks.workspace.paths import WorkspacePaths
 from topology.errors import RockError
 from topology.graph.units import Unit
 from topology.model.artifacts import Source
@@ -28,6 +29,15 @@ _FORGE_DOWNLOAD = re.compile(
     r"(?P<repository>https?://.+?)(?:/-)?/(?:releases/download/(?P<release>[^/]+)/.*"
     r"|archive/(?:refs/tags/)?(?P<tag>[^/]+?)(?:/.*|\.tar\.\w+|\.zip))"
 )
+
+
+def store_for(root: Path) -> Store:
+    """The user's store. If that is read-only, new objects stay in the workspace."""
+    paths = WorkspacePaths(root)
+    store = Store(default_folder(), spare=paths.root / "store")
+    if store.root.is_relative_to(paths.root):
+        paths.create()
+    return store
 
 
 class PinResolver:

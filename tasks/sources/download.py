@@ -18,6 +18,7 @@ from tasks.capture import capture
 from tasks.fs.checksums import sha256_of
 from tasks.fs.digests import CHUNK
 from tasks.keys.key import download_name
+from tasks.secret import hide
 from tasks.sources.origins import Mirrors, Origin, addresses, is_in_workspace
 from tasks.steps.retry import Permanent, Transient, with_retries
 from tasks.steps.step import Context, StepFailed
@@ -54,7 +55,7 @@ def download(
                 with store.arriving("downloads", checksum) as path:
                     (scratch / "file").rename(path)
         except (Permanent, Transient) as error:
-            failures.append(f"{http_client.without_password(candidate.url)}: {error}")
+            failures.append(f"{hide(candidate.url)}: {hide(str(error))}")
         else:
             return store.path("downloads", checksum), Origin(candidate.address, checksum)
     if not failures:

@@ -11,7 +11,7 @@ from pathlib import Path
 from tasks.cache.store import Store
 from tasks.fs.checksums import sha256_of
 from tasks.fs.files import remove
-from tasks.http_client import without_password
+from tasks.secret import hide, split_url
 from tasks.statcache.git import GitError, git, paths_in
 from tasks.steps.retry import Permanent, Transient, with_retries
 from tasks.steps.step import Context, StepFailed
@@ -26,6 +26,9 @@ _TRANSIENT = re.compile(
     r"|early EOF|RPC failed|unexpected disconnect|Empty reply|returned error: (429|5\d\d)"
 )
 _FETCH = ("fetch", "--quiet", "--no-tags", "--no-recurse-submodules")
+_CREDENTIAL_HELPER = (
+    r"""!f() { printf 'username=%s\npassword=%s\n' "${ROCK_LOGIN%%:*}" "${ROCK_LOGIN#*:}"; }; f"""
+)
 _LFS_FILES_PER_CALL = 200
 _CHECK_URL = "check the URL and that the commit is pushed, or use a local copy: --source NAME=DIR"
 
@@ -34,6 +37,7 @@ class Remote:
     """A repository's URL. One that is a relative path starts from `root`, the workspace."""
 
     def __init__(self, url: str, root: Path, store: Store, context: Context) -> None:
+        url, self._login = split_url(url) if re.match(r"(?i)https?://", url) else (url, None)
         self._url = url if re.match(r"[^/]+:", url) else os.path.join(root, url)
         self._root = root
         self._store = store
@@ -103,9 +107,17 @@ class Remote:
     def _transfer(
         self, clone: Path, arguments: tuple[str, ...], what: str, hint: str = _CHECK_URL
     ) -> bytes:
+        options, variables = [f"--git-dir={clone}"], {}
+        if self._login:
+            # Other users can read a command line. The empty value turns the user's helpers off,
+            # which might save the login.
+            helper = f"credential.{'/'.join(self._url.split('/')[:3])}.helper"
+            options += ("-c", f"{helper}=", "-c", f"{helper}={_CREDENTIAL_HELPER}")
+            variables["ROCK_LOGIN"] = self._login
+
         def attempt() -> bytes:
             try:
-                return git(self._root, f"--git-dir={clone}", *arguments, transfer=True)
+                return git(self._root, *options, *arguments, transfer=True, variables=variables)
             except GitError as error:
                 kind = Transient if _TRANSIENT.search(error.stderr) else Permanent
                 raise kind(error.stderr) from None
@@ -114,9 +126,9 @@ class Remote:
             return with_retries(attempt, self._context)
         except (Permanent, Transient) as error:
             raise StepFailed(
-                f"cannot fetch {what} from {without_password(self._url)}",
+                f"cannot fetch {what} from {hide(self._url)}",
                 hint,
-                excerpt=without_password(str(error)),
+                excerpt=hide(str(error)),
             ) from None
 
 

@@ -13,8 +13,8 @@ import msgspec
 
 from tasks.cache.store import Store
 from tasks.fs.digests import digest_value
-from tasks.http_client import without_password
 from topology.model.artifacts import Source
+from topology.urls import without_password
 
 Mirrors = Mapping[str, tuple[str, ...]]
 

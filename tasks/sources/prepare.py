@@ -13,8 +13,8 @@ from tasks.fs import manifests
 from tasks.fs.checksums import sha256_of
 from tasks.fs.digests import digest_bytes, digest_value
 from tasks.fs.synced_dir import SyncedDir
-from tasks.http_client import without_password
 from tasks.keys.key import download_name, pin_of
+from tasks.secret import hide
 from tasks.sources import git_clone, lfs, origins, patch
 from tasks.sources.origins import Mirrors, Origin
 from tasks.sources.scan import SOURCE, path_in_copy
@@ -24,6 +24,7 @@ from tasks.statcache.stat_set import StatSet
 from tasks.steps.step import Context, StepFailed
 from topology import globs
 from topology.model.artifacts import Source
+from topology.urls import without_password
 from topology.wording import few
 
 Patches = Mapping[str, str]
@@ -212,7 +213,7 @@ class Sources:
         if self.offline:
             problem = "has not been checked against its pin" if in_store else "is not in the store"
             raise StepFailed(
-                f"{without_password(what)} {problem}, and this run is offline",
+                f"{hide(what)} {problem}, and this run is offline",
                 "run `rock fetch` while online",
             )
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec.structs import asdict
 
-from tasks.http_client import without_password
+from tasks.secret import hide
 from topology.model.artifacts import Source
 
 _BLANK = asdict(Source())
@@ -18,13 +18,13 @@ def as_text(source: Source) -> str:
     else:
         address = " ".join(filter(None, [source.git or source.urls[0], source.ref]))
     content = "unpinned" if source.unpinned else (source.commit or source.sha256 or "")[:12]
-    return f"{without_password(address)} ({content})"
+    return f"{hide(address)} ({content})"
 
 
 def as_json(source: Source) -> dict[str, Any]:
     """The keys that are set. `url` is always a list."""
     keys = asdict(source) | {
-        "git": source.git and without_password(source.git),
-        "url": tuple(map(without_password, source.urls)),
+        "git": source.git and hide(source.git),
+        "url": tuple(map(hide, source.urls)),
     }
     return {key: value for key, value in keys.items() if value != _BLANK[key]}

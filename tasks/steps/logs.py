@@ -7,9 +7,13 @@ block that holds its literal.
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from itertools import dropwhile, islice, takewhile
 from pathlib import Path
 from typing import BinaryIO
+
+from tasks.fs.state_file import write_atomically
+from tasks.secret import hide
 
 # Each is a literal in lower case, and a condition on the text around it.
 _NINJA_FAILED = {b"\nfailed: ": b""}
@@ -58,9 +62,23 @@ _TAIL_BYTES = 1 << 24
 
 
 def printable(output: bytes) -> str:
-    """Decode output, and remove escape sequences and control characters."""
-    text = _ESCAPES.sub(b"", output).decode(errors="replace").replace("\r\n", "\n")
+    """Decode output, and remove secrets, escape sequences and control characters."""
+    text = hide(_ESCAPES.sub(b"", output).decode(errors="replace").replace("\r\n", "\n"))
     return "".join(each if each.isprintable() or each in "\n\t" else "\ufffd" for each in text)
+
+
+def blocks(log: Path) -> Iterator[bytes]:
+    """A log in pieces that end with a line."""
+    with log.open("rb") as file:
+        while block := file.read(_BLOCK_BYTES) + file.readline(_BLOCK_BYTES):
+            yield block
+
+
+def hide_secrets(log: Path) -> None:
+    """Rewrite a log in which a program has printed a secret."""
+    with suppress(FileNotFoundError):
+        if any(hide(text) != text for text in map(os.fsdecode, blocks(log))):
+            write_atomically(log, (os.fsencode(hide(os.fsdecode(each))) for each in blocks(log)))
 
 
 def first_error(log: Path, offset: int = 0) -> str:
@@ -77,7 +95,8 @@ def first_error(log: Path, offset: int = 0) -> str:
         else:
             tail = _tail(file, offset, _BLOCK_BYTES).splitlines()
             lines = [line for line in tail if not _NOISE.match(line)][-_LAST_LINES:]
-    return "\n".join(printable(line[:_SHOWN_BYTES]).rstrip() for line in lines).strip("\n")
+    text = printable(b"\n".join(line[:_LINE_BYTES] for line in lines))
+    return "\n".join(line[:_SHOWN_BYTES].rstrip() for line in text.split("\n")).strip("\n")
 
 
 def last_lines(log: Path, size: int) -> str:
@@ -112,8 +131,8 @@ def progress(log: Path, offset: int) -> tuple[str, int, int]:
         tail = _tail(file, offset, 4096)
     if found := _PROGRESS.findall(tail):
         done, total, text = found[-1]
-        return printable(text[:200]), int(done), int(total)
-    return printable(tail.rstrip().rpartition(b"\n")[2][:200]), 0, 0
+        return printable(text)[:200], int(done), int(total)
+    return printable(tail.rstrip().rpartition(b"\n")[2])[:200], 0, 0
 
 
 def _find_line(file: BinaryIO, offset: int, patterns: Mapping[bytes, bytes]) -> int | None:

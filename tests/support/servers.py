@@ -1,5 +1,6 @@
 """Real servers on loopback, for the remote cache."""
 
+import base64
 import http.client
 import json
 import os
@@ -87,6 +88,39 @@ def _accepts(port):
 
 
 class _Files(SimpleHTTPRequestHandler):
+    def parse_request(self):
+        if not super().parse_request():
+            return False
+        login = (
+            self.server.login and f"Basic {base64.b64encode(self.server.login.encode()).decode()}"
+        )
+        if login and self.headers["Authorization"] != login:
+            self.send_response(401)
+            self.send_header("WWW-Authenticate", 'Basic realm="test"')
+            self.end_headers()
+            return False
+        return True
+
+    def do_GET(self):
+        return self.do_POST() if ".git/" in self.path else super().do_GET()
+
+    def do_POST(self):
+        """git's own protocol."""
+        path, _, query = self.path.partition("?")
+        variables = {
+            "GIT_PROJECT_ROOT": self.directory,
+            "GIT_HTTP_EXPORT_ALL": "1",
+            "GIT_PROTOCOL": self.headers["Git-Protocol"] or "",
+            "REQUEST_METHOD": self.command,
+            "PATH_INFO": path,
+            "QUERY_STRING": query,
+            "CONTENT_TYPE": self.headers["Content-Type"] or "",
+        }
+        body = self.rfile.read(int(self.headers["Content-Length"] or 0))
+        backend = ["git", "http-backend"]
+        answer = subprocess.check_output(backend, input=body, env=os.environ | variables)
+        self.wfile.write(b"HTTP/1.0 200 OK\r\n" + answer)
+
     def do_PUT(self):
         content = self.rfile.read(int(self.headers["Content-Length"]))
         if self.server.writable:
@@ -112,9 +146,9 @@ def _serving(handler, **attributes):
 
 
 @contextmanager
-def http_server(folder, writable=True):
-    """Serves a folder, and gives its URL."""
-    with _serving(partial(_Files, directory=folder), writable=writable) as server:
+def http_server(folder, writable=True, login=None):
+    """Serves a folder, and gives its URL. `login` is the `user:password` that it requires."""
+    with _serving(partial(_Files, directory=folder), writable=writable, login=login) as server:
         yield server.url
 
 

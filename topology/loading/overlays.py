@@ -12,6 +12,7 @@ import tomli
 
 from topology.errors import Diagnostic, KeyPath, Problem, TopologyError
 from topology.loading.positions import Positions, Span, scan
+from topology.urls import has_secret_url, hide_in_urls
 
 Raw = dict[str, Any]
 
@@ -125,6 +126,9 @@ def locate(problems: Iterable[Problem], layers: Sequence[Layer]) -> list[Diagnos
 
 
 def _excerpt(text: str, span: Span) -> str:
+    if has_secret_url(text):
+        span = (len(hide_in_urls(text[: span[0]])), len(hide_in_urls(text[: span[1]])))
+        text = hide_in_urls(text)
     start = max(text.rfind("\n", 0, span[0]) + 1, span[0] - _EXCERPT_WIDTH // 2)
     line = text[start : start + _EXCERPT_WIDTH].partition("\n")[0].rstrip()
     line = "".join(each if each.isprintable() else " " for each in line)

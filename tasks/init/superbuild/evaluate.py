@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from tasks.capture import capture
 from tasks.host.toolchain import bundled
+from tasks.init.superbuild.credentials import CallerVariables, definitions
 
 _RECORDER = Path(__file__).with_name("record.cmake")
 # curl and git refuse these at once, so that `file(DOWNLOAD)` and `execute_process` fetch nothing.
@@ -69,6 +70,7 @@ class SuperBuild:
     source: Path
     scratch: Path
     """A temporary folder, which holds the build directory and the default install prefix."""
+    variables: CallerVariables
     projects: dict[str, ExternalProject] = field(default_factory=dict)
     depends: dict[str, list[str]] = field(default_factory=dict)
     """What each CMake target waits for. A project's step targets lead to the project."""
@@ -84,22 +86,24 @@ class SuperBuild:
 
 
 def evaluate(source: Path, arguments: Sequence[str], scratch: Path) -> SuperBuild:
-    build = SuperBuild(source, scratch)
+    variables = CallerVariables(source, scratch, definitions(arguments))
+    build = SuperBuild(source, scratch, variables)
     options = [
         *("-S", str(source), "-B", str(scratch / "build"), "-Wno-dev", "--no-warn-unused-cli"),
         f"-DCMAKE_INSTALL_PREFIX={build.install_prefix}",
         f"-DCMAKE_PROJECT_INCLUDE_BEFORE={_RECORDER}",
         "-DFETCHCONTENT_FULLY_DISCONNECTED=ON",
     ]
-    build.error = _trace([*options, *arguments], scratch)
+    error = _trace([*options, *arguments], scratch)
     folders: dict[str, dict[str, str]] = {}
     stack: list[Call] = []
-    for depth, call in _traced_calls(scratch):
+    for depth, call in _traced_calls(build):
         if call.name == "rock_record":
             _add_record(build, folders, call, stack)
         elif Path(call.file) != _RECORDER and _is_own_file(call.file, source):
             stack[depth - 1 :] = [call]
             build.calls.append(call)
+    build.error = variables.replaced(error)
     for call in build.calls:
         words = [word for each in call.arguments for word in each.split(";") if word]
         if call.name == "add_dependencies" and words:
@@ -109,8 +113,9 @@ def evaluate(source: Path, arguments: Sequence[str], scratch: Path) -> SuperBuil
     return build
 
 
-def initial_cache(file: str, scratch: Path) -> dict[str, str] | None:
+def initial_cache(file: str, build: SuperBuild) -> dict[str, str] | None:
     """The variables that a file for `cmake -C` sets, or None if CMake cannot run it."""
+    scratch = build.scratch
     script = scratch / "initial-cache.cmake"
     script.write_text(
         "function(rock_record)\nendfunction()\nget_cmake_property(own CACHE_VARIABLES)\n"
@@ -120,7 +125,7 @@ def initial_cache(file: str, scratch: Path) -> dict[str, str] | None:
     )
     if _trace([f"-DROCK_CACHE_FILE={file}", "-P", str(script)], scratch):
         return None
-    records = (call.arguments for _, call in _traced_calls(scratch) if call.name == "rock_record")
+    records = (call.arguments for _, call in _traced_calls(build) if call.name == "rock_record")
     return {each[0]: each[1] for each in records}
 
 
@@ -133,12 +138,17 @@ def _trace(arguments: list[str], scratch: Path) -> str:
     return errors[max(errors.find("CMake Error"), 0) :].strip() if done.returncode else ""
 
 
-def _traced_calls(scratch: Path) -> Iterator[tuple[int, Call]]:
-    with (scratch / "trace").open(encoding="utf-8", errors="replace") as trace:
-        for entry in map(json.loads, trace):
-            if "cmd" in entry:
-                call = Call(entry["cmd"].lower(), entry["args"], entry["file"], entry["line"])
-                yield entry["global_frame"], call
+def _traced_calls(build: SuperBuild) -> Iterator[tuple[int, Call]]:
+    """The calls of the last trace, without the values of the caller's variables."""
+    with (build.scratch / "trace").open(encoding="utf-8", errors="replace") as trace:
+        entries = [entry for entry in map(json.loads, trace) if "cmd" in entry]
+    files = {entry["file"] for entry in entries} - {str(_RECORDER)}
+    own = (Path(e) for e in sorted(files) if _is_own_file(e, build.source) and os.path.isfile(e))
+    build.variables.learn({file: file.read_text(errors="replace") for file in own})
+    for entry in entries:
+        arguments = list(map(build.variables.replaced, entry["args"]))
+        call = Call(entry["cmd"].lower(), arguments, entry["file"], entry["line"])
+        yield entry["global_frame"], call
 
 
 def _is_own_file(file: str, source: Path) -> bool:
@@ -164,18 +174,18 @@ def _add_record(
     elif kind == "depends":
         build.depends.setdefault(name, []).extend(text.split(";"))
     elif kind == "project":
-        project = ExternalProject(call, _groups(text, extra), name, folders[name])
+        project = ExternalProject(call, _groups(build, text, extra), name, folders[name])
         build.projects[name] = project
         build.depends.setdefault(name, []).extend(project.values("DEPENDS"))
     elif name in build.projects:
-        build.projects[name].steps.append(step := Keywords(call, _groups(text, extra)))
+        build.projects[name].steps.append(step := Keywords(call, _groups(build, text, extra)))
         build.depends[name] += step.values("DEPENDS")
 
 
-def _groups(text: str, generated: str) -> dict[str, list[list[str]]]:
+def _groups(build: SuperBuild, text: str, generated: str) -> dict[str, list[list[str]]]:
     """Decode what `record.cmake` has recorded."""
     if os.path.exists(generated):
-        text = Path(generated).read_text(errors="replace")
+        text = build.variables.replaced(Path(generated).read_text(errors="replace"))
     groups: dict[str, list[list[str]]] = {}
     current = ""
     for keyword, *values in (each.split("\x1f") for each in text.split("\x1e")[1:]):

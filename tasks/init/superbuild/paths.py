@@ -5,8 +5,9 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tasks.http_client import without_password
+from tasks.init.superbuild.credentials import REFERENCE, without_written_passwords
 from tasks.init.superbuild.evaluate import ExternalProject, SuperBuild
+from tasks.secret import hide
 from topology.graph.inputs import is_outside
 
 SOURCE, BUILD, INSTALL = "${ROCK_SOURCE}", "${ROCK_BUILD}", "${ROCK_INSTALL}"
@@ -87,7 +88,7 @@ class Folders:
                 return self.relative(path)
             return path if path in self.written else f".../{os.path.basename(path)}"
 
-        return without_password(self.absolute_path.sub(short, text))
+        return REFERENCE.sub(r"\1\2", self.absolute_path.sub(short, hide(text)))
 
 
 @dataclass
@@ -105,6 +106,7 @@ class PathRewriter:
         """`before` is the argument before this one. Raises `Unportable`."""
         if "$<" in text:
             raise Unportable("CMake did not evaluate its generator expression")
+        text = without_written_passwords(text)
         return self.folders.absolute_path.sub(
             lambda found: self._path(found[0], text[: found.start()] or f"{before} ", installing),
             text,

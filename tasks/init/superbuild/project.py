@@ -14,6 +14,7 @@ from typing import Any
 from tasks.init.render import DraftArtifact, unique_name
 from tasks.init.superbuild import options
 from tasks.init.superbuild.commands import STEPS, StepCommand, commands_of, shell_line, with_lists
+from tasks.init.superbuild.credentials import pass_variables, public_url, without_written_passwords
 from tasks.init.superbuild.evaluate import Call, ExternalProject, initial_cache
 from tasks.init.superbuild.paths import BUILD, INSTALL, SOURCE, Folders, PathRewriter, Unportable
 from tasks.init.superbuild.sources import patch_files, source_table
@@ -62,6 +63,9 @@ class ProjectImporter:
         table |= {"build": build | {"tools": sorted(self._tools)}}
         table |= {"inputs": sorted(self.paths.inputs)}
         table |= {"opt_in": True} if project.is_on("EXCLUDE_FROM_ALL") else {}
+        for each in (table["build"], *table["tests"].values()):
+            if names := pass_variables(each):
+                self.note(f"set {', '.join(names)} for rock too: the draft holds no value of yours")
         self._note_what_is_left()
 
     def note(self, text: str, call: Call | None = None) -> None:
@@ -160,7 +164,7 @@ class ProjectImporter:
         return self._parse([*cached, *(each for each in words if each[:2] != "-C")], "cmake")
 
     def _cache(self, file: str) -> Iterator[str]:
-        variables = initial_cache(file, self._folders.build.scratch)
+        variables = initial_cache(file, self._folders.build)
         if variables is None:
             self.note(f"not carried over: -C {file}, because CMake cannot read it before the build")
         elif prefix := variables.get("CMAKE_INSTALL_PREFIX"):
@@ -229,8 +233,11 @@ class ProjectImporter:
                 self.note(f"not carried over: {keyword}, for which rock has no key")
         if os.path.basename(project.value("CMAKE_COMMAND")) not in ("", "cmake"):
             self.note("not carried over: CMAKE_COMMAND; see build.toolchain.cmake")
-        if re.search(r"https?://[^/\s]*@", " ".join(project.words())):
-            self.note("not carried over: the user and password in its URL")
+        address = [*project.values("URL"), *project.values("GIT_REPOSITORY")]
+        if any(public_url(url) != url for url in address) or any(
+            without_written_passwords(word) != word for word in project.words()
+        ):
+            self.note("not carried over: the user and password in its URL, or a token")
         for step in project.steps:
             if step.is_on("EXCLUDE_FROM_MAIN") and step.value("COMMAND"):
                 name = step.value("NAME_OF_STEP")

@@ -7,8 +7,8 @@ from typing import Any
 from urllib.parse import unquote
 
 from tasks.fs.checksums import sha256_of
-from tasks.http_client import without_password
 from tasks.init.superbuild.commands import StepCommand
+from tasks.init.superbuild.credentials import REFERENCE, public_url
 from tasks.init.superbuild.evaluate import ExternalProject
 from tasks.init.superbuild.paths import Folders, Unportable
 from tasks.pins.resolve import check_hash
@@ -35,6 +35,13 @@ def is_downloaded(project: ExternalProject) -> bool:
 
 def source_table(project: ExternalProject, folders: Folders) -> dict[str, Any]:
     """Empty for a project without files. Raises `Unportable`."""
+    table = _source_table(project, folders)
+    if found := REFERENCE.search(str(table)):
+        raise Unportable(f"its address has the value of the variable {found[2]}")
+    return table
+
+
+def _source_table(project: ExternalProject, folders: Folders) -> dict[str, Any]:
     for keyword in _OTHER_METHODS:
         if project.value(keyword):
             raise Unportable(
@@ -86,7 +93,7 @@ def _address(url: str, folders: Folders) -> str:
     if ":" not in url and not os.path.isabs(path):
         raise Unportable(f"{url} is relative to the super-build's build directory or remote")
     if not os.path.isabs(path):
-        return without_password(url) if re.match(r"https?:", url) else url
+        return public_url(url)
     if path.startswith(str(folders.build.scratch)):
         raise Unportable(f"the super-build makes its source, {os.path.basename(path)}")
     is_spelt_out = path in folders.written and not Path(path).is_relative_to(folders.root)
