@@ -13,6 +13,7 @@ from tasks.host import packages
 from tasks.host.toolchain import Tools, find_tools
 from tasks.keys.key import Key, Kind, declared_parts
 from tasks.recipes import likely_system
+from tasks.secret import Secret, revealed
 from tasks.sources.git_clone import DESCRIBE
 from tasks.sources.prepare import Sources, source_in_copy
 from tasks.sources.snapshot import Snapshot, file_digest, snapshot
@@ -37,7 +38,7 @@ class UnitInputs:
     """The files that the patches change."""
     system: System
     tools: Tools
-    passed: dict[str, str]
+    passed: dict[str, Secret | str]
     """The variables that come from outside the topology."""
     parts: dict[str, str]
 
@@ -90,8 +91,7 @@ class InputScanner:
         patched = tuple(name for path in patches for name in _patched_files(root / path))
         system = likely_system(root, table)
         tools = find_tools(table, root, stat_cache, system)
-        values = {name: stat_cache.getenv(name) for name in table.build.pass_env}
-        passed = {name: value for name, value in values.items() if value is not None}
+        passed = dict[str, Secret | str](stat_cache.secrets(table.build.pass_env))
 
         parts = declared_parts(unit, table) | host_parts(table, tools, stat_cache)
         parts[Kind.PLATFORM.part()] = f"{self._selection.choices.platform} {platform.machine()}"
@@ -100,8 +100,8 @@ class InputScanner:
             parts[Kind.PATCHES.part()] = digest_value(list(patches.values()))
         if image := self._selection.choices.profile.image:
             parts[Kind.IMAGE.part()] = image
-        # A passed variable may be a secret, and keys are shared.
-        parts |= {Kind.VARIABLE.part(f"{k} (passed)"): digest_value(v) for k, v in passed.items()}
+        for name, value in revealed(passed).items():
+            parts[Kind.VARIABLE.part(f"{name} (passed)")] = digest_value(value)
         if table.build.version_stamp:
             parts[Kind.STAMP.part()] = passed["ROCK_VERSION"] = self._stamp(table)
         return UnitInputs(files, patches, patched, system, tools, passed, parts)

@@ -14,6 +14,7 @@ from tasks.cache.store import Store
 from tasks.fs.manifests import FOLDER, Manifest
 from tasks.fs.synced_dir import Supply
 from tasks.keys.key import Key
+from tasks.secret import Secret
 from tasks.sources.prepare import Sources
 from tasks.sources.snapshot import Snapshot
 from tasks.steps.events import StepId
@@ -84,7 +85,7 @@ class BuildRequest:
     table: Artifact
     system: System
     key: Key
-    passed: Mapping[str, str]
+    passed: Mapping[str, Secret | str]
     patched: tuple[str, ...]
     sources: SourceFiles
     prefix: tuple[TreeRef, ...]

@@ -24,6 +24,7 @@ from tasks.fs.files import remove
 from tasks.fs.manifests import Manifest, tree_digest
 from tasks.fs.state_file import write_atomically
 from tasks.fs.synced_dir import Supply, SyncedDir
+from tasks.secret import Secret
 from tasks.steps.events import Emit, Note
 from tasks.steps.progress import reporter
 
@@ -67,7 +68,7 @@ class Store(ObjectStore):
     def __init__(
         self,
         folder: Path,
-        remote: str | None = None,
+        remote: Secret | str | None = None,
         *,
         push: bool = False,
         spare: Path | None = None,

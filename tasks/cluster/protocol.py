@@ -11,6 +11,7 @@ from pathlib import Path
 from tasks.build.request import BuildRequest, SourceFiles
 from tasks.build.trees import TreeRef
 from tasks.fs.digests import digest_file, digest_value
+from tasks.secret import Secret
 from tasks.steps.events import StepId
 from tasks.test.test_env import Shard
 from topology.model.artifacts import Artifact, System
@@ -66,7 +67,7 @@ class WorkRequest:
     priority: float
     requirements: WorkerRequirements
     task: BuildRequest | TestRequest
-    cache: str | None
+    cache: Secret | None
     """None if the worker shares the client's store."""
     damaged: frozenset[str]
     """Trees whose copy in the remote cache is damaged, and must be uploaded again."""

@@ -14,6 +14,7 @@ import msgspec
 from tasks.fs.digests import canonical, digest_value
 from topology.graph.units import Unit
 from topology.model.artifacts import Artifact, Source
+from topology.urls import has_secret_url
 
 RECIPES_VERSION = "2"
 """Raise this when a change to rock alters what a build installs. It empties everyone's cache."""
@@ -109,7 +110,8 @@ def declared_parts(unit: Unit, table: Artifact) -> dict[str, str]:
         parts[Kind.PIN.part()] = pin_of(table.source)
     if table.interface != "full":
         parts[Kind.INTERFACE.part()] = table.interface
-    return parts
+    # Parts are stored and shared, and an option may be a URL with a password.
+    return {k: digest_value(v) if has_secret_url(v) else v for k, v in parts.items()}
 
 
 def pin_of(source: Source) -> str:

@@ -17,6 +17,8 @@ from pathlib import Path
 from types import TracebackType
 
 from tasks.process.jobserver import JobSlot
+from tasks.secret import hide
+from tasks.steps.logs import hide_secrets
 from tasks.steps.step import Context, Stopped
 
 MARKER = "ROCK_STEP"
@@ -55,6 +57,7 @@ class Commands:
     ) -> None:
         self.end_leftovers()
         self._file.close()
+        hide_secrets(self.log)
 
     @property
     def jobserver_folder(self) -> str | None:
@@ -62,7 +65,7 @@ class Commands:
         return self._slot.pool.folder if self._slot else None
 
     def say(self, text: str) -> None:
-        self._file.write(os.fsencode(f"[rock] {text}\n"))
+        self._file.write(os.fsencode(f"[rock] {hide(text)}\n"))
 
     def end_leftovers(self) -> None:
         if self._sessions:
@@ -82,7 +85,7 @@ class Commands:
         `deadline` is on `time.monotonic`'s clock. `tick` is called now and then from another
         thread, and times the command out by returning True.
         """
-        self.say(shlex.join(arguments))
+        self.say(shlex.join(map(hide, arguments)))
         self.offset = self._file.seek(0, os.SEEK_END)
         jobserver = {"MAKEFLAGS": self._slot.makeflags} if self._slot else {}
         marked = {**environment, **jobserver, MARKER: str(self._owner)}

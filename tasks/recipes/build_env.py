@@ -16,6 +16,7 @@ from tasks.host.toolchain import FORTRAN, Tools, is_compiler
 from tasks.recipes.aliases import alias_for
 from tasks.recipes.cross import CrossEnv
 from tasks.recipes.prefix import library_folders, search_paths
+from tasks.secret import Secret, revealed
 from tasks.sources.prepare import source_in_copy
 from tasks.sources.scan import SOURCE, WORKSPACE
 from tasks.workspace.paths import INSTALL_PREFIX
@@ -67,7 +68,7 @@ class BuildEnv:
     table: Artifact
     unit: Unit
     tools: Tools
-    passed: Mapping[str, str]
+    passed: Mapping[str, Secret | str]
     """Variables from outside the topology, all of which are in the key."""
     patched: tuple[str, ...] = ()
     """The files of the source that its patches change."""
@@ -169,7 +170,7 @@ class BuildEnv:
             "ROCK_INSTALL": str(self.install),
             "ROCK_TARGET": self.target or "",
             "ROCK_BUILD_TYPE": self.table.build.build_type or "",
-            **self.passed,
+            **revealed(self.passed),
         }
 
     def expand(self, text: str) -> str:

@@ -6,14 +6,16 @@ therefore tell whether the next run has anything to do.
 
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, TypeVar
 
 from tasks.fs import state_file
 from tasks.fs.digests import digest_value
+from tasks.secret import Secret
 from tasks.statcache.checker import StatChecker
 from tasks.statcache.gitignore import Ignored
+from tasks.statcache.noop import fingerprint
 from tasks.statcache.stat_set import Frozen, StatSet
 
 T = TypeVar("T")
@@ -32,12 +34,19 @@ class StatCache:
         self._sets_by_file: dict[Path, Frozen] = {}
         self.ignored = Ignored()
         self.stat_sets: list[Frozen] = []
-        self.variables: dict[str, str | None] = {}
+        self.variables: dict[str, str] = {}
+        """The fingerprint of each variable that the run has read."""
         self.complete = True
         """Whether the stat sets and variables cover everything that the run has read."""
 
     def getenv(self, name: str) -> str | None:
-        return self.variables.setdefault(name, os.environ.get(name))
+        self.variables.setdefault(name, fingerprint(value := os.environ.get(name)))
+        return value
+
+    def secrets(self, names: Iterable[str]) -> dict[str, Secret]:
+        """Those of the variables that are set."""
+        values = {name: self.getenv(name) for name in names}
+        return {k: Secret.of_variable(k, v) for k, v in values.items() if v is not None}
 
     def new_stat_set(self) -> StatSet:
         return StatSet(self._since)

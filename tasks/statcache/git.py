@@ -6,10 +6,12 @@ Only network transfers use those, for credentials and proxies.
 
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from subprocess import CompletedProcess
 
 from tasks.capture import capture
+from tasks.secret import Secret, revealed
 from topology.errors import RockError
 
 # A repository's own settings must not hide an edit that a build would see. Windows has no modes.
@@ -61,9 +63,10 @@ def git(
     stdin: bytes = b"",
     accept: tuple[int, ...] = (0,),
     transfer: bool = False,
+    variables: Mapping[str, Secret] = {},
 ) -> bytes:
     """git's output. Set `transfer` for a command that uses the network."""
-    done = _run(folder, arguments, stdin, transfer)
+    done = _run(folder, arguments, stdin, transfer, variables)
     if not transfer and _WANTED_NETWORK.search(done.stderr):
         # A partial clone lacks some objects. Let the command fetch them with the user's settings,
         # and then take the output from a run without those.
@@ -80,7 +83,11 @@ def git(
 
 
 def _run(
-    folder: Path, arguments: tuple[str, ...], stdin: bytes, transfer: bool
+    folder: Path,
+    arguments: tuple[str, ...],
+    stdin: bytes,
+    transfer: bool,
+    variables: Mapping[str, Secret] = {},
 ) -> CompletedProcess[bytes]:
     environment = {
         name: value
@@ -95,7 +102,7 @@ def _run(
     settings = [part for pair in _SETTINGS.items() for part in ("-c", "=".join(pair))]
     command = ["git", "-C", str(folder), *settings, *arguments]
     try:
-        return capture(command, stdin=stdin, env=environment, timeout=None)
+        return capture(command, stdin=stdin, env=environment | revealed(variables), timeout=None)
     except FileNotFoundError:
         raise RockError("git is not installed", "install git, and put it on PATH") from None
 

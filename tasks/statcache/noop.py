@@ -1,12 +1,13 @@
 """Answers a build with nothing to do from stat data, before any library is imported.
 
 After a successful build, rock saves the "nothing to do" output with the arguments, variables and
-stat sets that it depends on. If none has changed, the next run prints it and exits.
+stat sets that it depends on. If none has changed, the next run prints it and exits. Arguments and
+variables may hold secrets, so only their fingerprints are saved.
 """
 
 import os
 import sys
-import zlib
+from _blake2 import blake2b  # hashlib would load OpenSSL.
 
 from tasks.fs import state_file
 from tasks.statcache.checker import StatChecker
@@ -14,12 +15,12 @@ from tasks.statcache.stat_set import Frozen
 
 # These decide where things are, or which Python and options apply, before any run looks at them.
 _VARIABLES = ("HOME", "XDG_CACHE_HOME")
-_FORMAT = 2
+_FORMAT = 3
 
 UnitEntry = tuple[Frozen, Frozen, str, str, bool]
 """A unit's source files and its outputs, then its key, its tree, and whether it was built clean."""
-SavedRun = tuple[dict[str, str | None], list[Frozen], dict[object, UnitEntry], tuple[str, str]]
-"""The variables, the stat sets that belong to no single unit, the units, and the output."""
+SavedRun = tuple[dict[str, str], list[Frozen], dict[object, UnitEntry], tuple[str, str]]
+"""Each variable's fingerprint, the stat sets of no single unit, the units, and the output."""
 
 
 def answer(arguments: list[str], checker: StatChecker) -> tuple[str, str] | None:
@@ -41,24 +42,22 @@ def stat_sets(saved: SavedRun) -> list[Frozen]:
 
 def load(arguments: list[str], folder: str, workspace: str) -> SavedRun | None:
     """The last run of this command line, started in `folder`, if its variables are unchanged."""
-    command = _command(arguments, folder)
-    stored = state_file.load(_file(workspace, command))
-    if not stored or stored[0] != command:
-        return None
-    saved: SavedRun = stored[1]
-    return saved if all(os.environ.get(name) == was for name, was in saved[0].items()) else None
+    saved: SavedRun | None = state_file.load(_file(arguments, folder, workspace))
+    if saved and all(fingerprint(os.environ.get(name)) == was for name, was in saved[0].items()):
+        return saved
+    return None
 
 
 def save(arguments: list[str], folder: str, workspace: str, run: SavedRun) -> None:
-    command = _command(arguments, folder)
-    state_file.save(_file(workspace, command), (command, run))
+    state_file.save(_file(arguments, folder, workspace), run)
 
 
-def _command(arguments: list[str], folder: str) -> tuple[object, ...]:
+def fingerprint(value: object) -> str:
+    return blake2b(ascii(value).encode(), digest_size=16).hexdigest()
+
+
+def _file(arguments: list[str], folder: str, workspace: str) -> str:
     settings = sorted(each for each in os.environ.items() if each[0].startswith("ROCK_"))
     places = (sys.executable, __file__, *map(os.environ.get, _VARIABLES))
-    return (_FORMAT, arguments, folder, settings, *places)
-
-
-def _file(workspace: str, command: object) -> str:
-    return os.path.join(workspace, ".rock/v1/null", f"{zlib.crc32(ascii(command).encode()):08x}")
+    command = (_FORMAT, arguments, folder, settings, *places)
+    return os.path.join(workspace, ".rock/v1/null", fingerprint(command))

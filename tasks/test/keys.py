@@ -10,6 +10,7 @@ import msgspec
 from tasks.cache.results import Result
 from tasks.fs.digests import digest_value
 from tasks.keys.key import Key
+from tasks.secret import Secret, revealed
 from tasks.sources.snapshot import Snapshot, snapshot
 from tasks.statcache.cache import StatCache
 from tasks.test.emulation import emulator_parts
@@ -71,9 +72,8 @@ class SuiteKeys:
     def inputs(self, suite: Suite) -> Snapshot:
         return snapshot(self.topology.root, InputPaths((), suite.inputs, ()), self.stat_cache)
 
-    def passed_env(self, suite: Suite) -> dict[str, str]:
-        values = {name: self.stat_cache.getenv(name) for name in suite.pass_env}
-        return {name: value for name, value in values.items() if value is not None}
+    def passed_env(self, suite: Suite) -> dict[str, Secret]:
+        return self.stat_cache.secrets(suite.pass_env)
 
     def key(self, plan: SuitePlan, results: Mapping[Unit, Result]) -> Key:
         suite, choices, built = plan.suite, self.selection.choices, results[plan.unit]
@@ -97,7 +97,7 @@ class SuiteKeys:
         parts |= emulator_parts(
             self.selection.table(plan.unit), self.topology.root, self.stat_cache
         )
-        for name, value in self.passed_env(suite).items():
+        for name, value in revealed(self.passed_env(suite)).items():
             parts[f"variable {name} (passed)"] = digest_value(value)
         if suite.inputs:
             parts["its inputs"] = self.inputs(suite).digest

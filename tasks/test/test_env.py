@@ -20,6 +20,7 @@ from tasks.process.commands import TimedOut, describe_exit
 from tasks.recipes.aliases import alias_for
 from tasks.recipes.build_env import FIXED_ENVIRONMENT, SYSTEM_PATH, expand_variables
 from tasks.recipes.prefix import search_paths
+from tasks.secret import Secret, revealed
 from tasks.sources.scan import WORKSPACE
 from tasks.steps.step import Context, StepFailed
 from tasks.test.cases import Case, CaseResult, SuitePathMissing
@@ -48,7 +49,7 @@ class Shard:
     """The suite's `inputs`, and the source if the suite reads it."""
     source: str
     """The relative path of the source within `files`."""
-    passed_env: Mapping[str, str]
+    passed_env: Mapping[str, Secret]
     expected: tuple[CaseRule, ...] = ()
     stale_folders: tuple[str, ...] = ()
     """The names in `ShardDirs.unit_folders` that were not brought up to date."""
@@ -153,7 +154,7 @@ class TestEnv:
             "ROCK_WORKSPACE": str(dirs.files / WORKSPACE),
             "ROCK_PREFIX": str(dirs.prefix),
             "ROCK_TARGET": self.shard.target or "",
-            **self.shard.passed_env,
+            **revealed(self.shard.passed_env),
         }
 
     @property
