@@ -22,6 +22,7 @@ from rock.ui.output import remark
 from tasks.cache.run_manifest import Outputs
 from tasks.cache.store import TREES, Store, default_folder
 from tasks.fs.files import empty_folder
+from tasks.secret import Secret
 from tasks.test.cases import NOT_RUN
 from tasks.test.keys import RUNNER
 from tasks.workspace.paths import WorkspacePaths, file_name
@@ -31,14 +32,15 @@ from topology.model.ci import Ci
 Document = dict[str, Any]
 
 
-def run_job(topology_file: Path, ci: Ci, job: Job, remote: str | None) -> tuple[bool, Document]:
+def run_job(topology_file: Path, ci: Ci, job: Job, remote: Secret | None) -> tuple[bool, Document]:
     """Return whether the job passed, and its steps and cases. Call it in the workspace."""
     workspace = topology_file.parent
     reports = workspace / job_artifacts.REPORTS / job.id
     empty_folder(reports)
     job_artifacts.require_outputs(workspace, job.id, job.needs)
     store = Store(default_folder(), spare=WorkspacePaths(workspace).root / "store")
-    flags = ["--topology", str(topology_file), *(["--remote-cache", remote] if remote else [])]
+    flags = ["--topology", str(topology_file)]
+    flags += ["--remote-cache", remote.reveal()] if remote else []
     os.environ[RUNNER] = unseen_runner(ci, job.runner, job.image)
     done: Document = {"steps": [], "cases": []}
     times: dict[str, Times] = defaultdict(Times)
@@ -80,7 +82,7 @@ def _rock(command: tuple[str, ...], flags: list[str]) -> tuple[int, Document]:
     return code, json.loads(output.getvalue())
 
 
-def _new_trees(workspace: Path, job: Job, store: Store, remote: str | None) -> dict[str, Path]:
+def _new_trees(workspace: Path, job: Job, store: Store, remote: Secret | None) -> dict[str, Path]:
     """The trees that are neither in the remote cache nor in an earlier job's outputs."""
     made = Outputs.read([workspace / job_artifacts.OUT / job.id / job_artifacts.MANIFESTS])
     trees = {each.result.tree for file in made.manifests.values() for each in file.outputs}

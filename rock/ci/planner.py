@@ -33,6 +33,7 @@ from rock.options.request import Request
 from tasks.cache import run_manifest
 from tasks.cache.run_manifest import Outputs
 from tasks.cache.store import Store
+from tasks.secret import Secret
 from tasks.statcache.cache import StatCache
 from tasks.steps.events import Event as StepEvent
 from tasks.steps.events import Note
@@ -53,7 +54,7 @@ LINUX = "linux"
 
 class Planner:
     def __init__(
-        self, request: Request, event: Event, remote: str | None, matrices: bool = True
+        self, request: Request, event: Event, remote: Secret | None, matrices: bool = True
     ) -> None:
         """Without `matrices`, the CI system gives each job its own `needs`."""
         self._uses_matrices = matrices

@@ -27,6 +27,7 @@ from rock.ci.suite_jobs import SuiteTask, add_test_jobs
 from tasks.cache.run_manifest import Outputs
 from tasks.cache.store import Store
 from tasks.fs.state_file import write_atomically
+from tasks.secret import Secret
 from tasks.statcache.cache import StatCache
 from tasks.steps.events import Event, Note
 from tasks.test.pending import UNTIMED_SECONDS, PendingWork
@@ -71,7 +72,7 @@ def save_batch(workspace: Path, selector: str, batch: Batch) -> None:
 
 
 def select_tests(
-    topology: Topology, plan: CiPlan, selector: str, remote: str | None
+    topology: Topology, plan: CiPlan, selector: str, remote: Secret | None
 ) -> SelectedJobs:
     """Write the batch's jobs to the selector's outputs. Call it in the workspace."""
     root = topology.root

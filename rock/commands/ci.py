@@ -21,6 +21,7 @@ from rock.options.request import Request, split_commas, with_request
 from rock.session.running import manifests_option, remote_option
 from rock.ui.output import counted, print_json, remark
 from tasks.fs.state_file import write_atomically
+from tasks.secret import Secret
 from tasks.statcache.git import repository_of
 from tasks.vcs.commits import words
 from topology.model.ci import Trigger
@@ -73,7 +74,7 @@ def plan(
     labels: tuple[str, ...],
     change: Range,
     earlier: tuple[Path, ...],
-    remote_cache: str | None,
+    remote_cache: Secret | None,
     save: bool,
     provider: str,
 ) -> None:
@@ -123,15 +124,6 @@ def _warn(warnings: Iterable[str]) -> None:
         remark(annotation(each) if on_github else f"warning: {printable(each)}")
 
 
-def _enter_workspace(request: Request, remote: str | None) -> str | None:
-    """Change to the workspace's folder, and return the remote cache as it is named from there."""
-    folder = request.file.parent
-    if remote and "://" not in remote:
-        remote = str(Path(remote).expanduser().absolute())
-    os.chdir(folder)
-    return remote
-
-
 def _branch(workspace: Path) -> str | None:
     top = repository_of(workspace)
     return next(iter(words(top, "branch", "--show-current") if top else ()), None)
@@ -141,7 +133,7 @@ def _branch(workspace: Path) -> str | None:
 @click.argument("job")
 @remote_option
 @with_request(planning=False)
-def run(request: Request, job: str, remote_cache: str | None) -> int:
+def run(request: Request, job: str, remote_cache: Secret | None) -> int:
     """Run one job of the saved plan."""
     from rock.ci.execution import run_job
 
@@ -149,7 +141,8 @@ def run(request: Request, job: str, remote_cache: str | None) -> int:
     file, ci = request.file, request.topology.document.ci
     jobs = {each.id: each for each in job_artifacts.receive(file.parent).jobs}
     chosen = jobs.get(job) or jobs[Names("job", jobs).resolve(job)]
-    passed, done = run_job(file, ci, chosen, _enter_workspace(request, remote_cache))
+    os.chdir(file.parent)
+    passed, done = run_job(file, ci, chosen, remote_cache)
     if request.json:
         print_json(done)
     return 0 if passed else 1
@@ -160,7 +153,7 @@ def run(request: Request, job: str, remote_cache: str | None) -> int:
 @remote_option
 @_provider_option
 @with_request(planning=False)
-def select(request: Request, selector: str, remote_cache: str | None, provider: str) -> None:
+def select(request: Request, selector: str, remote_cache: Secret | None, provider: str) -> None:
     """After the builds, keep only the test jobs that have something to run."""
     from rock.ci import github, gitlab
     from rock.ci.selection import select_tests
@@ -168,9 +161,8 @@ def select(request: Request, selector: str, remote_cache: str | None, provider: 
     _refuse_build_options(request)
     saved = job_artifacts.receive(request.file.parent, rerun=selector)
     selector = Names("selector", saved.selectors()).resolve(selector)
-    selected = select_tests(
-        request.topology, saved, selector, _enter_workspace(request, remote_cache)
-    )
+    os.chdir(request.file.parent)
+    selected = select_tests(request.topology, saved, selector, remote_cache)
     if provider == "gitlab":
         pipelines = gitlab.Pipelines(request.topology, workflow.Location.of(request.file))
         pipelines.write_tests(saved, selector, selected, os.environ)
