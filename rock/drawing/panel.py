@@ -11,6 +11,7 @@ from tasks.vcs.impact import impact_of_each_edit
 from topology.graph.dependencies import build_order
 from topology.model.artifacts import DEFAULT, Artifact, Build, Source
 from topology.model.suites import Suite
+from topology.urls import hide_in_urls
 
 
 def panel_data(request: Request, drawn: MarkedGraph) -> dict[str, Any]:
@@ -75,7 +76,7 @@ def _last_part(url: str) -> str:
 def _recipe(build: Build) -> str:
     system = build.system or ("script" if build.commands else "detected from the source")
     options = (f"{name}={value}" for name, value in build.options.items())
-    return "\n".join([system, *options, *build.commands])
+    return hide_in_urls("\n".join([system, *options, *build.commands]))
 
 
 def _suite(name: str, suite: Suite) -> str:

@@ -8,6 +8,7 @@ from pathlib import Path
 import click
 
 from rock.options.request import Command
+from tasks.fs.user_file import write_whole
 from topology.errors import RockError
 
 Suffixes = Mapping[str, tuple[str, ...]]
@@ -53,7 +54,7 @@ def write(text: str, output: Path | None) -> None:
     """Write UTF-8 whatever the locale, since all these formats are defined in it."""
     content = text.encode(errors="backslashreplace")
     if output:
-        output.write_bytes(content)
+        write_whole(output, content)
     else:
         sys.stdout.buffer.write(content)
         sys.stdout.buffer.flush()
