@@ -1,16 +1,14 @@
 # Written by `rock ci workflow`. Edit the topology and run that again.
+#
+# The job `plan` decides what runs. Each build-* and test-* job is a matrix that it fills, or leaves
+# empty. Each select-* job drops the test jobs that have a pass for what was just built.
+# Make `result` a required check.
 name: rock
 'on':
   pull_request:
-    types:
-      - opened
-      - synchronize
-      - reopened
-      - labeled
-      - unlabeled
+    types: [opened, synchronize, reopened, edited, labeled, unlabeled]
   merge_group:
-    types:
-      - checks_requested
+    types: [checks_requested]
   push:
     branches:
       - main
@@ -27,28 +25,29 @@ name: rock
       run:
         description: 'The id of an earlier run: build nothing, and test what it built.'
         type: string
-permissions: {}
+permissions:
+  contents: read
 concurrency:
   group: rock-${{ github.event_name }}-${{ github.event.schedule }}-${{ github.event_name == 'workflow_dispatch' && github.run_id || github.ref }}
-  cancel-in-progress: ${{ github.event.action == 'synchronize' }}
+  cancel-in-progress: ${{ github.event.action == 'synchronize' || !!github.event.changes.base }}
 defaults:
   run:
     shell: bash
 env:
   ROCK_REMOTE_CACHE: ${{ vars.ROCK_REMOTE_CACHE }}
   ROCK_RUNNERS: ${{ vars.ROCK_RUNNERS }}
+
 jobs:
   plan:
-    runs-on:
-      - ubuntu-24.04
-    container:
+    runs-on: [ubuntu-24.04]
+    container: &planner-image
       image: python:3.12-bookworm
     timeout-minutes: 30
     permissions:
       contents: read
       actions: read
     outputs:
-      jobs: ${{ steps.plan.outputs.jobs }}
+      planned: ${{ steps.plan.outputs.planned }}
       trusted: ${{ steps.plan.outputs.trusted }}
       recorded: ${{ steps.plan.outputs.recorded }}
       build-compiler-runtime: ${{ steps.plan.outputs.build-compiler-runtime }}
@@ -68,11 +67,13 @@ jobs:
       - uses: actions/checkout@v6
         with:
           fetch-depth: 2
-      - name: Set up
+      - &set-up
+        name: Set up
         run: |
           apt-get update -qq
           apt-get install -y -qq --no-install-recommends clang-19 clang-tools-19 lld-19 llvm-19 libamdhip64-dev rocm-device-libs libdrm-dev libelf-dev libnuma-dev pkgconf xxd
-      - name: Install rock
+      - &install
+        name: Install rock
         run: |
           : "${ROCK_PACKAGE:?say how to install rock: set package in [ci], or this repository variable}"
           python3 -m venv "$RUNNER_TEMP/rock"
@@ -82,7 +83,8 @@ jobs:
           echo "$RUNNER_TEMP/rock-bin" >> "$GITHUB_PATH"
         env:
           ROCK_PACKAGE: .[remote]
-      - uses: actions/cache/restore@v5
+      - &history
+        uses: actions/cache/restore@v5
         with:
           path: .rock/ci/history.json
           key: rock-history-${{ github.run_id }}-${{ github.run_attempt }}
@@ -100,7 +102,7 @@ jobs:
         run: rock ci plan --save
         env:
           ROCK_PLANNER_IMAGE: python:3.12-bookworm
-          ROCK_MATRICES: '{"builds":{"build-compiler-runtime":[],"build-math-libs":["build-compiler-runtime"],"build-runtime-tests":["build-compiler-runtime"]},"tests":{"test-cached":[],"test-compiler-runtime":["build-compiler-runtime"],"test-math-libs":["build-compiler-runtime","build-math-libs"],"test-runtime-tests":["build-compiler-runtime","build-runtime-tests"],"test-last":["build-compiler-runtime","build-math-libs","build-runtime-tests"]},"selectors":true}'
+          ROCK_MATRICES: '{"version":2,"builds":{"build-compiler-runtime":[],"build-math-libs":["build-compiler-runtime"],"build-runtime-tests":["build-compiler-runtime"]},"tests":{"test-cached":[],"test-compiler-runtime":["build-compiler-runtime"],"test-math-libs":["build-compiler-runtime","build-math-libs"],"test-runtime-tests":["build-compiler-runtime","build-runtime-tests"],"test-last":["build-compiler-runtime","build-math-libs","build-runtime-tests"]}}'
       - uses: actions/upload-artifact@v7
         with:
           name: rock-out-plan
@@ -108,51 +110,37 @@ jobs:
           overwrite: true
           include-hidden-files: true
           if-no-files-found: ignore
+
   build-compiler-runtime:
-    needs:
-      - plan
-    if: ${{ !cancelled() && needs.plan.result == 'success' && !(needs.plan.outputs.build-compiler-runtime == '[]') && !contains(needs.*.result, 'failure') && !contains(needs.*.result, 'cancelled') }}
+    needs: [plan]
+    if: ${{ needs.plan.outputs.build-compiler-runtime && !cancelled() && !contains(needs.*.result, 'failure') && !contains(needs.*.result, 'cancelled') }}
     strategy:
       fail-fast: false
-      matrix:
-        job: ${{ fromJSON(needs.plan.outputs.build-compiler-runtime || '[]') }}
-    runs-on: ${{ fromJSON(needs.plan.outputs.jobs)[matrix.job].runner }}
-    container:
-      image: ${{ fromJSON(needs.plan.outputs.jobs)[matrix.job].image }}
-      options: ${{ fromJSON(needs.plan.outputs.jobs)[matrix.job].options }}
-    timeout-minutes: ${{ fromJSON(needs.plan.outputs.jobs)[matrix.job].timeout }}
-    permissions:
-      contents: read
-    steps:
-      - uses: actions/checkout@v6
+      matrix: ${{ fromJSON(fromJSON(needs.plan.outputs.build-compiler-runtime || '"{}"')) }}
+    runs-on: ${{ matrix.runner }}
+    container: &job-image
+      image: ${{ matrix.image }}
+      options: ${{ matrix.options }}
+    timeout-minutes: ${{ matrix.timeout }}
+    steps: &run
+      - &checkout
+        uses: actions/checkout@v6
         with:
           persist-credentials: false
-      - name: Set up
-        run: |
-          apt-get update -qq
-          apt-get install -y -qq --no-install-recommends clang-19 clang-tools-19 lld-19 llvm-19 libamdhip64-dev rocm-device-libs libdrm-dev libelf-dev libnuma-dev pkgconf xxd
-      - name: Install rock
-        run: |
-          : "${ROCK_PACKAGE:?say how to install rock: set package in [ci], or this repository variable}"
-          python3 -m venv "$RUNNER_TEMP/rock"
-          "$RUNNER_TEMP/rock/bin/pip" install --quiet "$ROCK_PACKAGE"
-          mkdir -p "$RUNNER_TEMP/rock-bin"
-          ln -sf "$RUNNER_TEMP/rock/bin/rock" "$RUNNER_TEMP/rock-bin/rock"
-          echo "$RUNNER_TEMP/rock-bin" >> "$GITHUB_PATH"
-        env:
-          ROCK_PACKAGE: .[remote]
+      - *set-up
+      - *install
       - name: Take the plan and earlier outputs
         uses: actions/download-artifact@v8
         with:
-          pattern: ${{ fromJSON(needs.plan.outputs.jobs)[matrix.job].takes }}
+          pattern: ${{ matrix.takes }}
           merge-multiple: true
           path: .rock/ci/out
       - run: rock ci run "$ROCK_JOB"
         env:
-          ROCK_JOB: ${{ matrix.job }}
+          ROCK_JOB: ${{ matrix.id }}
       - uses: actions/upload-artifact@v7
         with:
-          name: rock-out-${{ matrix.job }}
+          name: rock-out-${{ matrix.id }}
           path: .rock/ci/out
           overwrite: true
           include-hidden-files: true
@@ -160,716 +148,185 @@ jobs:
       - if: ${{ !cancelled() }}
         uses: actions/upload-artifact@v7
         with:
-          name: rock-report-${{ matrix.job }}
+          name: rock-report-${{ matrix.id }}
           path: .rock/ci/reports
           overwrite: true
           include-hidden-files: true
           if-no-files-found: ignore
+
   build-math-libs:
-    needs:
-      - plan
-      - build-compiler-runtime
-    if: ${{ !cancelled() && needs.plan.result == 'success' && !(needs.plan.outputs.build-math-libs == '[]') && !contains(needs.*.result, 'failure') && !contains(needs.*.result, 'cancelled') }}
+    needs: [plan, build-compiler-runtime]
+    if: ${{ needs.plan.outputs.build-math-libs && !cancelled() && !contains(needs.*.result, 'failure') && !contains(needs.*.result, 'cancelled') }}
     strategy:
       fail-fast: false
-      matrix:
-        job: ${{ fromJSON(needs.plan.outputs.build-math-libs || '[]') }}
-    runs-on: ${{ fromJSON(needs.plan.outputs.jobs)[matrix.job].runner }}
-    container:
-      image: ${{ fromJSON(needs.plan.outputs.jobs)[matrix.job].image }}
-      options: ${{ fromJSON(needs.plan.outputs.jobs)[matrix.job].options }}
-    timeout-minutes: ${{ fromJSON(needs.plan.outputs.jobs)[matrix.job].timeout }}
-    permissions:
-      contents: read
-    steps:
-      - uses: actions/checkout@v6
-        with:
-          persist-credentials: false
-      - name: Set up
-        run: |
-          apt-get update -qq
-          apt-get install -y -qq --no-install-recommends clang-19 clang-tools-19 lld-19 llvm-19 libamdhip64-dev rocm-device-libs libdrm-dev libelf-dev libnuma-dev pkgconf xxd
-      - name: Install rock
-        run: |
-          : "${ROCK_PACKAGE:?say how to install rock: set package in [ci], or this repository variable}"
-          python3 -m venv "$RUNNER_TEMP/rock"
-          "$RUNNER_TEMP/rock/bin/pip" install --quiet "$ROCK_PACKAGE"
-          mkdir -p "$RUNNER_TEMP/rock-bin"
-          ln -sf "$RUNNER_TEMP/rock/bin/rock" "$RUNNER_TEMP/rock-bin/rock"
-          echo "$RUNNER_TEMP/rock-bin" >> "$GITHUB_PATH"
-        env:
-          ROCK_PACKAGE: .[remote]
-      - name: Take the plan and earlier outputs
-        uses: actions/download-artifact@v8
-        with:
-          pattern: ${{ fromJSON(needs.plan.outputs.jobs)[matrix.job].takes }}
-          merge-multiple: true
-          path: .rock/ci/out
-      - run: rock ci run "$ROCK_JOB"
-        env:
-          ROCK_JOB: ${{ matrix.job }}
-      - uses: actions/upload-artifact@v7
-        with:
-          name: rock-out-${{ matrix.job }}
-          path: .rock/ci/out
-          overwrite: true
-          include-hidden-files: true
-          if-no-files-found: ignore
-      - if: ${{ !cancelled() }}
-        uses: actions/upload-artifact@v7
-        with:
-          name: rock-report-${{ matrix.job }}
-          path: .rock/ci/reports
-          overwrite: true
-          include-hidden-files: true
-          if-no-files-found: ignore
+      matrix: ${{ fromJSON(fromJSON(needs.plan.outputs.build-math-libs || '"{}"')) }}
+    runs-on: ${{ matrix.runner }}
+    container: *job-image
+    timeout-minutes: ${{ matrix.timeout }}
+    steps: *run
+
   build-runtime-tests:
-    needs:
-      - plan
-      - build-compiler-runtime
-    if: ${{ !cancelled() && needs.plan.result == 'success' && !(needs.plan.outputs.build-runtime-tests == '[]') && !contains(needs.*.result, 'failure') && !contains(needs.*.result, 'cancelled') }}
+    needs: [plan, build-compiler-runtime]
+    if: ${{ needs.plan.outputs.build-runtime-tests && !cancelled() && !contains(needs.*.result, 'failure') && !contains(needs.*.result, 'cancelled') }}
     strategy:
       fail-fast: false
-      matrix:
-        job: ${{ fromJSON(needs.plan.outputs.build-runtime-tests || '[]') }}
-    runs-on: ${{ fromJSON(needs.plan.outputs.jobs)[matrix.job].runner }}
-    container:
-      image: ${{ fromJSON(needs.plan.outputs.jobs)[matrix.job].image }}
-      options: ${{ fromJSON(needs.plan.outputs.jobs)[matrix.job].options }}
-    timeout-minutes: ${{ fromJSON(needs.plan.outputs.jobs)[matrix.job].timeout }}
-    permissions:
-      contents: read
-    steps:
-      - uses: actions/checkout@v6
-        with:
-          persist-credentials: false
-      - name: Set up
-        run: |
-          apt-get update -qq
-          apt-get install -y -qq --no-install-recommends clang-19 clang-tools-19 lld-19 llvm-19 libamdhip64-dev rocm-device-libs libdrm-dev libelf-dev libnuma-dev pkgconf xxd
-      - name: Install rock
-        run: |
-          : "${ROCK_PACKAGE:?say how to install rock: set package in [ci], or this repository variable}"
-          python3 -m venv "$RUNNER_TEMP/rock"
-          "$RUNNER_TEMP/rock/bin/pip" install --quiet "$ROCK_PACKAGE"
-          mkdir -p "$RUNNER_TEMP/rock-bin"
-          ln -sf "$RUNNER_TEMP/rock/bin/rock" "$RUNNER_TEMP/rock-bin/rock"
-          echo "$RUNNER_TEMP/rock-bin" >> "$GITHUB_PATH"
-        env:
-          ROCK_PACKAGE: .[remote]
-      - name: Take the plan and earlier outputs
-        uses: actions/download-artifact@v8
-        with:
-          pattern: ${{ fromJSON(needs.plan.outputs.jobs)[matrix.job].takes }}
-          merge-multiple: true
-          path: .rock/ci/out
-      - run: rock ci run "$ROCK_JOB"
-        env:
-          ROCK_JOB: ${{ matrix.job }}
-      - uses: actions/upload-artifact@v7
-        with:
-          name: rock-out-${{ matrix.job }}
-          path: .rock/ci/out
-          overwrite: true
-          include-hidden-files: true
-          if-no-files-found: ignore
-      - if: ${{ !cancelled() }}
-        uses: actions/upload-artifact@v7
-        with:
-          name: rock-report-${{ matrix.job }}
-          path: .rock/ci/reports
-          overwrite: true
-          include-hidden-files: true
-          if-no-files-found: ignore
+      matrix: ${{ fromJSON(fromJSON(needs.plan.outputs.build-runtime-tests || '"{}"')) }}
+    runs-on: ${{ matrix.runner }}
+    container: *job-image
+    timeout-minutes: ${{ matrix.timeout }}
+    steps: *run
+
   select-cached:
-    needs:
-      - plan
-    if: ${{ !cancelled() && needs.plan.result == 'success' && !(needs.plan.outputs.select-cached != 'true') && !contains(needs.*.result, 'failure') && !contains(needs.*.result, 'cancelled') }}
-    runs-on:
-      - ubuntu-24.04
-    container:
-      image: python:3.12-bookworm
+    needs: [plan]
+    if: ${{ needs.plan.outputs.select-cached && !cancelled() && !contains(needs.*.result, 'failure') && !contains(needs.*.result, 'cancelled') }}
+    runs-on: [ubuntu-24.04]
+    container: *planner-image
     timeout-minutes: 30
-    permissions:
-      contents: read
-    outputs:
+    outputs: &selected
       jobs: ${{ steps.select.outputs.jobs }}
-      ids: ${{ steps.select.outputs.ids }}
-    steps:
-      - uses: actions/checkout@v6
-        with:
-          persist-credentials: false
-      - name: Set up
-        run: |
-          apt-get update -qq
-          apt-get install -y -qq --no-install-recommends clang-19 clang-tools-19 lld-19 llvm-19 libamdhip64-dev rocm-device-libs libdrm-dev libelf-dev libnuma-dev pkgconf xxd
-      - name: Install rock
-        run: |
-          : "${ROCK_PACKAGE:?say how to install rock: set package in [ci], or this repository variable}"
-          python3 -m venv "$RUNNER_TEMP/rock"
-          "$RUNNER_TEMP/rock/bin/pip" install --quiet "$ROCK_PACKAGE"
-          mkdir -p "$RUNNER_TEMP/rock-bin"
-          ln -sf "$RUNNER_TEMP/rock/bin/rock" "$RUNNER_TEMP/rock-bin/rock"
-          echo "$RUNNER_TEMP/rock-bin" >> "$GITHUB_PATH"
-        env:
-          ROCK_PACKAGE: .[remote]
+      spared: ${{ steps.select.outputs.spared }}
+    steps: &select
+      - *checkout
+      - *set-up
+      - *install
       - name: Take the plan and the builds' outputs
         uses: actions/download-artifact@v8
         with:
-          pattern: ${{ fromJSON(needs.plan.outputs.jobs).select-cached.takes }}
+          pattern: ${{ fromJSON(needs.plan.outputs[github.job]) }}
           merge-multiple: true
           path: .rock/ci/out
       - id: select
-        run: rock ci select select-cached
+        run: rock ci select "$GITHUB_JOB"
+        env:
+          ROCK_PLANNER_IMAGE: python:3.12-bookworm
       - uses: actions/upload-artifact@v7
         with:
-          name: rock-out-select-cached
+          name: rock-out-${{ github.job }}
           path: .rock/ci/out
           overwrite: true
           include-hidden-files: true
           if-no-files-found: ignore
+
   test-cached:
-    needs:
-      - plan
-      - select-cached
-    if: ${{ !cancelled() && needs.plan.result == 'success' && !((needs.select-cached.result == 'success' && needs.select-cached.outputs.ids || needs.plan.outputs.test-cached) == '[]') && !contains(needs.*.result, 'failure') && !contains(needs.*.result, 'cancelled') }}
+    needs: [plan, select-cached]
+    if: ${{ (needs.select-cached.result == 'success' && needs.select-cached.outputs.jobs || needs.plan.outputs.test-cached) && !cancelled() && !contains(needs.*.result, 'failure') && !contains(needs.*.result, 'cancelled') }}
     strategy:
       fail-fast: false
-      matrix:
-        job: ${{ fromJSON((needs.select-cached.result == 'success' && needs.select-cached.outputs.ids || needs.plan.outputs.test-cached) || '[]') }}
-    runs-on: ${{ fromJSON(needs.select-cached.result == 'success' && needs.select-cached.outputs.jobs || needs.plan.outputs.jobs)[matrix.job].runner }}
-    container:
-      image: ${{ fromJSON(needs.select-cached.result == 'success' && needs.select-cached.outputs.jobs || needs.plan.outputs.jobs)[matrix.job].image }}
-      options: ${{ fromJSON(needs.select-cached.result == 'success' && needs.select-cached.outputs.jobs || needs.plan.outputs.jobs)[matrix.job].options }}
-    timeout-minutes: ${{ fromJSON(needs.select-cached.result == 'success' && needs.select-cached.outputs.jobs || needs.plan.outputs.jobs)[matrix.job].timeout }}
-    permissions:
-      contents: read
-    steps:
-      - uses: actions/checkout@v6
-        with:
-          persist-credentials: false
-      - name: Set up
-        run: |
-          apt-get update -qq
-          apt-get install -y -qq --no-install-recommends clang-19 clang-tools-19 lld-19 llvm-19 libamdhip64-dev rocm-device-libs libdrm-dev libelf-dev libnuma-dev pkgconf xxd
-      - name: Install rock
-        run: |
-          : "${ROCK_PACKAGE:?say how to install rock: set package in [ci], or this repository variable}"
-          python3 -m venv "$RUNNER_TEMP/rock"
-          "$RUNNER_TEMP/rock/bin/pip" install --quiet "$ROCK_PACKAGE"
-          mkdir -p "$RUNNER_TEMP/rock-bin"
-          ln -sf "$RUNNER_TEMP/rock/bin/rock" "$RUNNER_TEMP/rock-bin/rock"
-          echo "$RUNNER_TEMP/rock-bin" >> "$GITHUB_PATH"
-        env:
-          ROCK_PACKAGE: .[remote]
-      - name: Take the plan and earlier outputs
-        uses: actions/download-artifact@v8
-        with:
-          pattern: ${{ fromJSON(needs.select-cached.result == 'success' && needs.select-cached.outputs.jobs || needs.plan.outputs.jobs)[matrix.job].takes }}
-          merge-multiple: true
-          path: .rock/ci/out
-      - run: rock ci run "$ROCK_JOB"
-        env:
-          ROCK_JOB: ${{ matrix.job }}
-      - if: ${{ !cancelled() }}
-        uses: actions/upload-artifact@v7
-        with:
-          name: rock-report-${{ matrix.job }}
-          path: .rock/ci/reports
-          overwrite: true
-          include-hidden-files: true
-          if-no-files-found: ignore
+      matrix: ${{ fromJSON(fromJSON((needs.select-cached.result == 'success' && needs.select-cached.outputs.jobs || needs.plan.outputs.test-cached) || '"{}"')) }}
+    runs-on: ${{ matrix.runner }}
+    container: *job-image
+    timeout-minutes: ${{ matrix.timeout }}
+    steps: *run
+
   select-compiler-runtime:
-    needs:
-      - plan
-      - build-compiler-runtime
-    if: ${{ !cancelled() && needs.plan.result == 'success' && !(needs.plan.outputs.select-compiler-runtime != 'true') && !contains(needs.*.result, 'failure') && !contains(needs.*.result, 'cancelled') }}
-    runs-on:
-      - ubuntu-24.04
-    container:
-      image: python:3.12-bookworm
+    needs: [plan, build-compiler-runtime]
+    if: ${{ needs.plan.outputs.select-compiler-runtime && !cancelled() && !contains(needs.*.result, 'failure') && !contains(needs.*.result, 'cancelled') }}
+    runs-on: [ubuntu-24.04]
+    container: *planner-image
     timeout-minutes: 30
-    permissions:
-      contents: read
-    outputs:
-      jobs: ${{ steps.select.outputs.jobs }}
-      ids: ${{ steps.select.outputs.ids }}
-    steps:
-      - uses: actions/checkout@v6
-        with:
-          persist-credentials: false
-      - name: Set up
-        run: |
-          apt-get update -qq
-          apt-get install -y -qq --no-install-recommends clang-19 clang-tools-19 lld-19 llvm-19 libamdhip64-dev rocm-device-libs libdrm-dev libelf-dev libnuma-dev pkgconf xxd
-      - name: Install rock
-        run: |
-          : "${ROCK_PACKAGE:?say how to install rock: set package in [ci], or this repository variable}"
-          python3 -m venv "$RUNNER_TEMP/rock"
-          "$RUNNER_TEMP/rock/bin/pip" install --quiet "$ROCK_PACKAGE"
-          mkdir -p "$RUNNER_TEMP/rock-bin"
-          ln -sf "$RUNNER_TEMP/rock/bin/rock" "$RUNNER_TEMP/rock-bin/rock"
-          echo "$RUNNER_TEMP/rock-bin" >> "$GITHUB_PATH"
-        env:
-          ROCK_PACKAGE: .[remote]
-      - name: Take the plan and the builds' outputs
-        uses: actions/download-artifact@v8
-        with:
-          pattern: ${{ fromJSON(needs.plan.outputs.jobs).select-compiler-runtime.takes }}
-          merge-multiple: true
-          path: .rock/ci/out
-      - id: select
-        run: rock ci select select-compiler-runtime
-      - uses: actions/upload-artifact@v7
-        with:
-          name: rock-out-select-compiler-runtime
-          path: .rock/ci/out
-          overwrite: true
-          include-hidden-files: true
-          if-no-files-found: ignore
+    outputs: *selected
+    steps: *select
+
   test-compiler-runtime:
-    needs:
-      - plan
-      - build-compiler-runtime
-      - select-compiler-runtime
-    if: ${{ !cancelled() && needs.plan.result == 'success' && !((needs.select-compiler-runtime.result == 'success' && needs.select-compiler-runtime.outputs.ids || needs.plan.outputs.test-compiler-runtime) == '[]') && !contains(needs.*.result, 'failure') && !contains(needs.*.result, 'cancelled') }}
+    needs: [plan, build-compiler-runtime, select-compiler-runtime]
+    if: ${{ (needs.select-compiler-runtime.result == 'success' && needs.select-compiler-runtime.outputs.jobs || needs.plan.outputs.test-compiler-runtime) && !cancelled() && !contains(needs.*.result, 'failure') && !contains(needs.*.result, 'cancelled') }}
     strategy:
       fail-fast: false
-      matrix:
-        job: ${{ fromJSON((needs.select-compiler-runtime.result == 'success' && needs.select-compiler-runtime.outputs.ids || needs.plan.outputs.test-compiler-runtime) || '[]') }}
-    runs-on: ${{ fromJSON(needs.select-compiler-runtime.result == 'success' && needs.select-compiler-runtime.outputs.jobs || needs.plan.outputs.jobs)[matrix.job].runner }}
-    container:
-      image: ${{ fromJSON(needs.select-compiler-runtime.result == 'success' && needs.select-compiler-runtime.outputs.jobs || needs.plan.outputs.jobs)[matrix.job].image }}
-      options: ${{ fromJSON(needs.select-compiler-runtime.result == 'success' && needs.select-compiler-runtime.outputs.jobs || needs.plan.outputs.jobs)[matrix.job].options }}
-    timeout-minutes: ${{ fromJSON(needs.select-compiler-runtime.result == 'success' && needs.select-compiler-runtime.outputs.jobs || needs.plan.outputs.jobs)[matrix.job].timeout }}
-    permissions:
-      contents: read
-    steps:
-      - uses: actions/checkout@v6
-        with:
-          persist-credentials: false
-      - name: Set up
-        run: |
-          apt-get update -qq
-          apt-get install -y -qq --no-install-recommends clang-19 clang-tools-19 lld-19 llvm-19 libamdhip64-dev rocm-device-libs libdrm-dev libelf-dev libnuma-dev pkgconf xxd
-      - name: Install rock
-        run: |
-          : "${ROCK_PACKAGE:?say how to install rock: set package in [ci], or this repository variable}"
-          python3 -m venv "$RUNNER_TEMP/rock"
-          "$RUNNER_TEMP/rock/bin/pip" install --quiet "$ROCK_PACKAGE"
-          mkdir -p "$RUNNER_TEMP/rock-bin"
-          ln -sf "$RUNNER_TEMP/rock/bin/rock" "$RUNNER_TEMP/rock-bin/rock"
-          echo "$RUNNER_TEMP/rock-bin" >> "$GITHUB_PATH"
-        env:
-          ROCK_PACKAGE: .[remote]
-      - name: Take the plan and earlier outputs
-        uses: actions/download-artifact@v8
-        with:
-          pattern: ${{ fromJSON(needs.select-compiler-runtime.result == 'success' && needs.select-compiler-runtime.outputs.jobs || needs.plan.outputs.jobs)[matrix.job].takes }}
-          merge-multiple: true
-          path: .rock/ci/out
-      - run: rock ci run "$ROCK_JOB"
-        env:
-          ROCK_JOB: ${{ matrix.job }}
-      - if: ${{ !cancelled() }}
-        uses: actions/upload-artifact@v7
-        with:
-          name: rock-report-${{ matrix.job }}
-          path: .rock/ci/reports
-          overwrite: true
-          include-hidden-files: true
-          if-no-files-found: ignore
+      matrix: ${{ fromJSON(fromJSON((needs.select-compiler-runtime.result == 'success' && needs.select-compiler-runtime.outputs.jobs || needs.plan.outputs.test-compiler-runtime) || '"{}"')) }}
+    runs-on: ${{ matrix.runner }}
+    container: *job-image
+    timeout-minutes: ${{ matrix.timeout }}
+    steps: *run
+
   select-math-libs:
-    needs:
-      - plan
-      - build-compiler-runtime
-      - build-math-libs
-    if: ${{ !cancelled() && needs.plan.result == 'success' && !(needs.plan.outputs.select-math-libs != 'true') && !contains(needs.*.result, 'failure') && !contains(needs.*.result, 'cancelled') }}
-    runs-on:
-      - ubuntu-24.04
-    container:
-      image: python:3.12-bookworm
+    needs: [plan, build-compiler-runtime, build-math-libs]
+    if: ${{ needs.plan.outputs.select-math-libs && !cancelled() && !contains(needs.*.result, 'failure') && !contains(needs.*.result, 'cancelled') }}
+    runs-on: [ubuntu-24.04]
+    container: *planner-image
     timeout-minutes: 30
-    permissions:
-      contents: read
-    outputs:
-      jobs: ${{ steps.select.outputs.jobs }}
-      ids: ${{ steps.select.outputs.ids }}
-    steps:
-      - uses: actions/checkout@v6
-        with:
-          persist-credentials: false
-      - name: Set up
-        run: |
-          apt-get update -qq
-          apt-get install -y -qq --no-install-recommends clang-19 clang-tools-19 lld-19 llvm-19 libamdhip64-dev rocm-device-libs libdrm-dev libelf-dev libnuma-dev pkgconf xxd
-      - name: Install rock
-        run: |
-          : "${ROCK_PACKAGE:?say how to install rock: set package in [ci], or this repository variable}"
-          python3 -m venv "$RUNNER_TEMP/rock"
-          "$RUNNER_TEMP/rock/bin/pip" install --quiet "$ROCK_PACKAGE"
-          mkdir -p "$RUNNER_TEMP/rock-bin"
-          ln -sf "$RUNNER_TEMP/rock/bin/rock" "$RUNNER_TEMP/rock-bin/rock"
-          echo "$RUNNER_TEMP/rock-bin" >> "$GITHUB_PATH"
-        env:
-          ROCK_PACKAGE: .[remote]
-      - name: Take the plan and the builds' outputs
-        uses: actions/download-artifact@v8
-        with:
-          pattern: ${{ fromJSON(needs.plan.outputs.jobs).select-math-libs.takes }}
-          merge-multiple: true
-          path: .rock/ci/out
-      - id: select
-        run: rock ci select select-math-libs
-      - uses: actions/upload-artifact@v7
-        with:
-          name: rock-out-select-math-libs
-          path: .rock/ci/out
-          overwrite: true
-          include-hidden-files: true
-          if-no-files-found: ignore
+    outputs: *selected
+    steps: *select
+
   test-math-libs:
-    needs:
-      - plan
-      - build-compiler-runtime
-      - build-math-libs
-      - select-math-libs
-    if: ${{ !cancelled() && needs.plan.result == 'success' && !((needs.select-math-libs.result == 'success' && needs.select-math-libs.outputs.ids || needs.plan.outputs.test-math-libs) == '[]') && !contains(needs.*.result, 'failure') && !contains(needs.*.result, 'cancelled') }}
+    needs: [plan, build-compiler-runtime, build-math-libs, select-math-libs]
+    if: ${{ (needs.select-math-libs.result == 'success' && needs.select-math-libs.outputs.jobs || needs.plan.outputs.test-math-libs) && !cancelled() && !contains(needs.*.result, 'failure') && !contains(needs.*.result, 'cancelled') }}
     strategy:
       fail-fast: false
-      matrix:
-        job: ${{ fromJSON((needs.select-math-libs.result == 'success' && needs.select-math-libs.outputs.ids || needs.plan.outputs.test-math-libs) || '[]') }}
-    runs-on: ${{ fromJSON(needs.select-math-libs.result == 'success' && needs.select-math-libs.outputs.jobs || needs.plan.outputs.jobs)[matrix.job].runner }}
-    container:
-      image: ${{ fromJSON(needs.select-math-libs.result == 'success' && needs.select-math-libs.outputs.jobs || needs.plan.outputs.jobs)[matrix.job].image }}
-      options: ${{ fromJSON(needs.select-math-libs.result == 'success' && needs.select-math-libs.outputs.jobs || needs.plan.outputs.jobs)[matrix.job].options }}
-    timeout-minutes: ${{ fromJSON(needs.select-math-libs.result == 'success' && needs.select-math-libs.outputs.jobs || needs.plan.outputs.jobs)[matrix.job].timeout }}
-    permissions:
-      contents: read
-    steps:
-      - uses: actions/checkout@v6
-        with:
-          persist-credentials: false
-      - name: Set up
-        run: |
-          apt-get update -qq
-          apt-get install -y -qq --no-install-recommends clang-19 clang-tools-19 lld-19 llvm-19 libamdhip64-dev rocm-device-libs libdrm-dev libelf-dev libnuma-dev pkgconf xxd
-      - name: Install rock
-        run: |
-          : "${ROCK_PACKAGE:?say how to install rock: set package in [ci], or this repository variable}"
-          python3 -m venv "$RUNNER_TEMP/rock"
-          "$RUNNER_TEMP/rock/bin/pip" install --quiet "$ROCK_PACKAGE"
-          mkdir -p "$RUNNER_TEMP/rock-bin"
-          ln -sf "$RUNNER_TEMP/rock/bin/rock" "$RUNNER_TEMP/rock-bin/rock"
-          echo "$RUNNER_TEMP/rock-bin" >> "$GITHUB_PATH"
-        env:
-          ROCK_PACKAGE: .[remote]
-      - name: Take the plan and earlier outputs
-        uses: actions/download-artifact@v8
-        with:
-          pattern: ${{ fromJSON(needs.select-math-libs.result == 'success' && needs.select-math-libs.outputs.jobs || needs.plan.outputs.jobs)[matrix.job].takes }}
-          merge-multiple: true
-          path: .rock/ci/out
-      - run: rock ci run "$ROCK_JOB"
-        env:
-          ROCK_JOB: ${{ matrix.job }}
-      - if: ${{ !cancelled() }}
-        uses: actions/upload-artifact@v7
-        with:
-          name: rock-report-${{ matrix.job }}
-          path: .rock/ci/reports
-          overwrite: true
-          include-hidden-files: true
-          if-no-files-found: ignore
+      matrix: ${{ fromJSON(fromJSON((needs.select-math-libs.result == 'success' && needs.select-math-libs.outputs.jobs || needs.plan.outputs.test-math-libs) || '"{}"')) }}
+    runs-on: ${{ matrix.runner }}
+    container: *job-image
+    timeout-minutes: ${{ matrix.timeout }}
+    steps: *run
+
   select-runtime-tests:
-    needs:
-      - plan
-      - build-compiler-runtime
-      - build-runtime-tests
-    if: ${{ !cancelled() && needs.plan.result == 'success' && !(needs.plan.outputs.select-runtime-tests != 'true') && !contains(needs.*.result, 'failure') && !contains(needs.*.result, 'cancelled') }}
-    runs-on:
-      - ubuntu-24.04
-    container:
-      image: python:3.12-bookworm
+    needs: [plan, build-compiler-runtime, build-runtime-tests]
+    if: ${{ needs.plan.outputs.select-runtime-tests && !cancelled() && !contains(needs.*.result, 'failure') && !contains(needs.*.result, 'cancelled') }}
+    runs-on: [ubuntu-24.04]
+    container: *planner-image
     timeout-minutes: 30
-    permissions:
-      contents: read
-    outputs:
-      jobs: ${{ steps.select.outputs.jobs }}
-      ids: ${{ steps.select.outputs.ids }}
-    steps:
-      - uses: actions/checkout@v6
-        with:
-          persist-credentials: false
-      - name: Set up
-        run: |
-          apt-get update -qq
-          apt-get install -y -qq --no-install-recommends clang-19 clang-tools-19 lld-19 llvm-19 libamdhip64-dev rocm-device-libs libdrm-dev libelf-dev libnuma-dev pkgconf xxd
-      - name: Install rock
-        run: |
-          : "${ROCK_PACKAGE:?say how to install rock: set package in [ci], or this repository variable}"
-          python3 -m venv "$RUNNER_TEMP/rock"
-          "$RUNNER_TEMP/rock/bin/pip" install --quiet "$ROCK_PACKAGE"
-          mkdir -p "$RUNNER_TEMP/rock-bin"
-          ln -sf "$RUNNER_TEMP/rock/bin/rock" "$RUNNER_TEMP/rock-bin/rock"
-          echo "$RUNNER_TEMP/rock-bin" >> "$GITHUB_PATH"
-        env:
-          ROCK_PACKAGE: .[remote]
-      - name: Take the plan and the builds' outputs
-        uses: actions/download-artifact@v8
-        with:
-          pattern: ${{ fromJSON(needs.plan.outputs.jobs).select-runtime-tests.takes }}
-          merge-multiple: true
-          path: .rock/ci/out
-      - id: select
-        run: rock ci select select-runtime-tests
-      - uses: actions/upload-artifact@v7
-        with:
-          name: rock-out-select-runtime-tests
-          path: .rock/ci/out
-          overwrite: true
-          include-hidden-files: true
-          if-no-files-found: ignore
+    outputs: *selected
+    steps: *select
+
   test-runtime-tests:
-    needs:
-      - plan
-      - build-compiler-runtime
-      - build-runtime-tests
-      - select-runtime-tests
-    if: ${{ !cancelled() && needs.plan.result == 'success' && !((needs.select-runtime-tests.result == 'success' && needs.select-runtime-tests.outputs.ids || needs.plan.outputs.test-runtime-tests) == '[]') && !contains(needs.*.result, 'failure') && !contains(needs.*.result, 'cancelled') }}
+    needs: [plan, build-compiler-runtime, build-runtime-tests, select-runtime-tests]
+    if: ${{ (needs.select-runtime-tests.result == 'success' && needs.select-runtime-tests.outputs.jobs || needs.plan.outputs.test-runtime-tests) && !cancelled() && !contains(needs.*.result, 'failure') && !contains(needs.*.result, 'cancelled') }}
     strategy:
       fail-fast: false
-      matrix:
-        job: ${{ fromJSON((needs.select-runtime-tests.result == 'success' && needs.select-runtime-tests.outputs.ids || needs.plan.outputs.test-runtime-tests) || '[]') }}
-    runs-on: ${{ fromJSON(needs.select-runtime-tests.result == 'success' && needs.select-runtime-tests.outputs.jobs || needs.plan.outputs.jobs)[matrix.job].runner }}
-    container:
-      image: ${{ fromJSON(needs.select-runtime-tests.result == 'success' && needs.select-runtime-tests.outputs.jobs || needs.plan.outputs.jobs)[matrix.job].image }}
-      options: ${{ fromJSON(needs.select-runtime-tests.result == 'success' && needs.select-runtime-tests.outputs.jobs || needs.plan.outputs.jobs)[matrix.job].options }}
-    timeout-minutes: ${{ fromJSON(needs.select-runtime-tests.result == 'success' && needs.select-runtime-tests.outputs.jobs || needs.plan.outputs.jobs)[matrix.job].timeout }}
-    permissions:
-      contents: read
-    steps:
-      - uses: actions/checkout@v6
-        with:
-          persist-credentials: false
-      - name: Set up
-        run: |
-          apt-get update -qq
-          apt-get install -y -qq --no-install-recommends clang-19 clang-tools-19 lld-19 llvm-19 libamdhip64-dev rocm-device-libs libdrm-dev libelf-dev libnuma-dev pkgconf xxd
-      - name: Install rock
-        run: |
-          : "${ROCK_PACKAGE:?say how to install rock: set package in [ci], or this repository variable}"
-          python3 -m venv "$RUNNER_TEMP/rock"
-          "$RUNNER_TEMP/rock/bin/pip" install --quiet "$ROCK_PACKAGE"
-          mkdir -p "$RUNNER_TEMP/rock-bin"
-          ln -sf "$RUNNER_TEMP/rock/bin/rock" "$RUNNER_TEMP/rock-bin/rock"
-          echo "$RUNNER_TEMP/rock-bin" >> "$GITHUB_PATH"
-        env:
-          ROCK_PACKAGE: .[remote]
-      - name: Take the plan and earlier outputs
-        uses: actions/download-artifact@v8
-        with:
-          pattern: ${{ fromJSON(needs.select-runtime-tests.result == 'success' && needs.select-runtime-tests.outputs.jobs || needs.plan.outputs.jobs)[matrix.job].takes }}
-          merge-multiple: true
-          path: .rock/ci/out
-      - run: rock ci run "$ROCK_JOB"
-        env:
-          ROCK_JOB: ${{ matrix.job }}
-      - if: ${{ !cancelled() }}
-        uses: actions/upload-artifact@v7
-        with:
-          name: rock-report-${{ matrix.job }}
-          path: .rock/ci/reports
-          overwrite: true
-          include-hidden-files: true
-          if-no-files-found: ignore
+      matrix: ${{ fromJSON(fromJSON((needs.select-runtime-tests.result == 'success' && needs.select-runtime-tests.outputs.jobs || needs.plan.outputs.test-runtime-tests) || '"{}"')) }}
+    runs-on: ${{ matrix.runner }}
+    container: *job-image
+    timeout-minutes: ${{ matrix.timeout }}
+    steps: *run
+
   select-last:
-    needs:
-      - plan
-      - build-compiler-runtime
-      - build-math-libs
-      - build-runtime-tests
-    if: ${{ !cancelled() && needs.plan.result == 'success' && !(needs.plan.outputs.select-last != 'true') && !contains(needs.*.result, 'failure') && !contains(needs.*.result, 'cancelled') }}
-    runs-on:
-      - ubuntu-24.04
-    container:
-      image: python:3.12-bookworm
+    needs: [plan, build-compiler-runtime, build-math-libs, build-runtime-tests]
+    if: ${{ needs.plan.outputs.select-last && !cancelled() && !contains(needs.*.result, 'failure') && !contains(needs.*.result, 'cancelled') }}
+    runs-on: [ubuntu-24.04]
+    container: *planner-image
     timeout-minutes: 30
-    permissions:
-      contents: read
-    outputs:
-      jobs: ${{ steps.select.outputs.jobs }}
-      ids: ${{ steps.select.outputs.ids }}
-    steps:
-      - uses: actions/checkout@v6
-        with:
-          persist-credentials: false
-      - name: Set up
-        run: |
-          apt-get update -qq
-          apt-get install -y -qq --no-install-recommends clang-19 clang-tools-19 lld-19 llvm-19 libamdhip64-dev rocm-device-libs libdrm-dev libelf-dev libnuma-dev pkgconf xxd
-      - name: Install rock
-        run: |
-          : "${ROCK_PACKAGE:?say how to install rock: set package in [ci], or this repository variable}"
-          python3 -m venv "$RUNNER_TEMP/rock"
-          "$RUNNER_TEMP/rock/bin/pip" install --quiet "$ROCK_PACKAGE"
-          mkdir -p "$RUNNER_TEMP/rock-bin"
-          ln -sf "$RUNNER_TEMP/rock/bin/rock" "$RUNNER_TEMP/rock-bin/rock"
-          echo "$RUNNER_TEMP/rock-bin" >> "$GITHUB_PATH"
-        env:
-          ROCK_PACKAGE: .[remote]
-      - name: Take the plan and the builds' outputs
-        uses: actions/download-artifact@v8
-        with:
-          pattern: ${{ fromJSON(needs.plan.outputs.jobs).select-last.takes }}
-          merge-multiple: true
-          path: .rock/ci/out
-      - id: select
-        run: rock ci select select-last
-      - uses: actions/upload-artifact@v7
-        with:
-          name: rock-out-select-last
-          path: .rock/ci/out
-          overwrite: true
-          include-hidden-files: true
-          if-no-files-found: ignore
+    outputs: *selected
+    steps: *select
+
   test-last:
-    needs:
-      - plan
-      - build-compiler-runtime
-      - build-math-libs
-      - build-runtime-tests
-      - select-last
-    if: ${{ !cancelled() && needs.plan.result == 'success' && !((needs.select-last.result == 'success' && needs.select-last.outputs.ids || needs.plan.outputs.test-last) == '[]') && !contains(needs.*.result, 'failure') && !contains(needs.*.result, 'cancelled') }}
+    needs: [plan, build-compiler-runtime, build-math-libs, build-runtime-tests, select-last]
+    if: ${{ (needs.select-last.result == 'success' && needs.select-last.outputs.jobs || needs.plan.outputs.test-last) && !cancelled() && !contains(needs.*.result, 'failure') && !contains(needs.*.result, 'cancelled') }}
     strategy:
       fail-fast: false
-      matrix:
-        job: ${{ fromJSON((needs.select-last.result == 'success' && needs.select-last.outputs.ids || needs.plan.outputs.test-last) || '[]') }}
-    runs-on: ${{ fromJSON(needs.select-last.result == 'success' && needs.select-last.outputs.jobs || needs.plan.outputs.jobs)[matrix.job].runner }}
-    container:
-      image: ${{ fromJSON(needs.select-last.result == 'success' && needs.select-last.outputs.jobs || needs.plan.outputs.jobs)[matrix.job].image }}
-      options: ${{ fromJSON(needs.select-last.result == 'success' && needs.select-last.outputs.jobs || needs.plan.outputs.jobs)[matrix.job].options }}
-    timeout-minutes: ${{ fromJSON(needs.select-last.result == 'success' && needs.select-last.outputs.jobs || needs.plan.outputs.jobs)[matrix.job].timeout }}
-    permissions:
-      contents: read
-    steps:
-      - uses: actions/checkout@v6
-        with:
-          persist-credentials: false
-      - name: Set up
-        run: |
-          apt-get update -qq
-          apt-get install -y -qq --no-install-recommends clang-19 clang-tools-19 lld-19 llvm-19 libamdhip64-dev rocm-device-libs libdrm-dev libelf-dev libnuma-dev pkgconf xxd
-      - name: Install rock
-        run: |
-          : "${ROCK_PACKAGE:?say how to install rock: set package in [ci], or this repository variable}"
-          python3 -m venv "$RUNNER_TEMP/rock"
-          "$RUNNER_TEMP/rock/bin/pip" install --quiet "$ROCK_PACKAGE"
-          mkdir -p "$RUNNER_TEMP/rock-bin"
-          ln -sf "$RUNNER_TEMP/rock/bin/rock" "$RUNNER_TEMP/rock-bin/rock"
-          echo "$RUNNER_TEMP/rock-bin" >> "$GITHUB_PATH"
-        env:
-          ROCK_PACKAGE: .[remote]
-      - name: Take the plan and earlier outputs
-        uses: actions/download-artifact@v8
-        with:
-          pattern: ${{ fromJSON(needs.select-last.result == 'success' && needs.select-last.outputs.jobs || needs.plan.outputs.jobs)[matrix.job].takes }}
-          merge-multiple: true
-          path: .rock/ci/out
-      - run: rock ci run "$ROCK_JOB"
-        env:
-          ROCK_JOB: ${{ matrix.job }}
-      - if: ${{ !cancelled() }}
-        uses: actions/upload-artifact@v7
-        with:
-          name: rock-report-${{ matrix.job }}
-          path: .rock/ci/reports
-          overwrite: true
-          include-hidden-files: true
-          if-no-files-found: ignore
+      matrix: ${{ fromJSON(fromJSON((needs.select-last.result == 'success' && needs.select-last.outputs.jobs || needs.plan.outputs.test-last) || '"{}"')) }}
+    runs-on: ${{ matrix.runner }}
+    container: *job-image
+    timeout-minutes: ${{ matrix.timeout }}
+    steps: *run
+
   result:
     name: ${{ github.event_name == 'workflow_dispatch' && 'manual' || 'result' }}
-    needs:
-      - plan
-      - build-compiler-runtime
-      - build-math-libs
-      - build-runtime-tests
-      - select-cached
-      - test-cached
-      - select-compiler-runtime
-      - test-compiler-runtime
-      - select-math-libs
-      - test-math-libs
-      - select-runtime-tests
-      - test-runtime-tests
-      - select-last
-      - test-last
+    needs: [plan, build-compiler-runtime, build-math-libs, build-runtime-tests, select-cached, test-cached, select-compiler-runtime, test-compiler-runtime, select-math-libs, test-math-libs, select-runtime-tests, test-runtime-tests, select-last, test-last]
     if: ${{ always() }}
-    runs-on:
-      - ubuntu-24.04
+    runs-on: [ubuntu-24.04]
     timeout-minutes: 5
+    permissions: {}
     steps:
       - name: Require every planned job to have passed
         run: |
-          status=0
-          for each in $RESULTS; do
-            case "$each" in
-              *=success,* | *=skipped,true) ;;
-              *) echo "::error::${each%,*}"; status=1 ;;
-            esac
-          done
-          exit "$status"
+          passed=$(tr ' ' '\n' <<< "$RESULTS $SPARED" | grep -cxE 'success|1')
+          echo "$passed of $PLANNED planned jobs have passed, or had only tests with a pass"
+          test "$passed" = "$PLANNED"
         env:
-          RESULTS: |
-            plan=${{ needs.plan.result }},false
-            build-compiler-runtime=${{ needs.build-compiler-runtime.result }},${{ needs.plan.outputs.build-compiler-runtime == '[]' }}
-            build-math-libs=${{ needs.build-math-libs.result }},${{ needs.plan.outputs.build-math-libs == '[]' }}
-            build-runtime-tests=${{ needs.build-runtime-tests.result }},${{ needs.plan.outputs.build-runtime-tests == '[]' }}
-            select-cached=${{ needs.select-cached.result }},${{ needs.plan.outputs.select-cached != 'true' }}
-            test-cached=${{ needs.test-cached.result }},${{ (needs.select-cached.result == 'success' && needs.select-cached.outputs.ids || needs.plan.outputs.test-cached) == '[]' }}
-            select-compiler-runtime=${{ needs.select-compiler-runtime.result }},${{ needs.plan.outputs.select-compiler-runtime != 'true' }}
-            test-compiler-runtime=${{ needs.test-compiler-runtime.result }},${{ (needs.select-compiler-runtime.result == 'success' && needs.select-compiler-runtime.outputs.ids || needs.plan.outputs.test-compiler-runtime) == '[]' }}
-            select-math-libs=${{ needs.select-math-libs.result }},${{ needs.plan.outputs.select-math-libs != 'true' }}
-            test-math-libs=${{ needs.test-math-libs.result }},${{ (needs.select-math-libs.result == 'success' && needs.select-math-libs.outputs.ids || needs.plan.outputs.test-math-libs) == '[]' }}
-            select-runtime-tests=${{ needs.select-runtime-tests.result }},${{ needs.plan.outputs.select-runtime-tests != 'true' }}
-            test-runtime-tests=${{ needs.test-runtime-tests.result }},${{ (needs.select-runtime-tests.result == 'success' && needs.select-runtime-tests.outputs.ids || needs.plan.outputs.test-runtime-tests) == '[]' }}
-            select-last=${{ needs.select-last.result }},${{ needs.plan.outputs.select-last != 'true' }}
-            test-last=${{ needs.test-last.result }},${{ (needs.select-last.result == 'success' && needs.select-last.outputs.ids || needs.plan.outputs.test-last) == '[]' }}
+          PLANNED: ${{ needs.plan.outputs.planned }}
+          RESULTS: ${{ join(needs.*.result, ' ') }}
+          SPARED: ${{ join(needs.*.outputs.spared, ' ') }}
+
   record:
-    needs:
-      - plan
-      - result
-    if: ${{ !cancelled() && needs.plan.result == 'success' && (needs.plan.outputs.recorded == 'true' || needs.plan.outputs.jobs != '{}') }}
-    runs-on:
-      - ubuntu-24.04
-    container:
-      image: python:3.12-bookworm
+    needs: [plan, result]
+    if: ${{ !cancelled() && needs.plan.result == 'success' && (needs.plan.outputs.recorded || needs.plan.outputs.planned > 1) }}
+    runs-on: [ubuntu-24.04]
+    container: *planner-image
     timeout-minutes: 30
-    permissions:
-      contents: read
     steps:
-      - uses: actions/checkout@v6
-        with:
-          persist-credentials: false
-      - name: Set up
-        run: |
-          apt-get update -qq
-          apt-get install -y -qq --no-install-recommends clang-19 clang-tools-19 lld-19 llvm-19 libamdhip64-dev rocm-device-libs libdrm-dev libelf-dev libnuma-dev pkgconf xxd
-      - name: Install rock
-        run: |
-          : "${ROCK_PACKAGE:?say how to install rock: set package in [ci], or this repository variable}"
-          python3 -m venv "$RUNNER_TEMP/rock"
-          "$RUNNER_TEMP/rock/bin/pip" install --quiet "$ROCK_PACKAGE"
-          mkdir -p "$RUNNER_TEMP/rock-bin"
-          ln -sf "$RUNNER_TEMP/rock/bin/rock" "$RUNNER_TEMP/rock-bin/rock"
-          echo "$RUNNER_TEMP/rock-bin" >> "$GITHUB_PATH"
-        env:
-          ROCK_PACKAGE: .[remote]
-      - uses: actions/cache/restore@v5
-        with:
-          path: .rock/ci/history.json
-          key: rock-history-${{ github.run_id }}-${{ github.run_attempt }}
-          restore-keys: rock-history-
+      - *checkout
+      - *set-up
+      - *install
+      - *history
       - name: Take the plan
         uses: actions/download-artifact@v8
         with:
@@ -883,7 +340,7 @@ jobs:
           merge-multiple: true
           path: .rock/ci/reports
       - run: rock ci record
-      - if: ${{ needs.result.result == 'success' && needs.plan.outputs.recorded == 'true' }}
+      - if: ${{ needs.plan.outputs.recorded }}
         uses: actions/cache/save@v5
         with:
           path: .rock/ci/history.json

@@ -11,7 +11,7 @@ from rock.ci.history import GreenCommit
 from rock.ci.workflow import FILES
 from tasks.build.host_copies import HostCopies
 from tasks.statcache.git import repository_of
-from tasks.vcs.commits import NoBase, commit_of, merge_base, named_commit
+from tasks.vcs.commits import NoBase, branch_tip, commit_of, merge_base, named_commit
 from tasks.vcs.impact import Question, answer, topology_at
 from tasks.vcs.trees import CommitTree, WorkingTree
 from topology.affected.change import Impact
@@ -88,12 +88,10 @@ class ChangeDetector:
             return ChangeScope(f"the run is {how}", rerun=True)
         if not self._top and event.files is None:
             return ChangeScope("the workspace is in no git repository", unknown=True)
-        base = event.base
-        green = green if event.kind == "push" else None
-        if event.kind == "push" and event.files is None:
-            base = base or (green.commit if green else None)
-            if why := self._why_no_base(base):
-                return ChangeScope(why, unknown=True)
+        try:
+            base = self._base(green)
+        except NoBase as error:
+            return ChangeScope(str(error), unknown=True)
         impact = answer(
             Question(self.file, lambda: self.topology, choose, base, event.head, event.files)
         )
@@ -118,16 +116,23 @@ class ChangeDetector:
         except RockError:
             return None
 
-    def _why_no_base(self, base: str | None) -> str | None:
-        """The base must be an ancestor: its merge base with the head may never have passed."""
-        if not (base and self._top and self.head):
-            return f"no earlier push to {self.event.branch or 'the branch'} is known to have passed"
-        try:
-            if merge_base(self._top, base, self.head) != named_commit(self._top, base):
-                return f"the base, {base[:12]}, is not in this commit's history"
-        except NoBase as why:
-            return str(why)
-        return None
+    def _base(self, green: GreenCommit | None) -> str | None:
+        """What precedes it has been checked, or will be on the branch that has it."""
+        event, top, head = self.event, self._top, self.head
+        if event.files is not None or not top:
+            return event.base
+        if event.kind == "push":
+            if not (head and (base := event.base or (green and green.commit))):
+                branch = event.branch or "the branch"
+                raise NoBase(f"no earlier push to {branch} is known to have passed")
+            return _ancestor(top, base, head)
+        if event.kind == "merge_queue" and green and head and (event.target or not event.base):
+            with suppress(NoBase):
+                return _ancestor(top, green.commit, head)
+        if event.target and head:
+            # The entries ahead in a queue may fail, and a merge may predate a change of target.
+            return merge_base(top, event.base or head, branch_tip(top, event.target))
+        return event.base
 
     def _change_of_ci(
         self, impact: Impact, before: Topology | None, choose: Callable[[Topology], BuildOptions]
@@ -154,6 +159,13 @@ class ChangeDetector:
         now = CommitTree(self._top, impact.head) if self.event.head else WorkingTree(self._top)
         file = self._top / workflow
         return CommitTree(self._top, impact.base).read(file) != now.read(file)
+
+
+def _ancestor(top: Path, base: str, head: str) -> str:
+    """`base`, if it is an ancestor of `head`. Their merge base may never have passed."""
+    if merge_base(top, base, head) != named_commit(top, base):
+        raise NoBase(f"the base, {base[:12]}, is not in this commit's history")
+    return base
 
 
 def _new_names(before: Topology, after: Topology) -> list[str]:

@@ -1,6 +1,7 @@
 """CI events, from flags, GitHub Actions or GitLab CI, and the profiles that each event runs."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -9,7 +10,8 @@ from typing import get_args
 import msgspec
 
 from rock.ci.job_artifacts import EARLIER
-from tasks.vcs.commits import commit_of
+from tasks.statcache.git import repository_of
+from tasks.vcs.commits import commit_of, main_branch
 from topology.errors import RockError
 from topology.model.artifacts import DEFAULT, Profile, Topology
 from topology.model.ci import Ci, ProfileCi, Trigger
@@ -49,6 +51,11 @@ class Event:
     """The profile that a manual run asks for."""
     earlier: tuple[Path, ...] = ()
     """The manifests of an earlier run, if it only tests what that one built."""
+    target: str | None = None
+    """The branch that the change will land on. `base` counts only as far as it is in there."""
+    edited_labels: Strings | None = None
+    """The labels that were added or removed, if an edit of a pull request started the run."""
+    default_branch: str = "main"
 
     def is_trusted(self, ci: Ci) -> bool:
         return self.kind in ci.trusted and self._is_landed(ci)
@@ -58,7 +65,9 @@ class Event:
         return self.kind != "merge_queue" and self._is_landed(ci)
 
     def _is_landed(self, ci: Ci) -> bool:
-        listed = any(fnmatchcase(self.branch or "", each) for each in ci.branches)
+        listed = any(
+            fnmatchcase(self.branch or "", each) for each in ci.branches or (self.default_branch,)
+        )
         return listed and bool(self.branch) and self.kind != "pull_request" and not self.earlier
 
 
@@ -87,6 +96,7 @@ class _Label(msgspec.Struct):
 
 class _Commit(msgspec.Struct):
     sha: str
+    ref: str | None = None
 
 
 class _PullRequest(msgspec.Struct):
@@ -100,11 +110,38 @@ class _MergeGroup(msgspec.Struct):
     base_ref: str
 
 
+class _Repository(msgspec.Struct):
+    default_branch: str | None = None
+
+
 class _Payload(msgspec.Struct):
+    action: str | None = None
+    label: _Label | None = None
+    repository: _Repository | None = None
     pull_request: _PullRequest | None = None
     merge_group: _MergeGroup | None = None
     schedule: str | None = None
     inputs: dict[str, object] | None = None
+
+
+def default_branch(environment: Mapping[str, str], workspace: Path) -> str:
+    """As the CI system names it, since its checkouts do not say."""
+    name = environment.get("CI_DEFAULT_BRANCH")
+    with suppress(RockError):
+        repository = _payload(environment).repository
+        name = name or (repository.default_branch if repository else None)
+    if environment.get("GITHUB_EVENT_NAME") == "schedule":
+        name = name or _branch(environment.get("GITHUB_REF", ""))
+    return name or main_branch(repository_of(workspace))
+
+
+def _payload(environment: Mapping[str, str]) -> _Payload:
+    try:
+        file = Path(environment.get("GITHUB_EVENT_PATH", ""))
+        return msgspec.json.decode(file.read_bytes(), type=_Payload)
+    except (OSError, msgspec.DecodeError, RecursionError) as error:
+        message = f"the event in GITHUB_EVENT_PATH cannot be read: {error}"
+        raise RockError(message, "describe it with --event and --base") from None
 
 
 def from_github(environment: Mapping[str, str], workspace: Path) -> Event:
@@ -112,22 +149,26 @@ def from_github(environment: Mapping[str, str], workspace: Path) -> Event:
     kind = next((kind for kind, theirs in GITHUB_NAMES.items() if theirs == name), None)
     if kind is None:
         raise RockError(f'rock has no plan for the event "{name}"', "name one with --event")
-    file = Path(environment.get("GITHUB_EVENT_PATH", ""))
-    try:
-        payload = msgspec.json.decode(file.read_bytes(), type=_Payload)
-    except (OSError, msgspec.DecodeError, RecursionError) as error:
-        message = f"the event in GITHUB_EVENT_PATH cannot be read: {error}"
-        raise RockError(message, "describe it with --event and --base") from None
-    ref = environment.get("GITHUB_REF", "")
+    payload, ref = _payload(environment), environment.get("GITHUB_REF", "")
     if kind == "pull_request" and (pull := payload.pull_request):
         # The run builds a merge into the base's tip, and the payload's base may be older.
         merged = pull.head and commit_of(workspace, "HEAD^2") == pull.head.sha
-        labels = tuple(each.name for each in pull.labels)
-        return Event(kind, None, "HEAD^1" if merged else pull.base.sha, "HEAD", labels=labels)
+        edited = payload.action in ("edited", "labeled", "unlabeled")
+        edited = edited and environment.get("GITHUB_RUN_ATTEMPT", "1") == "1"
+        return Event(
+            kind,
+            base="HEAD^1" if merged else pull.base.sha,
+            head="HEAD",
+            labels=tuple(each.name for each in pull.labels),
+            target=pull.base.ref,
+            edited_labels=((payload.label.name,) if payload.label else ()) if edited else None,
+        )
     if kind == "merge_queue" and (group := payload.merge_group):
-        return Event(kind, _branch(group.base_ref), group.base_sha, "HEAD")
+        branch = _branch(group.base_ref)
+        return Event(kind, branch, group.base_sha, "HEAD", target=branch)
     if kind in ("pull_request", "merge_queue"):
-        raise RockError(f"{file} does not describe a {name}", "describe it with --event and --base")
+        hint = "describe it with --event and --base"
+        raise RockError(f"the event in GITHUB_EVENT_PATH is not a {name}", hint)
     inputs = {key: str(value or "").strip() for key, value in (payload.inputs or {}).items()}
     return Event(
         kind,
@@ -148,11 +189,11 @@ def from_gitlab(environment: Mapping[str, str]) -> Event:
     if source == "merge_request_event":
         # The first is set if the pipeline builds a merge, and is then the commit merged into.
         base = get("CI_MERGE_REQUEST_TARGET_BRANCH_SHA") or get("CI_MERGE_REQUEST_DIFF_BASE_SHA")
-        base = base or get("CI_MERGE_REQUEST_TARGET_BRANCH_NAME")
+        target = get("CI_MERGE_REQUEST_TARGET_BRANCH_NAME")
         if get("CI_MERGE_REQUEST_EVENT_TYPE") == "merge_train":
-            return Event("merge_queue", get("CI_MERGE_REQUEST_TARGET_BRANCH_NAME"), base, "HEAD")
+            return Event("merge_queue", target, base, "HEAD", target=target)
         labels = _split(get("CI_MERGE_REQUEST_LABELS", ""))
-        return Event("pull_request", None, base, "HEAD", labels=labels)
+        return Event("pull_request", None, base, "HEAD", labels=labels, target=target)
     if source == "push":
         return Event("push", get("CI_COMMIT_BRANCH"), head="HEAD")
     return Event(

@@ -14,31 +14,39 @@ from rock.ci.profile_plan import ProfilePlan
 from rock.drawing import mermaid
 from rock.drawing.marks import MARKS, Mark, printable
 from rock.drawing.picture import picture_of
+from topology.errors import RockError
 from topology.graph.dependencies import artifact_graph
 from topology.model.artifacts import Topology
 from topology.model.fields import Strings
 
-# GitHub allows 1 MB of outputs, counted in UTF-16, and a summary of 1 MiB.
-_PATTERNS_CHARACTERS = 200_000
+# GitHub allows a job 1 MB of outputs, counted in UTF-16, and a summary of 1 MiB.
+_OUTPUT_CHARACTERS = 500_000
+_PATTERNS_CHARACTERS = 50_000
 _SUMMARY_BYTES = 1_000_000
+_YES = "1"
 
 
 def publish_plan(planner: Planner, plan: CiPlan, environment: Mapping[str, str]) -> None:
-    matrices, selectors = planner.matrices, plan.selectors()
+    """A job of the workflow runs if the output of its name is set."""
+    direct, selectors = [job for job in plan.jobs if not job.selector], plan.selectors()
     outputs = {
-        "jobs": _job_settings(plan.jobs, selectors),
-        "trusted": plan.trusted,
-        "recorded": planner.event.is_recorded(planner.topology.document.ci),
-        **{name: _ids(plan.jobs, name) for name in (*matrices.builds, *matrices.tests)},
-        **dict.fromkeys(selectors, True),
+        name: _matrix([job for job in direct if job.matrix == name], len(direct))
+        for name in dict.fromkeys(job.matrix for job in direct)
     }
+    # `result` expects this many passes: the planner's, each matrix's, and two for each selector.
+    outputs["planned"] = str(1 + len(outputs) + 2 * len(selectors))
+    outputs |= {name: _escaped_json(_takes(e, len(selectors))) for name, e in selectors.items()}
+    if plan.trusted:
+        outputs["trusted"] = _YES
+    if planner.event.is_recorded(planner.topology.document.ci) or (plan.fingerprint and plan.jobs):
+        outputs["recorded"] = _YES
     _write_outputs(outputs, environment)
     write_summary(_plan_summary(planner, plan), environment)
 
 
 def publish_selection(selected: SelectedJobs, environment: Mapping[str, str]) -> None:
-    ids = [job.id for job in selected.jobs]
-    _write_outputs({"jobs": _job_settings(selected.jobs, {}), "ids": ids}, environment)
+    jobs = selected.jobs
+    _write_outputs({"jobs": _matrix(jobs, len(jobs))} if jobs else {"spared": _YES}, environment)
     write_summary(
         [f"## {plan_text.selection_headline(selected)}\n", *_tables(selected)], environment
     )
@@ -56,10 +64,13 @@ def annotation(warning: str) -> str:
     return "::warning::" + printable(warning).replace("%", "%25")
 
 
-def _write_outputs(outputs: Mapping[str, object], environment: Mapping[str, str]) -> None:
+def _write_outputs(outputs: Mapping[str, str], environment: Mapping[str, str]) -> None:
     if file := environment.get("GITHUB_OUTPUT"):
-        lines = (f"{k}={json.dumps(v, separators=(',', ':'))}\n" for k, v in outputs.items())
-        _append(file, "".join(lines))
+        text = "".join(f"{name}={value}\n" for name, value in outputs.items())
+        if len(text) > _OUTPUT_CHARACTERS:
+            hint = "raise min_job in [ci], or lower the suites' shards, for fewer jobs"
+            raise RockError("the plan has more jobs than GitHub's outputs can hold", hint)
+        _append(file, text)
 
 
 def _append(file: str, content: str) -> None:
@@ -67,28 +78,40 @@ def _append(file: str, content: str) -> None:
         stream.write(content)
 
 
-def _ids(jobs: Iterable[Job], matrix: str) -> list[str]:
-    return [job.id for job in jobs if job.matrix == matrix]
-
-
-def _job_settings(jobs: Sequence[Job], selectors: Mapping[str, Strings]) -> dict[str, object]:
-    """By job, the values that the workflow's expressions read."""
-
-    def takes(needs: Strings) -> str:
-        pattern = f"{OUTPUTS}{{{','.join((PLAN, *needs))}}}" if needs else OUTPUTS + PLAN
-        return pattern if len(pattern) * len(jobs) < _PATTERNS_CHARACTERS else f"{OUTPUTS}*"
-
-    settings: dict[str, object] = {name: {"takes": takes(each)} for name, each in selectors.items()}
-    for job in jobs:
-        settings[job.id] = {
+def _matrix(jobs: Sequence[Job], total: int) -> str:
+    """`total` is the number of jobs in all of this step's outputs."""
+    entries = [
+        {
+            "id": job.id,
             "runner": job.runner,
             "image": job.image or "",
             # Version 2.331 of GitHub's runner refuses an empty string here.
             "options": job.container_options.strip() or "--label rock",
             "timeout": job.timeout_minutes,
-            "takes": takes(job.needs),
+            "takes": _takes(job.needs, total),
         }
-    return settings
+        for job in jobs
+    ]
+    return _escaped_json(json.dumps({"include": entries}, separators=(",", ":")))
+
+
+def _takes(needs: Strings, total: int) -> str:
+    """The pattern of the workflow artifacts that one of `total` jobs downloads."""
+    pattern = f"{OUTPUTS}{{{','.join((PLAN, *needs))}}}" if needs else OUTPUTS + PLAN
+    return pattern if len(pattern) * total < _PATTERNS_CHARACTERS else f"{OUTPUTS}*"
+
+
+def _escaped_json(text: str) -> str:
+    """ASCII text as a JSON string in which no bracket, and no four characters in a row, remain.
+
+    GitHub drops an output that contains a secret's value, or any one line of it. A user name may
+    well be part of an image's name, and a key in JSON has a line that is only a brace.
+    """
+    pieces = (
+        f"\\u{ord(each):04x}" if index % 3 == 0 or each in '{}[]"\\' else each
+        for index, each in enumerate(text)
+    )
+    return f'"{"".join(pieces)}"'
 
 
 def _plan_summary(planner: Planner, plan: CiPlan) -> Iterator[str]:

@@ -7,7 +7,7 @@ The committed file has a planning job, which writes a child pipeline in which ev
 import re
 from collections.abc import Iterable, Mapping
 
-from rock.ci import workflow
+from rock.ci import checkout, workflow
 from rock.ci.events import GITLAB_CONDITIONS, policies
 from rock.ci.job_artifacts import HISTORY, IN, OUT, PLAN, REPORTS
 from rock.ci.plan import CiPlan, Job, SelectedJobs
@@ -36,6 +36,7 @@ class Pipelines:
         self._topology = topology
         self._ci = topology.document.ci
         self._location = location
+        self._needs_history = bool(checkout.stamped_folders(topology))
 
     def root(self) -> str:
         """The committed file. Events whose planners need different images get different jobs."""
@@ -123,6 +124,8 @@ class Pipelines:
     def _condition(self, kind: Trigger) -> str:
         if kind != "push":
             return GITLAB_CONDITIONS[kind]
+        if self._ci.branches is None:
+            return f"{GITLAB_CONDITIONS[kind]} && $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH"
         branches = "|".join(map(_branch_regex, self._ci.branches))
         return f"{GITLAB_CONDITIONS[kind]} && $CI_COMMIT_BRANCH =~ /^(?:{branches})$/"
 
@@ -144,6 +147,7 @@ class Pipelines:
         ci, (folder, file) = self._ci, self._location
         settings = {
             "GIT_SUBMODULE_STRATEGY": "recursive" if ci.submodules else "none",
+            "GIT_DEPTH": "0" if self._needs_history else None,
             "ROCK_REMOTE_CACHE": ci.remote_cache,
             "ROCK_PACKAGE": ci.package,
             "ROCK_FOLDER": folder,

@@ -44,12 +44,15 @@ class History(msgspec.Struct, kw_only=True):
     """By branch and profile."""
     times: dict[str, Times] = {}
     """By profile."""
+    passed_plan: str = ""
+    """The fingerprint of the last plan, if it passed. A pull request has a history of its own."""
 
     def update(self, plan: CiPlan, reports: dict[str, JobReport]) -> list[str]:
         """Add a run's reports. Return the profiles that now have the plan's commit as green."""
         proven = []
         # Profiles share jobs, so one is green only if every job has passed.
         all_passed = all(each.passed for each in reports.values())
+        self.passed_plan = plan.fingerprint if all_passed else ""
         for each in plan.profiles:
             measured = [reports[job.id].times for job in plan.jobs if job.profile == each.profile]
             measured += (r.other_times.get(each.profile, Times()) for r in reports.values())

@@ -1,7 +1,8 @@
 """The matrix jobs of the GitHub workflow, and which of them waits for which.
 
 A workflow's `needs` are fixed when it is written, and a plan only fills its matrices. If every
-artifact has a stage, the matrices follow the graph of stages. Otherwise they are a chain of waves.
+artifact has a stage and the stages are not too many, the matrices follow the graph of stages.
+Otherwise they are a chain of waves.
 The workflow passes its matrices to the planner, so a stale workflow still runs a correct plan.
 """
 
@@ -10,6 +11,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Container, Iterable, Mapping
 from graphlib import CycleError, TopologicalSorter
 from itertools import count
+from typing import Literal
 
 import msgspec
 import networkx as nx
@@ -22,15 +24,19 @@ from topology.model.artifacts import DEFAULT, Artifact, Topology, split_edge, va
 from topology.model.fields import Strings
 
 VARIABLE = "ROCK_MATRICES"
+_MOST_JOBS = 160
+"""GitHub refuses a workflow of over 50,000 YAML nodes, and counts an anchor at each use."""
+_MOST_BYTES = 100_000
+"""Of the variable. Linux starts no program that has one of over 128 KiB."""
 
 
 class Matrices(msgspec.Struct, frozen=True):
     """By matrix, all of the build matrices that it waits for, directly or not."""
 
+    version: Literal[2]
+    """Also that of the outputs which the workflow expects."""
     builds: dict[str, Strings]
     tests: dict[str, Strings]
-    selectors: bool = True
-    """True if a job before each test matrix can run `rock ci select`."""
 
     def longest_chain(self) -> list[str]:
         """The most build matrices that run one after another."""
@@ -53,13 +59,8 @@ def selector_of(test_matrix: str) -> str:
 
 def of_workflow(topology: Topology, environment: Mapping[str, str]) -> Matrices:
     """The matrices of the workflow that is running, or else of the one that rock would write."""
-    if text := environment.get(VARIABLE):
-        return _decode(text)
-    if "GITHUB_OUTPUT" in environment:
-        # The workflows of rock 0.1 have one test matrix, after the last wave.
-        builds = _waves(topology)
-        return Matrices(builds, {"test": tuple(builds)}, selectors=False)
-    return for_topology(topology)
+    text = environment.get(VARIABLE)
+    return _decode(text) if text else for_topology(topology)
 
 
 def _decode(text: str) -> Matrices:
@@ -68,7 +69,8 @@ def _decode(text: str) -> Matrices:
         matrices.longest_chain()
         matrices.for_test(matrices.builds, ())
     except (msgspec.DecodeError, CycleError, KeyError, ValueError) as error:
-        raise RockError(f"{VARIABLE} cannot be read: {error}", "run `rock ci workflow`") from None
+        message = f"the workflow is not of this rock, or its {VARIABLE} is damaged: {error}"
+        raise RockError(message, "run `rock ci workflow`, and commit the file") from None
     return matrices
 
 
@@ -76,8 +78,16 @@ def for_topology(topology: Topology) -> Matrices:
     matrix_of, graph = _stage_graph(topology)
     order = nx.lexicographical_topological_sort(graph.reverse(copy=False))
     builds = {name: tuple(sorted(nx.descendants(graph, name))) for name in order}
-    builds = builds or _waves(topology)
+    staged = _with_tests(topology, builds, matrix_of)
+    jobs, size = len(builds) + 2 * len(staged.tests), len(msgspec.json.encode(staged))
+    if builds and jobs <= _MOST_JOBS and size <= _MOST_BYTES:
+        return staged
+    return _with_tests(topology, _waves(topology), {})
 
+
+def _with_tests(
+    topology: Topology, builds: dict[str, Strings], matrix_of: dict[str, str]
+) -> Matrices:
     def up_to(names: Iterable[str]) -> Strings:
         wanted = {each for name in names for each in (name, *builds[name])}
         return tuple(name for name in builds if name in wanted)
@@ -92,7 +102,7 @@ def for_topology(topology: Topology) -> Matrices:
     for title, needs in (*wanted, ("last", up_to(builds))):
         if needs not in tests.values():
             tests[unique_name(f"test-{title}", tests)] = needs
-    return Matrices(builds, tests)
+    return Matrices(2, builds, tests)
 
 
 def stage_matrices(topology: Topology) -> dict[str, str]:
@@ -136,8 +146,8 @@ def _stage_graph(topology: Topology) -> tuple[dict[str, str], Graph]:
     return matrix_of, graph
 
 
-def _artifact_graph(topology: Topology) -> tuple[Graph, set[str]]:
-    """What each build waits for on Linux, in any variant and profile, and which are per target."""
+def linux_tables(topology: Topology) -> dict[str, list[Artifact]]:
+    """Each artifact's table in every variant and profile."""
     tables: dict[str, list[Artifact]] = defaultdict(list)
     for profile in (DEFAULT, *topology.document.profiles):
         any_target = [min(Targets(topology.document.gpu_families).known)]
@@ -146,6 +156,12 @@ def _artifact_graph(topology: Topology) -> tuple[Graph, set[str]]:
             for variant, table in variants_of(artifact).items():
                 if "linux" not in map(str.lower, table.disable_platforms):
                     tables[name].append(resolver.resolve(name, variant))
+    return tables
+
+
+def _artifact_graph(topology: Topology) -> tuple[Graph, set[str]]:
+    """What each build waits for on Linux, in any variant and profile, and which are per target."""
+    tables = linux_tables(topology)
 
     def names(edges: Iterable[str]) -> set[str]:
         return {split_edge(edge)[0] for edge in edges} & tables.keys()

@@ -141,6 +141,8 @@ class CiPlan(Struct, frozen=True, kw_only=True):
     """The recorded time of the work that is not affected, is cached, or is shared."""
     warnings: Strings
     notes: Strings
+    fingerprint: str = ""
+    """For a pull request, a digest of the commits and the work."""
 
     def selectors(self) -> dict[str, Strings]:
         """Each selector that has yet to run, with the jobs that it needs."""

@@ -10,13 +10,13 @@ from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 
-import msgspec
+from msgspec.structs import replace as replace_fields
 
 from rock.ci import history, job_artifacts, runners
 from rock.ci.build_jobs import BuildJobs
 from rock.ci.cache_lookup import EarlierRunResults, KnownResults, RemoteCacheResults
 from rock.ci.change_scope import ChangeDetector, ChangeScope
-from rock.ci.events import Event, profiles_for
+from rock.ci.events import Event, policies, profiles_for
 from rock.ci.history import History, Times
 from rock.ci.jobs import JobList
 from rock.ci.labels import Labels, read_labels
@@ -33,6 +33,7 @@ from rock.options.request import Request
 from tasks.cache import run_manifest
 from tasks.cache.run_manifest import Outputs
 from tasks.cache.store import Store
+from tasks.fs.digests import digest_value
 from tasks.secret import Secret
 from tasks.statcache.cache import StatCache
 from tasks.steps.events import Event as StepEvent
@@ -109,7 +110,7 @@ class Planner:
             for part, work, first in builds.repeats
         )
         self._warnings += jobs.warnings
-        return CiPlan(
+        plan = CiPlan(
             event=self.event.kind,
             branch=self.event.branch,
             trusted=self.event.is_trusted(self._ci),
@@ -121,6 +122,30 @@ class Planner:
             warnings=tuple(dict.fromkeys(self._warnings)),
             notes=tuple(dict.fromkeys(self._notes)),
         )
+        return self._unless_passed(plan) if self.event.kind == "pull_request" else plan
+
+    def _unless_passed(self, plan: CiPlan) -> CiPlan:
+        """An edit of a pull request that leaves its plan the same repeats no run that passed."""
+        work = {
+            (job.profile, str(job.runner), str(replace_fields(each, shard=None)), each.tier or "")
+            for job in plan.jobs
+            for each in job.work
+        }
+        commits = [(each.base, each.head) for each in plan.profiles]
+        reruns = [part.pending.rerun for part in self.parts]
+        plan = replace_fields(plan, fingerprint=digest_value([commits, reruns, sorted(work)]))
+        edited = self.event.edited_labels
+        only_edited = edited is not None and read_labels(self.topology, edited) == Labels()
+        if not only_edited or plan.fingerprint != self._history.passed_plan:
+            return plan
+        why = "the last run of this commit had the same plan, and passed"
+        skipped = (each.skipped(job.profile, why) for job in plan.jobs for each in job.work)
+        return replace_fields(
+            plan,
+            jobs=(),
+            skipped=(*plan.skipped, *dict.fromkeys(skipped)),
+            spared=plan.spared + RunnerTime.total((job.seconds, job.gpus) for job in plan.jobs),
+        )
 
     def _add_tests(self, tasks: list[SuiteTask], jobs: JobList) -> None:
         """Suites are batched by the builds that they wait for, and share jobs within a batch."""
@@ -129,11 +154,10 @@ class Planner:
         for task in tasks:
             matrix = self.matrices.for_test({jobs.jobs[each].matrix for each in task.needs}, used)
             batches[matrix, frozenset(() if self._uses_matrices else task.needs)].append(task)
-        # Without a remote cache there are no passes to look up after the builds.
-        selects = self._remote and self.matrices.selectors
         profiles = {part.name: ProfileRequest.of(part.selection) for part in self.parts}
         for number, ((matrix, _), some) in enumerate(batches.items(), 1):
-            may_skip = selects and not all(task.rerun for task in some)
+            # Without a remote cache there are no passes to look up after the builds.
+            may_skip = self._remote and not all(task.rerun for task in some)
             selector = jobs.new_name(selector_of(matrix)) if may_skip else None
             add_test_jobs(jobs, some, seconds(self._ci.min_job), matrix, selector)
             if selector:
@@ -237,6 +261,9 @@ class Planner:
         name = choices.profile_name
         request = replace(self._request, profile=name)
         green = self._history.passed.get(self.event.branch or "", {}).get(name)
+        policy = policies(self.topology).get(name, choices.profile.ci)
+        if self.event.kind != "push" and "push" not in policy.events:
+            green = None  # No push of this profile keeps it current.
         choose = partial(choices_for, request, self._runners, choices.platform)
         change = self._detector.scope(choose, green)
         if choices.profile.ci.scope == "everything" and not change.everything:
@@ -290,7 +317,7 @@ class Planner:
         recorded = self._history.times.get(profile, Times())
         measured = Measures(self._paths).seconds(clean=True).items()
         own = {str(step.unit): time for step, time in measured if step.kind == "build"}
-        return msgspec.structs.replace(recorded, steps=own | recorded.steps)
+        return replace_fields(recorded, steps=own | recorded.steps)
 
     @contextmanager
     def _known(self, scope: ProfileScope, selection: Selection) -> Iterator[KnownResults]:

@@ -1,6 +1,7 @@
 """What the workflow files of GitHub Actions and GitLab CI have in common."""
 
 import posixpath
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -59,11 +60,36 @@ ln -sf "{temporary}/rock/bin/rock" "{temporary}/rock-bin/rock"
 """
 
 
+@dataclass(frozen=True)
+class Anchor:
+    """A value that is written once, and referred to by its name from then on."""
+
+    name: str
+    value: object
+
+
 def dump(document: Yaml) -> str:
+    """A list of words takes one line, and a tuple one for each item."""
     return yaml.dump(document, Dumper=_Dumper, sort_keys=False, width=1000)
 
 
 class _Dumper(yaml.SafeDumper):
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self._anchored: dict[str, yaml.Node] = {}
+
+    def represent_data(self, data: Any) -> yaml.Node:
+        if isinstance(data, Anchor):
+            if data.name not in self._anchored:
+                self._anchored[data.name] = self.represent_data(data.value)
+            return self._anchored[data.name]
+        if isinstance(data, list) and all(isinstance(e, str) and " " not in e for e in data):
+            return self.represent_sequence("tag:yaml.org,2002:seq", data, flow_style=True)
+        return super().represent_data(data)
+
+    def generate_anchor(self, node: yaml.Node) -> str:
+        return next(name for name, each in self._anchored.items() if each is node)
+
     def ignore_aliases(self, data: Any) -> bool:
         return True
 

@@ -97,6 +97,8 @@ def plan(
         files=change.files,
         labels=event.labels + labels,
         earlier=earlier or event.earlier,
+        target=None if change.base else event.target or (branch if kind == "merge_queue" else None),
+        default_branch=events.default_branch(os.environ, request.file.parent),
     )
     planner = Planner(request, event, remote_cache, matrices=provider == "github")
     made = planner.plan()
@@ -135,12 +137,14 @@ def _branch(workspace: Path) -> str | None:
 @with_request(planning=False)
 def run(request: Request, job: str, remote_cache: Secret | None) -> int:
     """Run one job of the saved plan."""
+    from rock.ci.checkout import require_history
     from rock.ci.execution import run_job
 
     _refuse_build_options(request)
     file, ci = request.file, request.topology.document.ci
     jobs = {each.id: each for each in job_artifacts.receive(file.parent).jobs}
     chosen = jobs.get(job) or jobs[Names("job", jobs).resolve(job)]
+    require_history(request.topology)
     os.chdir(file.parent)
     passed, done = run_job(file, ci, chosen, remote_cache)
     if request.json:
@@ -239,7 +243,11 @@ def write_workflow(request: Request, check: bool, provider: str) -> int:
     if provider == "gitlab":
         wanted = gitlab.Pipelines(request.topology, location).root()
     else:
-        wanted = github_workflow.generate(request.topology, location)
+        branches = request.topology.document.ci.branches
+        if branches is None:
+            branches = (events.default_branch(os.environ, request.file.parent),)
+            remark(f"note: [ci] names no branches, so pushes to {printable(branches[0])} are built")
+        wanted = github_workflow.generate(request.topology, location, branches)
     file = workflow.top_of(request.file) / name
     found = file.read_text("utf-8-sig", "replace") if file.is_file() else None
     if found != wanted and not check:

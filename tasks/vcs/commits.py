@@ -42,7 +42,7 @@ def merge_base(repository: Path, base: str | None, head: str) -> str:
         if found and found[0] in (tip, head):
             return found[0]
         # A better merge base may lie beyond any shallow commit that is not an ancestor of this one.
-        shallow = _shallow_commits(repository)
+        shallow = shallow_commits(repository)
         shallow = shallow and shallow.intersection(
             words(repository, "rev-list", tip, head, "--not", *found)
         )
@@ -63,10 +63,39 @@ def obtain(repository: Path, commit: str) -> bool:
     return bool(commit_of(repository, commit))
 
 
-def _default_base(repository: Path) -> str:
+def branch_tip(repository: Path, name: str) -> str:
+    """The remote's side of a branch, or else the local one."""
+    local = f"refs/heads/{name}"
+    tip = commit_of(repository, f"refs/remotes/origin/{name}") or _from_remote(repository, local)
+    if tip := tip or commit_of(repository, local):
+        return tip
+    raise NoBase(f"there is no branch {name} to compare with")
+
+
+def main_branch(repository: Path | None) -> str:
+    """The name of the default branch, as far as a clone knows it without the network."""
+    if repository is None:
+        return _MAIN[0]
+    remote = "refs/remotes/origin/"
+    for name in (*_main_names(repository), "HEAD"):
+        if name == "HEAD":
+            own = remote + name if _remote(repository) else name
+            if ref := words(repository, "symbolic-ref", "--quiet", own, accept=(0, 1, 128)):
+                return ref[0].removeprefix(remote).removeprefix("refs/heads/")
+        elif commit_of(repository, remote + name) or commit_of(repository, f"refs/heads/{name}"):
+            return name
+    return _MAIN[0]
+
+
+def _main_names(repository: Path) -> tuple[str, ...]:
     url = git(repository, "config", "remote.origin.url", accept=(0, 1))
     # The HEAD of a repository on this machine is whatever happens to be checked out there.
-    names = _MAIN if url.startswith((b"/", b".", b"file:")) else ("HEAD", *_MAIN)
+    is_local = url.startswith((b"/", b".", b"file:")) or not _remote(repository)
+    return _MAIN if is_local else ("HEAD", *_MAIN)
+
+
+def _default_base(repository: Path) -> str:
+    names = _main_names(repository)
     for name in names:
         for ref in (f"origin/{name}", f"refs/heads/{name}"):
             if commit := commit_of(repository, ref):
@@ -85,13 +114,13 @@ def _base(repository: Path, ref: str) -> str:
         if not name.strip("0"):
             raise NoBase("the base is all zeros, as on the first push of a branch")
         _fetch_commit(repository, start := name)
-    elif start is None and name and _shallow_commits(repository):
+    elif start is None and name and shallow_commits(repository):
         start = _from_remote(repository, name)
     if start or re.fullmatch("[0-9a-fA-F]{7,}", name):
         for depth in (*_DEEPENINGS, 0):
             if commit := commit_of(repository, (start or name) + steps):
                 return commit
-            if not (depth and (shallow := _shallow_commits(repository))):
+            if not (depth and (shallow := shallow_commits(repository))):
                 break
             _fetch(repository, f"--deepen={depth}", *sorted(shallow))
     raise _unknown(repository, ref)
@@ -102,7 +131,7 @@ def _unknown(repository: Path, ref: str) -> RockError:
     return RockError(f'"{ref}" names no commit in {repository}', suggest(ref, ["HEAD", *known]))
 
 
-def _shallow_commits(repository: Path) -> set[str]:
+def shallow_commits(repository: Path) -> set[str]:
     """The commits whose parents a shallow clone lacks."""
     path = os.fsdecode(git(repository, "rev-parse", "--git-path", "shallow")).rstrip("\n")
     file = repository / path
@@ -130,7 +159,7 @@ def _from_remote(repository: Path, name: str) -> str | None:
 
 def _fetch_commit(repository: Path, commit: str) -> None:
     # A depth would make a full clone shallow.
-    _fetch(repository, "--depth=1" if _shallow_commits(repository) else "--quiet", commit)
+    _fetch(repository, "--depth=1" if shallow_commits(repository) else "--quiet", commit)
 
 
 def _fetch(repository: Path, how: str, *commits: str) -> None:

@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from support.changes import in_process
@@ -6,8 +8,8 @@ from support.changes import in_process
 @pytest.fixture(autouse=True)
 def outside_of_ci(monkeypatch, tmp_path):
     """These tests run rock in their own process, which may itself be a job of some CI."""
-    for name in ("GITHUB_EVENT_NAME", "GITHUB_OUTPUT", "GITHUB_STEP_SUMMARY"):
-        monkeypatch.delenv(name, raising=False)
+    for name in [each for each in os.environ if each.startswith(("GITHUB_", "CI_"))]:
+        monkeypatch.delenv(name)
     for name in ("ROCK_REMOTE_CACHE", "ROCK_RUNNERS", "ROCK_PLANNER_IMAGE", "ROCK_MATRICES"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("ROCK_CACHE_DIR", str(tmp_path / "store"))

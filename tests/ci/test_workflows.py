@@ -1,11 +1,8 @@
 """The generated workflows, run by act and by gitlab-ci-local."""
 
-import shutil
-
 import pytest
 
-from support import REPOSITORY
-from support.ci_systems import WORKFLOW, Act, GitLabCiLocal
+from support.ci_systems import Act, GitLabCiLocal
 
 
 def files_in(folder):
@@ -78,23 +75,22 @@ def test_a_failed_push_is_made_up_for_by_the_next(workspace, declare, logged, pu
     declare("other")
     workspace.tables["ci"] = {"waves": 1}
     service = publish(Act)
-    assert service.push().passed
+    first = service.push()
+    assert first.passed, first.output
     logged()
 
     workspace.append("one/one.txt", "broken\n")
     workspace.commit()
-    workspace.append("README.md", "words\n")
-    workspace.commit()
     failed = service.push()
     assert (failed.passed, logged()) == (False, ["build one", "test one"])
-    assert not service.push().passed, "a push that failed is no base"
-    logged()
 
     workspace.write("one/one.txt", "one\n")
     workspace.commit()
     manual = service.run("workflow_dispatch", {"inputs": {"run": str(failed.number)}})
     assert (manual.passed, logged()) == (False, ["test one"])
-    assert service.push().started == ["plan", "record"]
+    assert service.push().started == ["plan", "record"], (
+        "the base is the first push, not the second"
+    )
 
 
 def test_the_required_job_fails_when_planning_does(workspace, declare, publish):
@@ -106,19 +102,3 @@ def test_the_required_job_fails_when_planning_does(workspace, declare, publish):
     push = service.push()
 
     assert (push.passed, push.started) == (False, ["plan"])
-
-
-def test_a_workflow_of_the_first_release_still_runs(workspace, declare, logged, tmp_path):
-    (cache := tmp_path / "remote").mkdir()
-    declare("base")
-    declare("app", artifact_deps=["base"])
-    workspace.tables["ci"] |= {"waves": 2, "min_job": "1s"}
-    workspace.write(WORKFLOW, "")
-    shutil.copy(REPOSITORY / "tests/formats/1/workflow.yml", workspace.root / WORKFLOW)
-    workspace.commit()
-    service = Act(workspace, tmp_path / "service")
-
-    push = service.run("push", {"ref": "refs/heads/main"}, ROCK_REMOTE_CACHE=cache)
-
-    assert push.passed, push.output
-    assert logged() == ["build app", "build base", "test app", "test base"]

@@ -49,7 +49,8 @@ _ACTIONS = {
     "checkout@v6": (
         {"fetch-depth": "1", "submodules": "", "persist-credentials": ""},
         """git init -q . && git remote add origin "$ORIGIN"
-        git fetch -q --depth="$fetch_depth" origin "$COMMIT" && git checkout -q "$COMMIT" """,
+        [ "$fetch_depth" = 0 ] && how=--tags || how="--no-tags --depth=$fetch_depth"
+        git fetch -q $how origin "$COMMIT" && git checkout -q "$COMMIT" """,
     ),
     "upload-artifact@v7": (
         dict.fromkeys(["name", "path", "overwrite", "include-hidden-files"], ""),
@@ -64,10 +65,12 @@ _ACTIONS = {
         eval "uploads=($SERVICE/uploads/${run_id:-$GITHUB_RUN_ID}/$pattern)"
         for each in "${uploads[@]}"; do [ ! -d "$each" ] || cp -R "$each/." "$path"; done""",
     ),
-    "cache@v5/save": ({"path": ""}, 'cp "$path" "$SERVICE/cache"'),
+    # A pull request saves caches for itself alone, and prefers those to the main branch's.
+    "cache@v5/save": ({"path": ""}, 'cp "$path" "$SERVICE/cache-$SCOPE"'),
     "cache@v5/restore": (
         {"path": ""},
-        '[ ! -f "$SERVICE/cache" ] || install -D "$SERVICE/cache" "$path"',
+        """for each in "$SERVICE"/cache-{main,$SCOPE}; do
+        [ ! -f "$each" ] || install -D "$each" "$path"; done""",
     ),
 }
 
@@ -164,15 +167,16 @@ class Act(_CiSystem):
         return self.run("push", {"ref": "refs/heads/main"})
 
     def _run_merge(self, base, head):
-        pull = {"base": {"sha": base}, "head": {"sha": head}}
+        pull = {"base": {"sha": base, "ref": "main"}, "head": {"sha": head}}
         return self.run("pull_request", {"number": 1, "pull_request": pull})
 
-    def run(self, event, payload, **repository_variables):
+    def run(self, event, payload):
         folder, number = self.folder, next(self._numbers)
         (folder / "event.json").write_text(json.dumps(payload))
         variables = {
             "GITHUB_RUN_ID": number,
             "SERVICE": folder,
+            "SCOPE": "pull" if event == "pull_request" else "main",
             "ORIGIN": self.workspace.root.as_uri(),
             "COMMIT": self.workspace.git("rev-parse", "HEAD"),
         }
@@ -183,7 +187,6 @@ class Act(_CiSystem):
             *("--action-cache-path", folder / "act", "--secret", "GITHUB_TOKEN=none"),
             *(f"--platform={each}=-self-hosted" for each in ("ubuntu-24.04", "gpu-gfx942")),
             *(f"--env={name}={value}" for name, value in variables.items()),
-            *(f"--var={name}={value}" for name, value in repository_variables.items()),
             *(f"--secret={name}={value}" for name, value in SECRETS.items()),
             *(f"--local-repository=actions/{e.name}={e}" for e in (folder / "actions").iterdir()),
         ]

@@ -31,9 +31,10 @@ class Ci(Table, frozen=True):
     gpu_runners: Annotated[
         dict[str, GpuRunner], doc("The runners of suites that need a GPU, by target or family.")
     ] = {}
-    branches: Annotated[Strings, doc("The branches whose pushes are built. `*` is a wildcard.")] = (
-        "main",
-    )
+    branches: Annotated[
+        Strings | None,
+        doc("The branches whose pushes are built. `*` is a wildcard. Default: the default branch."),
+    ] = None
     trusted: Annotated[
         tuple[Literal["merge_queue", "push", "schedule", "manual"], ...],
         doc("The events that write to the remote cache, when they happen on `branches`."),

@@ -15,7 +15,7 @@ from topology.names import Names
 def ci_problems(topology: Topology, targets: Targets) -> Iterator[Problem]:
     ci = topology.document.ci
     runners: dict[KeyPath, str | Strings] = {("ci", "runner"): ci.runner}
-    if not ci.branches:
+    if ci.branches == ():
         yield Problem(("ci", "branches"), "CI has no branch", 'name one, such as "main"')
     for name in ci.gpu_runners:
         yield from unknown_names(("ci", "gpu_runners", name), [name], targets.members)
