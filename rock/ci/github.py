@@ -142,7 +142,7 @@ def _picture(topology: Topology, part: ProfilePlan) -> Iterator[str]:
     names, impact = {node.name for node in part.selection.tables}, part.change.impact
     marks: dict[str, Mark] = {name: "retested" for name in names if part.change.why_tested(name)}
     marks |= {name: "rebuilt" for name in names if part.change.why_built(name)}
-    marks |= {name: "changed" for name in marks if impact and name in impact.owners}
+    marks |= {name: "changed" for name in marks if impact and name in impact.changed}
     graph = artifact_graph(topology, part.selection.choices)
     picture = picture_of(topology, graph).marked(marks).limited_to(marks)
     charts = (mermaid.mermaid(each) for each in (picture, picture.collapsed("stage")))

@@ -111,6 +111,8 @@ class Impact:
     """Notes for the user: why everything is selected, or what was not compared."""
     files: Strings = ()
     """The changed files, and the folders in which any file may have changed."""
+    changed: Strings = ()
+    """The owners that are rebuilt for their own change, and not only tested again for it."""
 
 
 class EditImpacts(NamedTuple):

@@ -14,6 +14,7 @@ from msgspec.structs import asdict, replace
 from topology.graph.options import BuildOptions, ProfileResolver
 from topology.graph.units import Node, walk
 from topology.model.artifacts import Artifact, Topology, split_edge
+from topology.wording import few
 
 
 class Effect(Enum):
@@ -100,9 +101,16 @@ def differences(base: Revision, head: Revision) -> Iterator[tuple[Node, Effect, 
         if _encoded(before) != _encoded(after):
             for key in after:
                 if _encoded(before.get(key)) != _encoded(after[key]):
-                    yield node, _EFFECTS.get(key, Effect.BUILD), f"has a change in {key}"
+                    edges = _edge_changes(before[key], after[key]) if key in EDGES else ""
+                    yield node, _EFFECTS.get(key, Effect.BUILD), f"has a change in {key}{edges}"
         if _is_default(head, node) and not _is_default(base, node):
             yield node, Effect.JOB, "is now built without being asked for"
+
+
+def _edge_changes(before: list[Node], after: list[Node]) -> str:
+    changes = {"adds": set(after) - set(before), "drops": set(before) - set(after)}
+    listed = (f"{verb} {few(sorted(map(str, some)))}" for verb, some in changes.items() if some)
+    return f" ({'; '.join(listed)})"
 
 
 def _encoded(value: Any) -> bytes:

@@ -38,6 +38,7 @@ def impact_of(
     direct.add_ignored(change, files_in)
     _add_topology(direct, change, head, base)
     owners = {node.name for found in direct.found.values() for node in found}
+    changed = {node.name for each in (Effect.BUILD, Effect.JOB) for node in direct.found[each]}
     _add_version_stamps(direct, change, head)
 
     build, test = _propagate(direct.found, _pass_reason, sides)
@@ -53,6 +54,7 @@ def impact_of(
         test=tuple(sorted(reasons)),
         stages=tuple(sorted(filter(None, stages))),
         owners=tuple(sorted(owners)),
+        changed=tuple(sorted(changed)),
         everything=bool(direct.everything),
         reasons=dict(sorted(reasons.items(), key=lambda each: each[0])),
         base=change.base,
