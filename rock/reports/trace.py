@@ -7,7 +7,7 @@ from rock.reports.report import RunReport
 from rock.reports.timing import microseconds
 from tasks.workspace.history import RecordedStep
 
-_DETAILS = ("status", "reason", "error", "mode", "peak_memory", "size", "saved")
+_DETAILS = ("status", "reason", "ran_because", "error", "mode", "peak_memory", "size", "saved")
 
 
 def trace(report: RunReport) -> str:

@@ -11,6 +11,7 @@ def steps_as_json(outcomes: Mapping[StepId, Outcome], selection: Selection) -> d
     steps = []
     for step, outcome in outcomes.items():
         optional = {
+            "ran_because": outcome.ran_because,
             "key": outcome.key,
             "digest": outcome.digest,
             "hint": outcome.hint,

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, TextIO
 from rock.ui.lines import Line, label
 from rock.ui.output import counted, duration
 from tasks.steps.events import (
+    CUT_OFF,
     INTERRUPTED,
     CompilerWarning,
     Event,
@@ -126,9 +127,11 @@ class Terminal:
         lines += (_labelled("  warning", each) for each in outcome.warnings)
         lines += _compiler_warnings(outcome.compiler_warnings, self._verbose)
         if outcome.status == "failed":
-            extras = {"hint": outcome.hint, "log": outcome.log}
+            extras = {"ran because": outcome.ran_because, "hint": outcome.hint, "log": outcome.log}
             extras |= next_commands(step, outcome, self.options)
             lines += (_labelled(f"  {label}", text) for label, text in extras.items() if text)
+        elif outcome.reason == CUT_OFF and outcome.log:
+            lines.append(_labelled("  log", outcome.log))
         self.write(lines, to_stderr=outcome.status == "failed")
 
 

@@ -102,12 +102,11 @@ class StepRunner:
         context = Context(step.id, self.emit, self._control, self.priorities[step.id])
         dispatched, outcome = time.monotonic(), None
         try:
-            outcome = self._timed(self._outcome(step, context), context.began or dispatched)
-            outcome = replace(outcome, details=outcome.details | context.details)
+            outcome = self._completed(self._outcome(step, context), context, dispatched)
         except Stopped:
             if context.began and self._control.interrupted.is_set():
-                cut_off = Outcome(status="skipped", reason=CUT_OFF)
-                outcome = self._timed(cut_off, context.began)
+                cut_off = Outcome(status="skipped", reason=CUT_OFF, log=context.log)
+                outcome = self._completed(cut_off, context, dispatched)
         except Replan as lost:
             self.emit(Note(str(lost), warning=True))
             self.must_restart = True
@@ -151,6 +150,14 @@ class StepRunner:
     def _became_ready(self, step: StepId) -> None:
         if step.kind == "build":
             self._jobserver.reserve(step, self.priorities[step])
+
+    def _completed(self, outcome: Outcome, context: Context, dispatched: float) -> Outcome:
+        """The outcome, with what the step told its context while it ran."""
+        return replace(
+            self._timed(outcome, context.began or dispatched),
+            ran_because="" if context.reason in outcome.reason else context.reason,
+            details=outcome.details | context.details,
+        )
 
     def _timed(self, outcome: Outcome, began: float) -> Outcome:
         seconds = round(time.monotonic() - began, 3)

@@ -37,6 +37,8 @@ class CompilerWarning(NamedTuple):
 class Outcome(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     status: Status
     reason: str
+    ran_because: str = ""
+    """Why the step had work to do, if `reason` says something else, such as how it failed."""
     start: float = 0.0
     """Seconds into the run at which the work began, after any wait for a job."""
     seconds: float = 0.0

@@ -57,13 +57,17 @@ class Context:
     control: Control
     priority: float = 0.0
     began: float | None = None
+    reason: str = ""
+    """Why the step has work to do."""
+    log: str = ""
+    """The file that its commands write to, for the outcome of a step that is cut off."""
     details: dict[str, str] = field(default_factory=dict)
     """Added to the details of the step's outcome, even if the step fails."""
 
     def begin(self, reason: str) -> None:
         """Say that real work starts now. The step's time counts from the first call."""
         if self.began is None:
-            self.began = time.monotonic()
+            self.began, self.reason = time.monotonic(), reason
             self.emit(Started(self.step, reason))
 
     def progress(self, text: str, done: int = 0, total: int = 0) -> None:
