@@ -204,6 +204,7 @@ class Cluster:
         def on_message(message: LogChunk | Started | Progress | Note) -> None:
             if isinstance(message, LogChunk):
                 log.parent.mkdir(parents=True, exist_ok=True)
+                context.log = str(log)
                 with log.open("wb" if message.restart else "ab") as file:
                     file.write(
                         os.fsencode(f"[rock] on the worker {worker.name}\n") * message.restart

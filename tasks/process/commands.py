@@ -47,6 +47,7 @@ class Commands:
     def __enter__(self) -> "Commands":
         self.log.parent.mkdir(parents=True, exist_ok=True)
         self._file = self.log.open("ab", buffering=0)
+        self._context.log = str(self.log)
         return self
 
     def __exit__(
