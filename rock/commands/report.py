@@ -77,7 +77,7 @@ def command(
 ) -> int:
     form = formats.choose(_SUFFIXES, form, output, request.json)
     coloured = formats.in_colour(output)
-    finder = RunFinder(request.topology.root, request.profile and request.choices.profile_name)
+    finder = RunFinder(request.file.parent, request.profile)
     if list_runs:
         if against is not None or simulate or form not in ("text", "json"):
             raise click.UsageError("--list only lists, as text or JSON")
@@ -85,7 +85,9 @@ def command(
         return 0
 
     found = finder.find(run)
-    alarms, comparison = list(alarm.over_budget(found, _budgets(request.topology))), None
+    # A run may have failed on the topology itself, so that is read only for the budgets of steps.
+    budgets = _budgets(request.topology) if found.steps else {}
+    alarms, comparison = list(alarm.over_budget(found, budgets)), None
     if against is not None:
         comparison, grown = alarm.compare(found, finder.find(against), threshold)
         alarms += grown

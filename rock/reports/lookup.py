@@ -9,18 +9,21 @@ from rock.ui.output import counted
 from tasks.workspace.history import RecordedRun, load_run, run_files
 from tasks.workspace.paths import WorkspacePaths
 from topology.errors import RockError
+from topology.names import fold
 
 
 class RunFinder:
     """With a `profile`, `last` and `last~N` count only that profile's runs."""
 
     def __init__(self, workspace: Path, profile: str | None) -> None:
-        self._files = {file.stem: file for file in run_files(WorkspacePaths(workspace))}
+        self._files = run_files(WorkspacePaths(workspace))
         self._profile = profile
 
     def newest_first(self) -> Iterator[RecordedRun]:
         runs = map(load_run, reversed(self._files.values()))
-        return (run for run in runs if self._profile in (None, run.profile))
+        return (
+            run for run in runs if not self._profile or fold(self._profile) == fold(run.profile)
+        )
 
     def find(self, name: str) -> RecordedRun:
         if match := re.fullmatch(r"last(?:~([0-9]{1,9}))?", name, re.IGNORECASE):

@@ -36,6 +36,8 @@ class RunReport:
     @cached_property
     def counts(self) -> str:
         """The steps by status, the worst first: "6 steps: 1 failed, 2 skipped, 3 built"."""
+        if not self.run.steps:
+            return "nothing to do" if self.run.status == "passed" else "no step is on record"
         counts = Counter(step.label for step in self.run.steps)
         labels = [*(each for each in _WORST_FIRST if each in counts), *sorted(counts)]
         each = ", ".join(f"{counts[label]:,} {label}" for label in dict.fromkeys(labels))

@@ -32,7 +32,8 @@ _STYLES = {
 
 def text(report: RunReport, coloured: bool) -> str:
     """With --simulate, the simulation takes the place of the details."""
-    parts = [*_outcome(report), *(_simulations(report) if report.workers else _body(report))]
+    details = _simulations(report) if report.workers else _body(report)
+    parts = [*_outcome(report), *(details if report.run.steps else ())]
     return _rendered([*parts, *_alarms(report)], coloured)
 
 
@@ -67,8 +68,10 @@ def _outcome(report: RunReport) -> Iterator[Text]:
     yield Text.assemble(_status(run.status), ": ", (printable(run.command), "bold"))
     yield from _indented(run.error, 2)
     yield from _indented(report.counts, 2)
-    details = f"  run {run.id}, profile {run.profile}, {counted(run.jobs, 'job')}"
-    yield Text(printable(details), "dim")
+    jobs = f", {counted(run.jobs, 'job')}" if run.jobs else ""
+    yield Text(printable(f"  run {run.id}, profile {run.profile}{jobs}"), "dim")
+    if not run.steps:
+        yield Text("  `rock report --list` shows the runs before it", "dim")
 
 
 def _failure(failure: Failure) -> Iterator[RenderableType]:
@@ -81,9 +84,13 @@ def _failure(failure: Failure) -> Iterator[RenderableType]:
         yield Padding.indent(_table(("status", "case", "message"), failed), 2)
     if failed and step.unlisted_failures > 0:
         yield Text(f"  and {step.unlisted_failures:,} more")
-    facts = {"hint": step.hint, "log": step.log}
-    facts |= {"blocked": few(failure.blocked, _MAX_ROWS), "shell": step.shell}
-    for label, fact in (facts | {"rerun": failure.rerun}).items():
+    blocked = few(failure.blocked, _MAX_ROWS)
+    yield from _facts(step, blocked=blocked, shell=step.shell, rerun=failure.rerun)
+
+
+def _facts(step: RecordedStep, **more: str) -> Iterator[Text]:
+    facts = {"ran because": step.ran_because, "hint": step.hint, "log": step.log}
+    for label, fact in (facts | more).items():
         if fact:
             yield Text.assemble((f"  {label}: ", "cyan"), printable(fact))
 
@@ -96,8 +103,10 @@ def _problems(report: RunReport) -> Iterator[RenderableType]:
     run = report.run
     for failure in report.failures:
         yield from _failure(failure)
-    cut_off = [(step.id, duration(step.seconds)) for step in run.steps if step.label == "cut off"]
-    yield from _section("Cut off", ("step", ">after"), cut_off)
+    for step in (each for each in run.steps if each.label == "cut off"):
+        title, after = (printable(step.id), "bold"), f" after {duration(step.seconds)}"
+        yield Text.assemble("\n", _status(step.label), " ", title, after)
+        yield from _facts(step)
     blocked = {name for failure in report.failures for name in failure.blocked}
     skipped: dict[str, list[str]] = {}
     for step in run.steps:

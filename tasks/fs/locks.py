@@ -39,3 +39,15 @@ def locked(
         yield descriptor
     finally:
         os.close(descriptor)
+
+
+def is_locked(file: str | os.PathLike[str]) -> bool:
+    """True if someone holds the exclusive lock on a file. This needs no right to write."""
+    import fcntl
+
+    with open(file, "rb") as opened:
+        try:
+            fcntl.flock(opened, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    return False

@@ -1,9 +1,11 @@
-"""The record of each run that did work, and the times and memory that runs have measured."""
+"""The record of each run, and the times and memory that runs have measured."""
 
 import json
 import time
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -13,13 +15,15 @@ from msgspec import ValidationError
 from msgspec.structs import replace
 
 from tasks.fs import state_file
+from tasks.fs.locks import is_locked, locked
 from tasks.steps.events import CUT_OFF, INTERRUPTED, Outcome, StepId
 from tasks.steps.logs import last_lines
 from tasks.steps.rerun import next_commands
-from tasks.workspace.paths import WorkspacePaths
+from tasks.workspace.paths import WorkspacePaths, file_name
 from topology.errors import RockError
 from topology.graph.units import Unit
 from topology.model.artifacts import DEFAULT
+from topology.names import fold
 from topology.testing.timings import Seconds
 
 VERSION = 1
@@ -27,6 +31,9 @@ KEPT_RUNS = 200
 _MAX_BYTES = 256 << 20
 _LOG_TAIL_BYTES = 32 << 10
 _ALL_LOG_TAILS_BYTES = 256 << 10
+_IDLE = ".idle"
+_NO_STEPS = {"version": VERSION, "jobs": 0, "steps": ()}
+_KILLED = "rock was killed, or its machine went down, before it could record the steps"
 _HINT = "`rock report -o FILE.json` saves a run"
 _MALFORMED = (ValueError, LookupError, TypeError, OverflowError, RecursionError, ValidationError)
 Bytes = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
@@ -43,6 +50,7 @@ class RecordedStep(msgspec.Struct, frozen=True, kw_only=True):
     kind: str
     status: str
     reason: str = ""
+    ran_because: str = ""
     start: Seconds = 0.0
     seconds: Seconds = 0.0
     needs: tuple[str, ...] = ()
@@ -60,7 +68,7 @@ class RecordedStep(msgspec.Struct, frozen=True, kw_only=True):
     error: str = ""
     log: str = ""
     log_tail: str = ""
-    """A copy of the end of a failed step's log, which the next run overwrites."""
+    """A copy of the end of the log of a failed or cut-off step, which the next run overwrites."""
     shell: str = ""
     rerun: str = ""
 
@@ -96,12 +104,88 @@ class RecordedRun(msgspec.Struct, frozen=True, kw_only=True):
     command: str
     profile: str
     jobs: int
+    """0 for a run without steps."""
     seconds: Seconds
     status: Literal["passed", "failed", "interrupted"] = "passed"
     error: str = ""
-    """What failed the run outside its steps, such as writing the manifest."""
+    """What failed the run outside its steps, such as a bad topology or an unwritable manifest."""
     steps: tuple[RecordedStep, ...]
     """Each step comes after those that it needs."""
+
+
+@dataclass
+class _Record:
+    """The file of one run. Each write replaces it whole."""
+
+    paths: WorkspacePaths
+    began: float
+    fields: dict[str, Any]
+
+    def __post_init__(self) -> None:
+        self.file = self.paths.root / "runs" / f"{_run_id(self.began)}.json"
+
+    def write(self, ending: Mapping[str, str]) -> None:
+        times = {"began": self.began, "seconds": round(time.time() - self.began, 3)}
+        run = _NO_STEPS | {"name": self.file.stem} | times | self.fields | dict(ending)
+        state_file.write_atomically(self.file, json.dumps(run).encode())
+
+    def finish(self, error: BaseException | None) -> None:
+        if isinstance(error, KeyboardInterrupt):
+            self.write({"status": "interrupted"})
+        else:
+            self.write({"status": "failed", "error": _error_text(error)} if error else {})
+        _idle_file(self.paths, self.fields["profile"]).unlink(missing_ok=True)
+        for old in sorted(self.file.parent.glob("*.json"))[:-KEPT_RUNS]:
+            old.unlink(missing_ok=True)
+
+
+_open_record: ContextVar[_Record | None] = ContextVar("open_record", default=None)
+
+
+@contextmanager
+def recording(paths: WorkspacePaths, command: str, profile: str) -> Iterator[None]:
+    """Record the block as one run, however it ends. A `save_run` inside it adds the steps.
+
+    The record is first written as that of a killed run, and is locked while the block runs.
+    """
+    record = _Record(paths, time.time(), {"command": command, "profile": profile})
+    paths.create()
+    record.write({"status": "interrupted", "error": _KILLED})
+    with ExitStack() as stack:
+        stack.enter_context(locked(record.file))
+        stack.callback(_open_record.reset, _open_record.set(record))
+        try:
+            yield
+        except BaseException as error:
+            with suppress(OSError):  # A full disk must not hide the first error.
+                record.finish(error)
+            raise
+        if "steps" not in record.fields:
+            with suppress(OSError):
+                file, content = idle_record(paths, command, profile)
+                state_file.write_atomically(file, content.encode())
+            record.file.unlink(missing_ok=True)
+
+
+def idle_record(paths: WorkspacePaths, command: str, profile: str) -> tuple[str, str]:
+    """The file that a run with nothing to do writes, and its content. Its mtime dates the run.
+
+    Each profile has one such file, so these runs do not push out those that did work.
+    """
+    run = _NO_STEPS | {"command": command, "profile": profile, "seconds": 0}
+    return str(_idle_file(paths, profile)), json.dumps(run)
+
+
+def _idle_file(paths: WorkspacePaths, profile: str) -> Path:
+    return paths.root / "runs" / f"{file_name(fold(profile))}{_IDLE}"
+
+
+def _run_id(began: float) -> str:
+    return time.strftime("%Y%m%d-%H%M%S", time.gmtime(began)) + f"-{int(began % 1 * 1000):03}"
+
+
+def _error_text(error: BaseException) -> str:
+    return str(error).removeprefix("error: ") or type(error).__name__
 
 
 def save_run(
@@ -116,11 +200,10 @@ def save_run(
     jobs: int,
     error: BaseException | None,
 ) -> None:
-    """Record a run that has just ended, with the exception that ended it, if any.
+    """Record the steps of a run that has just ended, with the exception that ended it, if any.
 
     `began` is in seconds since 1970. `options` are for `next_commands`.
     """
-    name = time.strftime("%Y%m%d-%H%M%S", time.gmtime(began)) + f"-{int(began % 1 * 1000):03}"
     index = {step: number for number, step in enumerate(needs)}
     steps = [
         dict(zip(("artifact", "variant", "target"), step.unit, strict=True))
@@ -128,26 +211,29 @@ def save_run(
         | {"outcome": msgspec.to_builtins(outcomes[step])}
         for step in needs
     ]
-    failed = [step for step in needs if outcomes[step].status == "failed"]
-    for step in failed:
-        size = min(_LOG_TAIL_BYTES, _ALL_LOG_TAILS_BYTES // len(failed))
+    ended = ((step, outcomes[step]) for step in needs)
+    unfinished = [step for step, each in ended if each.status == "failed" or each.reason == CUT_OFF]
+    for step in unfinished:
+        size = min(_LOG_TAIL_BYTES, _ALL_LOG_TAILS_BYTES // len(unfinished))
         steps[index[step]] |= next_commands(step, outcomes[step], options)
         with suppress(OSError):
             steps[index[step]]["log_tail"] = last_lines(Path(outcomes[step].log), size)
-    run = {"version": VERSION, "name": name, "began": began, "command": command, "jobs": jobs}
-    run |= {"profile": profile, "seconds": round(time.time() - began, 3), "steps": steps}
-    if isinstance(error, KeyboardInterrupt):
-        run["status"] = "interrupted"
-    elif error:
-        run |= {"status": "failed", "error": str(error)}
-    state_file.write_atomically(paths.root / "runs" / f"{name}.json", json.dumps(run).encode())
-    for old in run_files(paths)[:-KEPT_RUNS]:
-        old.unlink(missing_ok=True)
+    record = _open_record.get() or _Record(paths, began, {})
+    record.began = began  # A wait for another run is no part of this one's time.
+    record.fields = {"command": command, "profile": profile, "jobs": jobs, "steps": steps}
+    record.finish(error)
 
 
-def run_files(paths: WorkspacePaths) -> list[Path]:
-    """Oldest first. A file's stem is the run's id."""
-    return sorted((paths.root / "runs").glob("*.json"))
+def run_files(paths: WorkspacePaths) -> dict[str, Path]:
+    """The runs that have ended, by id, oldest first."""
+    files = {}
+    for file in (paths.root / "runs").glob("*"):
+        with suppress(FileNotFoundError):
+            if file.suffix == _IDLE:
+                files[_run_id(file.stat().st_mtime)] = file
+            elif file.suffix == ".json" and not is_locked(file):
+                files[file.stem] = file
+    return dict(sorted(files.items()))
 
 
 def load_run(file: Path) -> RecordedRun:
@@ -155,7 +241,10 @@ def load_run(file: Path) -> RecordedRun:
     if file.stat().st_size > _MAX_BYTES:
         raise RockError(f"{file} is too large to be a report", _HINT)
     try:
-        match document := json.loads(file.read_bytes()):
+        document = json.loads(file.read_bytes())
+        if file.suffix == _IDLE:
+            document |= {"began": (began := file.stat().st_mtime), "name": _run_id(began)}
+        match document:
             case {"version": int(version)} if version > VERSION:
                 raise RockError(f"{file} was written by a newer rock", "upgrade rock")
             case {"began": _}:

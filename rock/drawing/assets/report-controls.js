@@ -11,6 +11,7 @@ function describe(step) {
   const slowest = step.kind === "test" ? [] : step.slowest.slice(0, 5);
   return [
     html("p", {}, badge(step.label), " ", html("b", {}, step.id), " ", facts),
+    step.ran_because && html("p", { class: "quiet" }, `Ran because: ${step.ran_because}`),
     html("p", { class: "quiet" }, step.reason),
     step.warnings.map((warning) => html("p", {}, `Warning: ${warning}`)),
     caseTable(step.cases),
@@ -68,8 +69,10 @@ function redrawTimeline() {
 }
 
 const started = DATA.started && `, started ${DATA.started.replace("T", " ").replace("+00:00", " UTC")}`;
-setChildren($("title"), DATA.command, html("small", {}, `run ${DATA.id}, profile ${DATA.profile}, ${counted(DATA.jobs, "job")}`, started));
-setChildren($("outcome"), banner(), DATA.failures.map(failureDetails));
+setChildren($("title"), DATA.command, html("small", {}, `run ${DATA.id}, profile ${DATA.profile}`, DATA.jobs > 0 && `, ${counted(DATA.jobs, "job")}`, started));
+setChildren($("outcome"), banner(), DATA.failures.map(failureDetails),
+  STEPS.filter((step) => step.label === "cut off").map(cutOffDetails));
+for (const part of document.querySelectorAll("#totals, main > section")) part.hidden = !STEPS.length;
 setChildren($("alarms"), alarmSection());
 setChildren($("totals"), totals());
 setChildren($("detail"), html("p", { class: "quiet" }, WORKED.length ? "Click a step to see why it ran." : "No step did any work."));

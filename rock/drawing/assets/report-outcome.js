@@ -16,24 +16,25 @@ const stepLink = (id) => html("button", { class: "link", onclick: () => select(B
 const stepLinks = (ids) => shortList(html("div", { class: "links" }), ids, stepLink, MAX_LINKS);
 
 function banner() {
-  const labelled = (label) => STEPS.filter((step) => step.label === label).map((step) => step.id);
-  const cutOff = labelled("cut off"), blocked = new Set(DATA.failures.flatMap((failure) => failure.blocked));
-  const notRun = labelled("skipped").filter((id) => !blocked.has(id));
+  const blocked = new Set(DATA.failures.flatMap((failure) => failure.blocked));
+  const notRun = STEPS.filter((step) => step.label === "skipped" && !blocked.has(step.id)).map((step) => step.id);
   const alarms = DATA.alarms.length > 0 && `, with ${counted(DATA.alarms.length, "alarm")}`;
   return html("div", { class: `banner ${DATA.status}`, role: "status" },
     html("h2", {}, DATA.status[0].toUpperCase() + DATA.status.slice(1), alarms), html("p", {}, DATA.counts),
     DATA.error && html("pre", {}, DATA.error),
     definitions([
-      ["Cut off", cutOff.length > 0 && stepLinks(cutOff)],
       ["Skipped", notRun.length > 0 && stepLinks(notRun)],
-      ["Run again", DATA.status === "interrupted" && commandBox(DATA.command)],
+      ["Run again", (DATA.status === "interrupted" || DATA.error) && commandBox(DATA.command)],
     ]));
 }
+
+// A long name may wrap after a separator, and otherwise only if one part is wider than its cell.
+const wrappable = (name) => name.split(/(?<=::|[./,])/).map((part) => [part, html("wbr")]);
 
 const caseTable = (cases) => cases.length > 0 && html("div", { class: "cases", tabindex: 0 }, html("table", {},
   html("tr", {}, ["status", "case", "message", "time"].map((head) => html("th", {}, head))),
   cases.map(([name, status, seconds, message]) => html("tr", {},
-    [badge(status), name, message, duration(seconds)].map((cell) => html("td", {}, cell))))));
+    [badge(status), wrappable(name), message, duration(seconds)].map((cell) => html("td", {}, cell))))));
 
 // The log is shown from its end, where the failure is.
 function logDetails({ log, log_tail: tail }) {
@@ -51,10 +52,16 @@ function failureDetails({ step: id, blocked, rerun }, index) {
     failed.length > 0 && step.unlisted > 0 && html("p", { class: "quiet" }, `and ${step.unlisted} more failed cases`),
     step.error && html("pre", { class: "error", tabindex: 0 }, step.error),
     definitions([
-      ["Hint", step.hint], ["Log", logDetails(step)], ["Blocked", blocked.length > 0 && stepLinks(blocked)],
+      ["Ran because", step.ran_because], ["Hint", step.hint], ["Log", logDetails(step)],
+      ["Blocked", blocked.length > 0 && stepLinks(blocked)],
       ["Shell", step.shell && commandBox(step.shell)], ["Run again", commandBox(rerun)],
     ]));
 }
+
+const cutOffDetails = (step, index) =>
+  html("details", { class: "failure cut-off", ...(index < MAX_OPEN_FAILURES && { open: "" }) },
+    html("summary", {}, badge(step.label), " ", html("b", {}, step.id), ` after ${duration(step.seconds)}`),
+    definitions([["Ran because", step.ran_because], ["Log", logDetails(step)]]));
 
 function alarmSection() {
   const { comparison, alarms } = DATA;

@@ -22,7 +22,7 @@ const WORST_FIRST = ["failed", "cut off", "skipped", "built", "passed", "fetched
 const STEP_COLUMNS = [
   ["step", (step) => step.id, stepLink],
   ["status", (step) => WORST_FIRST.indexOf(step.label), (_, step) => badge(step.label)],
-  ["reason", (step) => step.reason],
+  ["reason", (step) => (step.ran_because ? `${step.ran_because}; ${step.reason}` : step.reason)],
   ["start", (step) => (step.worked ? step.start : -1), duration, "figure"],
   ["time", (step) => (step.worked ? step.seconds : -1), duration, "figure"],
   ["memory", (step) => step.peak_memory ?? -1, size, "figure"],
@@ -68,7 +68,7 @@ function tables() {
   for (const { artifact, target, seconds } of DATA.costs) costs.get(artifact).set(target, seconds);
   const targets = [...new Set(DATA.costs.map(({ target }) => target))].filter(Boolean).sort();
   const step = ["step", (row) => stepLink(row.id)], time = ["time", (row) => row.seconds, duration];
-  const slow = [["name", (row) => row.name], ["artifact", (row) => row.unit], time];
+  const slow = [["name", (row) => wrappable(row.name)], ["artifact", (row) => row.unit], time];
   const path = STEPS.filter((each) => CRITICAL.has(each.id));
   return [
     table("warnings", "Warnings", warnings, [step, ["warning", (row) => row.text]]),
