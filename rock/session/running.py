@@ -148,8 +148,7 @@ class CommandRun:
     def perform(self, steps: Sequence[Step]) -> None:
         """If interrupted, it still reports what was done."""
         try:
-            command = shlex.join(["rock", *map(hide, self.invocation.arguments)])
-            self.session.run(steps, command, self.terminal.options)
+            self.session.run(steps, command_line(), self.terminal.options)
         except KeyboardInterrupt:
             self.report()
             raise
@@ -253,6 +252,11 @@ def end_on_signals() -> None:
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, signal.default_int_handler)
+
+
+def command_line() -> str:
+    """The running command, as its record shows it."""
+    return shlex.join(["rock", *map(hide, _current_invocation().arguments)])
 
 
 def _current_invocation() -> Invocation:
