@@ -6,6 +6,7 @@ import click
 
 from rock.options.request import Request, with_request
 from rock.options.scope import Scope, with_scope
+from rock.session.recorded import recorded
 from rock.session.repeat import build_what_changed
 from rock.session.running import CommandRun, RunOptions, cluster_option, running, with_run_options
 
@@ -24,6 +25,7 @@ from rock.session.running import CommandRun, RunOptions, cluster_option, running
 @cluster_option
 @with_run_options
 @with_request(planning=False)
+@recorded
 def command(
     request: Request,
     options: RunOptions,

@@ -17,6 +17,7 @@ from rock.options.scope import Scope, with_scope
 from rock.reports.junit import junit_xml
 from rock.reports.suites import TestSummary
 from rock.session.keep_current import prepare_for_debugger
+from rock.session.recorded import recorded
 from rock.session.running import CommandRun, RunOptions, cluster_option, running, with_run_options
 from rock.ui.terminal import Terminal
 from tasks.build.pipeline import BuildPipeline
@@ -93,6 +94,7 @@ def _shard(_context: Any, _option: Any, value: str | None) -> tuple[int, int] | 
 @cluster_option
 @with_run_options
 @with_request(planning=False)
+@recorded
 def command(
     request: Request,
     options: RunOptions,

@@ -2,12 +2,13 @@
 
 import io
 
-from rock.session.running import CommandRun
+from rock.session.running import CommandRun, command_line
 from rock.ui.output import json_text
 from rock.ui.steps_json import steps_as_json
 from rock.ui.terminal import Terminal
 from tasks.engine.last_build import LastBuild, up_to_date
 from tasks.steps.events import Finished
+from tasks.workspace.history import idle_record
 
 
 def build_what_changed(run: CommandRun, verbose: bool) -> int:
@@ -19,7 +20,9 @@ def build_what_changed(run: CommandRun, verbose: bool) -> int:
     run.perform(session.build_steps())
     code = run.report()
     if not session.failed and session.workspace.stat_cache.complete:
-        last.save(session.outcomes, session.installed, _next_output(run, verbose))
+        profile = session.selection.choices.profile_name
+        record = idle_record(session.workspace.paths, command_line(), profile)
+        last.save(session.outcomes, session.installed, (*_next_output(run, verbose), *record))
     return code
 
 

@@ -64,9 +64,9 @@ class LastBuild:
         return outcomes
 
     def save(
-        self, outcomes: Mapping[StepId, Outcome], installed: InstalledTrees, output: tuple[str, str]
+        self, outcomes: Mapping[StepId, Outcome], installed: InstalledTrees, output: noop.Output
     ) -> None:
-        """`output` is what the next run prints on stdout and stderr if nothing has changed."""
+        """`output` is what the next run prints and records if nothing has changed."""
         workspace, stat_cache = self._workspace, self._workspace.stat_cache
         for unit, (_, _, key, digest, _) in self._unreached.items():
             done = outcomes[StepId(unit, "build")]

@@ -15,16 +15,18 @@ from tasks.statcache.stat_set import Frozen
 
 # These decide where things are, or which Python and options apply, before any run looks at them.
 _VARIABLES = ("HOME", "XDG_CACHE_HOME")
-_FORMAT = 3
+_FORMAT = 4
 
 UnitEntry = tuple[Frozen, Frozen, str, str, bool]
 """A unit's source files and its outputs, then its key, its tree, and whether it was built clean."""
-SavedRun = tuple[dict[str, str], list[Frozen], dict[object, UnitEntry], tuple[str, str]]
+Output = tuple[str, str, str, str]
+"""What to print on stdout and stderr, then the path and the content of the run's record."""
+SavedRun = tuple[dict[str, str], list[Frozen], dict[object, UnitEntry], Output]
 """Each variable's fingerprint, the stat sets of no single unit, the units, and the output."""
 
 
 def answer(arguments: list[str], checker: StatChecker) -> tuple[str, str] | None:
-    """What to print on stdout and stderr, if there is nothing to do."""
+    """If there is nothing to do, record the run, and return its stdout and stderr."""
     workspace = folder = os.getcwd()
     for option, value in zip(arguments, arguments[1:], strict=False):  # noqa: RUF007
         if option in ("-C", "--topology"):
@@ -33,7 +35,14 @@ def answer(arguments: list[str], checker: StatChecker) -> tuple[str, str] | None
         if workspace == (workspace := os.path.dirname(workspace)):
             return None
     checker.workspace = workspace
-    return saved[3] if checker.all_unchanged(stat_sets(saved), may_fork=True) else None
+    if not checker.all_unchanged(stat_sets(saved), may_fork=True):
+        return None
+    stdout, stderr, file, record = saved[3]
+    try:  # noqa: SIM105, since importing contextlib costs time.
+        state_file.write_atomically(file, record.encode())
+    except OSError:
+        pass  # A read-only workspace is still up to date.
+    return stdout, stderr
 
 
 def stat_sets(saved: SavedRun) -> list[Frozen]:
