@@ -20,6 +20,8 @@ class ChangeSummary:
     """The base and the head, in words."""
     files: Sequence[str]
     reasons: Mapping[str, Reason]
+    unmarked: str
+    """What to say of an artifact without a mark."""
     notes: Sequence[str] = ()
 
     def as_json(self, picture: Picture) -> dict[str, Any]:
@@ -36,6 +38,7 @@ class ChangeSummary:
             "fileCount": len(self.files),
             "notes": self.notes,
             "marked": marked,
+            "unmarked": self.unmarked,
             "links": chains.links,
         }
 

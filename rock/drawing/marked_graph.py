@@ -51,7 +51,7 @@ def affected_by(request: Request, change: Range) -> MarkedGraph:
     head = _at(request, change.head) if change.head else unmarked(request)
     marks: dict[str, Mark] = dict.fromkeys(impact.test, "retested")
     marks |= dict.fromkeys(impact.build, "rebuilt")
-    marks |= {name: "changed" for name in impact.owners if name in impact.build}
+    marks |= dict.fromkeys(impact.changed, "changed")
     result = "Nothing is affected."
     if impact.test:
         retested = len(impact.test) - len(impact.build)
@@ -63,6 +63,7 @@ def affected_by(request: Request, change: Range) -> MarkedGraph:
         describe_range(impact.base, impact.head, impact.working_tree) or no_range,
         impact.files,
         impact.reasons,
+        "This change does not affect it.",
         impact.notes,
     )
     return replace(head, picture=head.picture.marked(marks), change=summary)
@@ -97,7 +98,8 @@ def diff_against(request: Request, ref: str) -> MarkedGraph:
     marks = Counter(box.mark for box in both.boxes.values() if box.mark)
     counts = ", ".join(f"{marks[mark]:,} {mark}" for mark in MARKS if mark in marks)
     result = f"Artifacts: {counts}." if marks else "No artifact differs in the topology."
-    summary = ChangeSummary(result, describe_range(fork, tip, working_tree=True), files, reasons)
+    compared = describe_range(fork, tip, working_tree=True)
+    summary = ChangeSummary(result, compared, files, reasons, "The topology has no change to it.")
     return replace(head, picture=both, change=summary)
 
 

@@ -9,6 +9,7 @@ from rock.drawing.picture import edge_kind
 from rock.options.request import Request
 from tasks.vcs.impact import impact_of_each_edit
 from topology.graph.dependencies import build_order
+from topology.loading import loader
 from topology.model.artifacts import DEFAULT, Artifact, Build, Source
 from topology.model.suites import Suite
 from topology.urls import hide_in_urls
@@ -21,10 +22,12 @@ def panel_data(request: Request, drawn: MarkedGraph) -> dict[str, Any]:
     edits = impact_of_each_edit(request.file, topology, drawn.options, drawn.commit, names)
     aliases, flags = topology.names.aliases(), _flags(request, drawn)
     states = build_state(request, drawn)
+    obstacles = _obstacles(drawn)
     artifacts = []
     for name in names:
         table: Artifact = graph.nodes[name]["artifact"]
         variant = drawn.options.variant_of(name)
+        command = ["rock", "build", "--only", name, *flags]
         artifacts.append(
             {
                 "name": name,
@@ -38,7 +41,8 @@ def panel_data(request: Request, drawn: MarkedGraph) -> dict[str, Any]:
                 "recipe": table.source and _recipe(table.build),
                 "suites": [_suite(*each) for each in table.tests.items()],
                 "budget": table.build.budget,
-                "command": shlex.join(["rock", "build", "--only", name, *flags]),
+                "command": None if name in obstacles else shlex.join(command),
+                "obstacle": obstacles.get(name),
                 "needs": [(to, edge_kind(e["kinds"])) for to, e in sorted(graph[name].items())],
                 "rebuiltBy": hex(edits.build[name]),
                 "retestedBy": hex(edits.test[name] & ~edits.build[name]),
@@ -49,9 +53,27 @@ def panel_data(request: Request, drawn: MarkedGraph) -> dict[str, Any]:
     return {"artifacts": artifacts, "whatIfNotes": edits.notes, "change": change}
 
 
+def _obstacles(drawn: MarkedGraph) -> dict[str, str]:
+    """For each artifact that `rock build` would refuse, the reason."""
+    graph = drawn.graph
+    if drawn.options.platform != "linux":
+        return dict.fromkeys(graph, "rock builds for Linux only")
+    bare = sorted(name for name in graph if not graph.nodes[name]["artifact"].has_recipe)
+    missing = dict(zip(bare, bare, strict=True))
+    for needed in (queue := list(bare)):
+        for name in sorted(graph.pred[needed].keys() - missing.keys()):
+            missing[name] = missing[needed]
+            queue.append(name)
+    return {
+        name: f"it {'' if lacks == name else f'needs {lacks}, which '}has no source in the topology"
+        for name, lacks in missing.items()
+    }
+
+
 def _flags(request: Request, drawn: MarkedGraph) -> list[str]:
     """The options that make `rock build` mean the same units."""
-    flags = ["--profile", drawn.options.profile_name] if request.profile else []
+    flags = ["--topology", request.file.name] if request.file.name != loader.FILE else []
+    flags += ["--profile", drawn.options.profile_name] if request.profile else []
     for flag, values in (("--target", request.targets), ("--variant", request.variants)):
         flags += [flag, ",".join(values)] if values else []
     return flags

@@ -51,8 +51,20 @@ def test_what_if_equals_rock_affected_for_every_artifact_of_therock(therock, pag
         assert expected["owners"] == [name]
         assert page.evaluate(WHAT_IF, name) == [expected["build"], expected["test"]], name
         counts[name] = len(expected["build"])
+        tiles = f"{counts[name]}to rebuild{len(expected['test'])}to test"
+        assert page.text_content("#change .tiles") == tiles
     assert [counts[name] for name in ("prim", "rand", "core-runtime")] == [10, 16, 43]
     assert "consumer graph" in page.inner_text("#change")
+
+
+def test_a_file_that_only_retests_marks_nothing_as_changed(therock, page):
+    files = ("--files", "rocm-libraries/projects/rocprim/x.cpp", "build_tools/setup_venv.py")
+    nodes = in_process(therock[0], "graph", *files).json["nodes"]
+    open_graph(page, Workspace(therock[0]), *files, file="change.html")
+    for mark, count in (("changed", 1), ("rebuilt", 9)):
+        assert shown(page, f".{mark}") == {each["name"] for each in nodes if each["mark"] == mark}
+        assert len(shown(page, f".{mark}")) == count
+    assert shown(page, ".changed") == {"prim"}
 
 
 def test_the_search_finds_every_name_that_only_takes_and_groups(therock, page):
@@ -121,6 +133,8 @@ def test_a_change_names_its_ends_and_files_and_the_chain_to_each_mark(stack, pag
     mark_colours = {colour(page, f"#scene .{m} .tint", "fill") for m in ("changed", "rebuilt")}
     reasons = forked_rock(stack, "affected", "--why", *change).json["reasons"]
     assert shown(page, ".marked") == reasons.keys()
+    box(page, "zlib").click()
+    assert page.inner_text("#mark") == "This change does not affect it."
     for name in ("manual", "app", "headers", "lib"):
         box(page, name).click()
         assert page.locator("#why li").all_inner_texts() == reasons[name]["chain"]
@@ -147,15 +161,21 @@ def test_a_diff_says_what_differs_in_each_table(stack, page):
     del stack.tables["artifacts"]["manual"]
     stack.script("fresh")
     stack.artifact("plugin", artifact_deps=["fresh"], runtime_deps=[])
+    stack.artifact("lib", artifact_deps=["zlib"])
     open_graph(page, stack, "--diff", "HEAD")
 
-    assert f"1 added, 1 removed, 1 changed. From {base}" in page.inner_text("#summary")
+    assert f"1 added, 1 removed, 2 changed. From {base}" in page.inner_text("#summary")
     assert page.inner_text("#files") == "BUILD_TOPOLOGY.toml"
-    why = {"manual": "is removed", "fresh": "is new", "plugin": "has a change in artifact_deps"}
+    why = {"manual": "is removed", "fresh": "is new"}
+    why["plugin"] = "has a change in artifact_deps (adds fresh)"
+    why["lib"] = "has a change in artifact_deps (drops headers)"
     for name, text in why.items():
         box(page, name).click()
         assert page.inner_text("#why li").startswith(f"{name} {text}")
     assert page.locator("#scene .arrow.added").count() == 1
+    assert (shown(page, ".needs"), page.locator("#scene .arrow.removed").count()) == ({"zlib"}, 1)
+    page.keyboard.press("f")
+    assert shown(page) == {"lib", "zlib", "app"}
 
 
 def test_a_file_that_nobody_owns_is_named_as_the_cause(stack, page):

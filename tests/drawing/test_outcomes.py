@@ -2,6 +2,7 @@
 
 import json
 import re
+import resource
 import shlex
 import signal
 import sys
@@ -11,6 +12,8 @@ from itertools import combinations
 import pytest
 
 from support.browser import in_each_browser
+from support.forked import forked_rock
+from support.pages import broken_words
 from support.workspace import Workspace
 
 
@@ -58,6 +61,7 @@ def test_a_failed_build_leads_with_its_error_log_blocked_steps_and_command(faile
         "build app@gfx942",
     ]
     assert page.locator(".failure .command code").last.inner_text() == RERUN
+    assert re.search(r"Ran because\s+it has not been built", page.inner_text(".failure"))
     page.click(".log summary")
     assert "undeclared" in page.inner_text(".log pre")
     assert column(page, 2) == ["failed", "skipped", "skipped", "built", "built"]
@@ -73,6 +77,7 @@ def test_the_terminals_report_says_all_that_the_failed_build_said(failed_build):
     assert report[0] == "failed: rock build -k --profile nightly"
     assert f"  rerun: {RERUN}" in said
     assert set(said) <= set(report)
+    assert any(line.startswith("  ran because: it has not been built") for line in said)
     assert "  blocked: build solver@gfx942, build app@gfx942" in report
 
     again = failed_build.rock(*shlex.split(RERUN)[1:], code=1)
@@ -90,7 +95,7 @@ def failed_suite(tmp_path_factory):
         import time, pytest
         @pytest.mark.parametrize("n", range(3))
         def test_add(n): time.sleep(0.02)
-        def test_divide(): assert 7 // 2 == 3.5
+        def test_divide_rounds_towards_zero(): assert 7 // 2 == 3.5
         @pytest.mark.skip(reason="later")
         def test_power(): pass
     """
@@ -103,7 +108,7 @@ def failed_suite(tmp_path_factory):
 def test_a_failed_suite_lists_its_failed_cases_and_every_case_has_a_status(failed_suite, page):
     open_report(page, failed_suite)
     (row,) = page.locator(".failure .cases tr:has(td)").all_inner_texts()
-    assert re.match(r"failed\s+\S*test_divide\s.*3\.5", row)
+    assert re.match(r"failed\s+\S*test_divide\w*\s.*3\.5", row)
     command = page.inner_text(".failure .command code")
     assert command.startswith("rock test --only math --suite unit")
     page.click("#timeline .failed")
@@ -117,12 +122,23 @@ def test_a_failed_suite_lists_its_failed_cases_and_every_case_has_a_status(faile
     assert re.search(r"s  passed +math +\S*test_add\[0\]", failed_suite.text)
 
 
+@in_each_browser
+def test_on_a_phone_no_button_or_case_name_breaks_inside_a_word(failed_suite, page):
+    page.set_viewport_size({"width": 360, "height": 800})
+    open_report(page, failed_suite)
+    page.click("#timeline .failed")
+    assert broken_words(page, ".command, .cases td:nth-child(2), #tests td") == []
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+
+
 @pytest.fixture(scope="module")
 def interrupted(tmp_path_factory):
     workspace = Workspace(tmp_path_factory.mktemp("interrupted") / "workspace")
     began = workspace.root / "began"
     workspace.script("zlib")
-    workspace.script("llvm", f'touch "{began}"; sleep 600', artifact_deps=["zlib"])
+    workspace.script(
+        "llvm", f'echo step$((6*7)); touch "{began}"; sleep 600', artifact_deps=["zlib"]
+    )
     workspace.script("app", artifact_deps=["llvm"])
     process = workspace.start("build")
     while not began.exists() and process.poll() is None:
@@ -137,11 +153,72 @@ def interrupted(tmp_path_factory):
 def test_an_interrupted_run_shows_what_was_cut_off_and_what_never_began(interrupted, page):
     open_report(page, interrupted)
     assert page.inner_text(".banner h2") == "Interrupted"
-    assert page.locator(".banner .link").all_inner_texts() == ["build llvm", "build app"]
+    assert page.locator(".banner .link").all_inner_texts() == ["build app"]
+    page.click(".failure.cut-off .log summary")
+    said = r"build llvm after .*Ran because\s+it has not been built.*step42"
+    assert re.search(said, page.inner_text(".failure.cut-off"), re.DOTALL)
     assert page.locator("#timeline .cut-off").all_inner_texts() == ["llvm"]
     assert column(page, 2) == ["cut off", "skipped", "built"]
     assert interrupted.text.startswith("interrupted: rock build\n  3 steps: 1 cut off, 1 skipped,")
-    assert re.search(r"Cut off\n.*\n  build llvm .*\n\nSkipped\n.*\n  build app ", interrupted.text)
+    cut_off = r"cut off build llvm .*\n  ran because: .+\n  log: .*build.log\n"
+    assert re.search(cut_off + r"\nSkipped\n.*\n  build app ", interrupted.text)
+
+
+def test_last_is_the_last_run_even_if_it_had_no_step(workspace, page):
+    def last(*options):
+        report = forked_rock(workspace, "report", *options).json
+        return report["status"], report["command"], len(report["steps"])
+
+    workspace.tables["profiles"] = {"other": {}}
+    workspace.script("good")
+    workspace.script("bad", "false")
+    good = ("build", "--only", "good")
+    forked_rock(workspace, *good)
+    # The first two have the usual checks. The last is answered from stat data alone.
+    for before in (lambda: None, lambda: None, lambda: sys.modules.update({"rock.cli": None})):
+        assert forked_rock(workspace, "build", "--only", "bad").code == 1
+        assert last() == ("failed", "rock build --only bad --json", 1)
+        assert forked_rock(workspace, *good, before=before).code == 0
+        assert last() == ("passed", "rock build --only good --json", 0)
+    forked_rock(workspace, "build", "--dry-run")
+    open_report(page, reported(workspace))
+    assert page.inner_text("main").split() == ["Passed", "nothing", "to", "do"]
+
+    workspace.artifact("good", artifact_deps=["gone"])
+    assert forked_rock(workspace, "test", "--profile", "OTHER").code == 2
+    assert last("--profile", "other") == ("failed", "rock test --profile OTHER --json", 0)
+    assert last("--profile", "default")[::2] == ("passed", 0)
+    open_report(page, reported(workspace))
+    assert page.inner_text(".banner h2") == "Failed"
+    assert 'unknown artifact "gone"' in page.inner_text(".banner pre")
+
+
+def test_a_run_is_on_record_once_it_has_ended_even_by_a_kill(workspace):
+    began, done = workspace.root / "began", workspace.root / "done"
+    workspace.script("slow", f'touch "{began}"; until [ -e "{done}" ]; do sleep 0.1; done')
+    with workspace.start("build") as process:
+        while not began.exists() and process.poll() is None:
+            time.sleep(0.05)
+        runs = forked_rock(workspace, "report", "--list").json["runs"]
+        process.kill()
+    done.touch()
+    report = forked_rock(workspace, "report").json
+    assert (runs, report["status"]) == ([], "interrupted")
+    assert "killed" in report["error"]
+
+
+def test_a_report_that_cannot_be_written_whole_leaves_the_earlier_file(failed_build, tmp_path):
+    def small_disk():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))
+
+    (file := tmp_path / "kept.html").write_text("earlier")
+    (link := tmp_path / "link.html").symlink_to(file)
+    assert (
+        "link.html" in failed_build.plain("report", "-o", link, code=1, preexec_fn=small_disk).text
+    )
+    assert (file.read_text(), set(tmp_path.iterdir())) == ("earlier", {file, link})
+    failed_build.plain("report", "-o", link)
+    assert (link.is_symlink(), file.read_text()[-8:]) == (True, "</html>\n")
 
 
 def test_a_run_that_fails_after_its_last_step_has_not_passed(workspace):

@@ -26,7 +26,17 @@ def test_a_click_lights_up_dependencies_and_dependents(therock, page):
     box(page, "blas").click()
     assert shown(page, ".needs") == artifacts("--only", "blas") - {"blas"}
     assert shown(page, ".needed") == artifacts("--dependents", "blas") - {"blas"}
-    assert page.inner_text("#panel code") == "rock build --only blas"
+
+
+def test_no_command_is_offered_for_what_rock_cannot_build(stack, page):
+    stack.tables["artifacts"]["zlib"] = {}
+    open_graph(page, stack)
+    for name, why in {"zlib": "it has no source", "app": "it needs zlib, which has no"}.items():
+        box(page, name).click()
+        assert page.locator("#panel .command").count() == 0
+        assert why in page.inner_text("#panel .note")
+    box(page, "plugin").click()
+    assert page.inner_text("#panel .command code") == "rock build --only plugin"
 
 
 def test_search_ignores_case_and_separators_and_reaches_into_a_collapsed_group(therock, page):
@@ -36,6 +46,9 @@ def test_search_ignores_case_and_separators_and_reaches_into_a_collapsed_group(t
     assert shown(page, ".match") == {"math-libs"}
     page.keyboard.press("Enter")
     assert shown(page, ".selected") == {"composable-kernel"}
+    for typed in ("core runtime", "runtime core"):
+        page.fill("#search", typed)
+        assert page.inner_text("#matches code") == "core-runtime"
 
 
 def test_groups_collapse_and_open_and_back_undoes_it(therock, page):
@@ -45,10 +58,21 @@ def test_groups_collapse_and_open_and_back_undoes_it(therock, page):
     collapsed = shown(page)
     assert collapsed == therock[1]("--collapse", "group")
     box(page, "ml-libs").dblclick()
-    assert "miopen" in shown(page, ":not(.dim)")
-    assert "blas" in shown(page, ".dim")
+    assert "miopen" in shown(page, ".member")
+    assert "blas" in shown(page, ":not(.member, .dim)")
     page.go_back()
     assert shown(page) == collapsed
+
+
+@pytest.mark.parametrize(
+    ("view", "name"), [("view=groups&open=math-libs", "blas"), ("focus=rand", "core-hip")]
+)
+def test_a_part_of_the_graph_highlights_what_the_whole_does(therock, page, view, name):
+    url, artifacts = therock
+    page.goto(f"{url}#{view}&select={name}")
+    drawn = artifacts() if "open" in view else shown(page)
+    assert shown(page, ".needs") == artifacts("--only", name) - {name} & drawn
+    assert shown(page, ".needed") == artifacts("--dependents", name) - {name} & drawn
 
 
 @pytest.mark.parametrize(

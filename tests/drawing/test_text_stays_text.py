@@ -31,6 +31,7 @@ def drawn(workspace):
     workspace.tables["artifact_groups"] = {GROUP: {}}
     for index, name in enumerate(NAMES):
         edges = {"artifact_deps": NAMES[:index][-2:], "runtime_deps": NAMES[:index][-3::2]}
+        edges["build"] = {"commands": ["true"]}
         workspace.artifact(name, description=DESCRIPTION, artifact_group=GROUP, **edges)
     workspace.artifact("end", type="target-specific")
 

@@ -47,8 +47,8 @@ function highlights(view, selected, change, matches) {
     highlight(boxesOf(change.retested), "retested");
     highlight(boxesOf(change.rebuilt), "rebuilt");
   } else {
-    highlight(reachable([selected], dependents), "needed");
-    highlight(reachable([selected], dependencies), "needs");
+    highlight(boxesOf(closure(artifactsIn(selected), "neededBy")), "needed");
+    highlight(boxesOf(closure(artifactsIn(selected), "needs")), "needs");
   }
   return highlighted.set(selected, "selected");
 }
@@ -68,8 +68,8 @@ function paint(view, { selected, change, matches, implied, heat }) {
   // A what-if and the shading use the marks' colours, so they replace the marks. A selection does not.
   const showMarks = !change && !slowest;
   for (const [box, element] of boxElements) {
-    const style = highlighted ? highlighted.get(box) ?? "dim" : slowest ? "hot" : box.neighbour ? "dim" : "";
-    element.setAttribute("class", `box ${style} ${showMarks && box.mark ? `marked ${box.mark}` : ""}`);
+    const style = highlighted ? highlighted.get(box) ?? "dim" : slowest ? "hot" : "";
+    element.setAttribute("class", `box ${style} ${box.member ? "member" : ""} ${showMarks && box.mark ? `marked ${box.mark}` : ""}`);
     if (box.mark) element.lastChild.textContent = change ? box.label.slice(2) : box.label;
     element.style.setProperty("--tint", slowest ? (0.6 * buildSeconds(box)) / slowest : "");
   }
@@ -79,7 +79,7 @@ function paint(view, { selected, change, matches, implied, heat }) {
     if (chain.has(arrow)) return "chain";
     if (!highlighted || (arrow.mark && showMarks)) return arrow.mark ?? "";
     const [from, to] = [highlighted.get(arrow.tail), highlighted.get(arrow.head)];
-    if (!from || !to || matches) return "dim";
+    if (!from || !to || matches || arrow.mark === "removed") return "dim";
     if (change) return "rebuilt";
     if (from === "needed" && to !== "needs") return "needed";
     return from !== "needed" && to === "needs" ? "needs" : "dim";
@@ -109,6 +109,7 @@ function drawLegend(view, classes, { showMarks, shaded, dense, chained }) {
     ["added", "removed"].map((mark) => showMarks && has("mark", mark) && line(mark, `${mark} edge`)),
     chained && line("chain", "path of the change"),
     view.boxes.some((box) => box.stacked) && swatch("", "per GPU target", true),
+    view.boxes.some((box) => box.member) && swatch("member", "in the opened box"),
     classes.has("needed") && swatch("needed", "dependents"),
     classes.has("needs") && swatch("needs", "dependencies"),
     Object.entries(DATA.signs).map(([mark, sign]) => classes.has(mark) && swatch(mark, showMarks ? `${sign} ${mark}` : mark)),

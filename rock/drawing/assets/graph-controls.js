@@ -28,17 +28,11 @@ const flag = (on) => (on ? "1" : "");
 function viewToDraw() {
   const full = VIEWS.get(state.view), focus = FLAT.byName.get(state.focus);
   const members = full.byName.get(state.open)?.members.map((name) => FLAT.byName.get(name));
-  if (focus) {
-    const { kept, depth } = neighbourhood(focus), limit = depth ? `, up to ${counted(depth, "edge")} away` : "";
-    return [compacted(FLAT, kept), `${focus.name}, its dependencies and its dependents${limit}`];
-  }
-  if (members?.length) {
-    const direct = members.flatMap((box) => [...box.out, ...box.in]).filter((arrow) => !arrow.implied);
-    const opened = compacted(FLAT, new Set([...members, ...direct.flatMap((a) => [a.tail, a.head])]));
-    for (const box of opened.boxes) box.neighbour = !members.includes(FLAT.byName.get(box.name));
-    return [opened, `${state.open} and its neighbours`];
-  }
-  return [full, null];
+  if (!focus && !members?.length) return [full, null];
+  const { kept, depth } = neighbourhood(focus ? [focus] : members), part = compacted(FLAT, kept);
+  if (!focus) for (const { name } of members) part.byName.get(name).member = true;
+  const limit = depth ? `, up to ${counted(depth, "edge")} away` : "";
+  return [part, `${focus?.name ?? state.open}, its dependencies and its dependents${limit}`];
 }
 
 // `at` positions the camera if the view has to be drawn again.
@@ -83,7 +77,7 @@ function placeCamera(at) {
     camera.fit([...view.boxes, ...view.frames]);
     if (at !== "fit" && view.boxes.length && view.boxes.length <= MAX_LABELS) {
       // In a small window, start on a part that can be read: the change, or the busiest box.
-      const weight = (box) => [box.mark ? 1e6 : 0, box.mark === "changed" ? 1e6 : 0, box.in.length, box.out.length];
+      const weight = (box) => [box.member ? 1e7 : 0, box.mark ? 1e6 : 0, box.mark === "changed" ? 1e6 : 0, box.in.length, box.out.length];
       camera.reveal(view.boxes.toSorted((a, b) => sum(weight(b)) - sum(weight(a)))[0], MIN_READABLE);
       if (selected()) camera.reveal(selected(), 0);
     }

@@ -37,20 +37,28 @@ function reachable(start, neighbours) {
   return found;
 }
 
-const dependencies = (box) => box.out.map((arrow) => arrow.head);
-const dependents = (box) => box.in.map((arrow) => arrow.tail);
+// These artifacts, and all that they need ("needs") or that needs them ("neededBy"). This follows
+// the topology and not a view, which may lack some boxes and may show edges that a branch removes.
+const closure = (names, key) => reachable(names, (name) => ARTIFACTS.get(name)?.[key].map(([other]) => other) ?? []);
+
+// A removed edge is followed only from a removed box, which has no others.
+const edgesOf = (box, side) => box[side].filter((arrow) => arrow.mark !== "removed" || box.mark === "removed");
+const dependencies = (box) => edgesOf(box, "out").map((arrow) => arrow.head);
+const dependents = (box) => edgesOf(box, "in").map((arrow) => arrow.tail);
 
 const MAX_IN_FOCUS = 100;
 
-// A box's dependencies and dependents; or, if there are too many, those within `depth`.
-function neighbourhood(box) {
-  const kept = new Set([box]);
-  const neighbours = (boxes, next) => [...new Set(boxes.flatMap(next))].filter((each) => !kept.has(each));
-  for (let below = [box], above = [box], depth = 0; ; depth++) {
-    [below, above] = [neighbours(below, dependencies), neighbours(above, dependents)];
-    if (!below.length && !above.length) return { kept };
-    if (depth && kept.size + below.length + above.length > MAX_IN_FOCUS) return { kept, depth };
-    for (const each of [...below, ...above]) kept.add(each);
+// Some boxes with their dependencies and dependents; or, if there are too many, those within `depth`.
+function neighbourhood(start) {
+  let kept = new Set(start), below = kept, above = kept;
+  const grown = (boxes, next) => new Set([...boxes, ...[...boxes].flatMap(next)]);
+  for (let depth = 0; ; depth++) {
+    const before = below.size + above.size;
+    [below, above] = [grown(below, dependencies), grown(above, dependents)];
+    if (below.size + above.size === before) return { kept };
+    const wider = new Set([...below, ...above]);
+    if (depth && wider.size > Math.max(MAX_IN_FOCUS, kept.size)) return { kept, depth };
+    kept = wider;
   }
 }
 
@@ -61,7 +69,7 @@ function whatIf(names) {
   const affected = (key) => new Set(DATA.artifacts.filter((each) => BigInt(each[key]) & edited).map(({ name }) => name));
   const rebuilt = affected("rebuiltBy");
   const retested = new Set([...affected("retestedBy")].filter((name) => !rebuilt.has(name)));
-  const tested = new Set([...rebuilt, ...retested].filter((name) => ARTIFACTS.get(name).suites.length));
+  const tested = new Set([...rebuilt, ...retested]);
 
   // Artifacts come in build order, so one pass finds the longest chain.
   const ready = new Map();
@@ -98,18 +106,19 @@ const SEARCHABLE = [
     .map(({ name, members }) => ({ name, aliases: [name.replace(`${kind}:`, "")], description: "", members, kind }))),
 ];
 
-// Exact matches first, then prefixes, substrings and descriptions.
+// Exact matches first, then prefixes, substrings and descriptions. Words may come in any order.
 function find(typed) {
-  const wanted = fold(typed), found = [];
+  const words = typed.split(/\s+/).map(fold), wanted = words.join(""), found = [];
   if (!wanted) return found;
-  const tests = [(s) => s === wanted, (s) => s.startsWith(wanted), (s) => s.includes(wanted)];
+  const hasWords = (s) => words.every((word) => s.includes(word));
+  const tests = [(s) => s === wanted, (s) => s.startsWith(wanted), hasWords];
   for (const each of SEARCHABLE) {
     const [best] = [each.name, ...each.aliases]
       .map((spelling) => ({ spelling, rank: tests.findIndex((test) => test(fold(spelling))) }))
       .filter(({ rank }) => rank >= 0)
       .sort((a, b) => a.rank - b.rank);
     if (best) found.push({ ...each, ...best });
-    else if (fold(each.description).includes(wanted)) found.push({ ...each, spelling: each.name, rank: 3 });
+    else if (hasWords(fold(each.description))) found.push({ ...each, spelling: each.name, rank: 3 });
   }
   return found.sort((a, b) => a.rank - b.rank || Boolean(a.kind) - Boolean(b.kind) || a.name.length - b.name.length);
 }

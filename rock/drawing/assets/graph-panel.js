@@ -69,7 +69,7 @@ function whatIfDetails({ rebuilt, retested, tested, work, chain, untimed }) {
   const timed = (name) => [name, ARTIFACTS.get(name).build && duration(ARTIFACTS.get(name).build.total)];
   const inOrder = [...ARTIFACTS.keys()].filter((name) => rebuilt.has(name));
   return html("section", { id: "change" },
-    html("div", { class: "tiles" }, tile(rebuilt.size, "to rebuild"), tile(tested.size, "with suites to run"),
+    html("div", { class: "tiles" }, tile(rebuilt.size, "to rebuild"), tile(tested.size, "to test"),
       work > 0 && [tile(duration(work), "one after another"), tile(duration(chain), "on the longest chain")]),
     html("p", { class: "quiet" },
       work > 0 && "Times are of the last clean builds. ",
@@ -83,7 +83,7 @@ function whatIfDetails({ rebuilt, retested, tested, work, chain, untimed }) {
 // `key` is "needs" or "neededBy".
 function related(artifact, key, title, style) {
   const direct = new Map(artifact[key]);
-  const all = reachable([artifact.name], (name) => ARTIFACTS.get(name)[key].map(([other]) => other));
+  const all = closure([artifact.name], key);
   const indirect = [...all].filter((name) => name !== artifact.name && !direct.has(name)).sort();
   return html("section", { id: key },
     chips(`${title} ${direct.size} directly`, [...direct].map(([name, kind]) => [name, kind !== "both" && kind]), style),
@@ -92,7 +92,7 @@ function related(artifact, key, title, style) {
 
 function artifactDetails(artifact) {
   return [
-    commandBox(artifact.command),
+    artifact.command ? commandBox(artifact.command) : html("p", { class: "note" }, `rock cannot build this: ${artifact.obstacle}.`),
     definitions([
       ["Aliases", artifact.aliases.join(", ")], ["Group", artifact.group], ["Stage", artifact.stage],
       ["Type", artifact.type], ["Variant", artifact.variant], ["Source", artifact.source],
@@ -113,7 +113,7 @@ function describe(box, change) {
   return [
     html("h2", {}, box.name),
     html("p", { class: "quiet" }, collapsed ? counted(box.members.length, "artifact") : artifact?.description),
-    box.mark && html("p", {}, `${DATA.signs[box.mark]} ${box.mark}`),
+    DATA.change && html("p", { id: "mark" }, box.mark ? `${DATA.signs[box.mark]} ${box.mark}` : DATA.change.unmarked),
     !collapsed && !change && whyMarked(box.name),
     html("div", { class: "actions" },
       (collapsed || artifact) && action("what-if", "What if I change this?", change, toggleChange),
