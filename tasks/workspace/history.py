@@ -16,6 +16,7 @@ from msgspec.structs import replace
 
 from tasks.fs import state_file
 from tasks.fs.locks import is_locked, locked
+from tasks.secret import hide
 from tasks.steps.events import CUT_OFF, INTERRUPTED, Outcome, StepId
 from tasks.steps.logs import last_lines
 from tasks.steps.rerun import next_commands
@@ -185,7 +186,7 @@ def _run_id(began: float) -> str:
 
 
 def _error_text(error: BaseException) -> str:
-    return str(error).removeprefix("error: ") or type(error).__name__
+    return hide(str(error)).removeprefix("error: ") or type(error).__name__
 
 
 def save_run(
