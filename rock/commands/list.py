@@ -30,7 +30,7 @@ def command(
     request: Request, only: tuple[str, ...], stage: str | None, form: str, sources: bool
 ) -> None:
     topology = request.topology
-    graph = artifact_graph(topology, request.choices)
+    graph = whole = artifact_graph(topology, request.choices)
     if only and form == "cmake":
         graph = graph.subgraph(reached(graph, graph.nodes & set(map(topology.resolve, only))))
     elif only:
@@ -43,7 +43,9 @@ def command(
         more["submodules"] = stages.submodules(topology, stage, request.choices.platform)
     if form == "cmake":
         taken_in = [name for name in more.get("inbound", ()) if name in graph]
-        more["flags"] = _flags(topology, _enabled(request, only) if only else names + taken_in)
+        more["flags"] = _flags(
+            topology, whole, _enabled(request, only) if only else names + taken_in
+        )
 
     rows = [_row(topology, graph, name) for name in names]
     if sources:
@@ -108,8 +110,14 @@ def _enabled(request: Request, only: Iterable[str]) -> list[str]:
     return kept
 
 
-def _flags(topology: Topology, spellings: Iterable[str]) -> list[str]:
-    """TheRock's CMake enables the dependencies."""
+def _flags(topology: Topology, graph: Graph, spellings: Iterable[str]) -> list[str]:
+    """TheRock's CMake enables the dependencies that the topology declares."""
+    from tasks.vcs.impact import checkout_of
+    from tasks.vcs.trees import working_tree_of
+
     own = topology.projects.features
     features = {own.get(fold(n)) or topology.feature_of(topology.resolve(n)) for n in spellings}
+    if checkout := checkout_of(topology, working_tree_of(topology.root)):
+        enabled = (name for name in graph if topology.feature_of(name) in features)
+        features.update(map(topology.feature_of, checkout.also_to_enable(enabled, graph)))
     return ["-DTHEROCK_ENABLE_ALL=OFF", *(f"-DTHEROCK_ENABLE_{n}=ON" for n in sorted(features))]

@@ -67,13 +67,22 @@ def test_project_names_are_aliases(expected, checkout):
     assert {alias: stack.resolve(alias) for alias in aliases} == aliases
 
 
-def test_cmake_flags_are_therocks(expected, checkout):
+def test_cmake_flags_are_therocks_and_those_that_it_needs_to_configure(expected, checkout):
+    """With its own flags alone, TheRock's CMake fails for these on an undeclared dependency."""
+    lacking = {
+        ("composable_kernel", "linux"): ["RAND", "ROCPROFV3"],
+        ("composable_kernel", "windows"): ["RAND"],
+        ("rocprofiler-sdk", "linux"): ["HIP_RUNTIME"],
+    }
     for project, theirs in expected["head"]["projects"].items():
         for platform, key in (("linux", "features"), ("windows", "features_windows")):
             options = ["--only", project, "--format", "cmake", "--platform", platform]
             flags = in_process(checkout, "list", *options).json["flags"]
-            wanted = [f"-DTHEROCK_ENABLE_{feature}=ON" for feature in theirs[key]]
+            features = sorted(theirs[key] + lacking.get((project, platform), []))
+            wanted = [f"-DTHEROCK_ENABLE_{feature}=ON" for feature in features]
             assert flags == ["-DTHEROCK_ENABLE_ALL=OFF", *wanted]
+    flags = in_process(checkout, "list", "--only", "elfio", "--format", "cmake").json["flags"]
+    assert flags[1:] == ["-DTHEROCK_ENABLE_COMPILER=ON", "-DTHEROCK_ENABLE_ELFIO=ON"]
 
 
 def test_cmake_flags_are_one_line_for_a_shell(workspace, checkout):

@@ -1,10 +1,10 @@
 """Maps a path to the artifacts built from it, for artifacts that declare no source."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Container, Iterable, Iterator
 from functools import cache
 from importlib import resources
-from typing import NamedTuple
 
 import msgspec
 import tomli
@@ -12,10 +12,11 @@ import tomli
 from topology import globs
 from topology.affected.change import is_within
 from topology.errors import TopologyError
+from topology.graph.units import walk
 from topology.loading import submodules
 from topology.loading.projects import MAPPINGS, SUBPROJECTS
 from topology.model.affected_rules import EVERY, PathRule, RuleMatch, matching_rules
-from topology.model.artifacts import Topology
+from topology.model.artifacts import Topology, split_edge
 from topology.therock.subprojects import CONSUMERS, DESCRIPTOR, Subprojects
 
 _THEROCK_FILES = (CONSUMERS, MAPPINGS, SUBPROJECTS, "cmake/therock_subproject.cmake")
@@ -36,15 +37,16 @@ _PROJECT_TEST = re.compile(
 ReadAll = Callable[[list[str]], list[bytes | None]]
 
 
-class _BuiltInRules(NamedTuple):
+class _BuiltInRules(msgspec.Struct, frozen=True):
     sources: tuple[PathRule, ...] = ()
     rules: tuple[PathRule, ...] = ()
+    without_flag: dict[str, tuple[str, ...]] = {}
 
 
 @cache
 def _built_in_rules() -> _BuiltInRules:
     tables = tomli.loads(resources.files(__package__).joinpath("rules.toml").read_text("utf-8"))
-    return _BuiltInRules(**msgspec.convert(tables, dict[str, tuple[PathRule, ...]]))
+    return msgspec.convert(tables, _BuiltInRules)
 
 
 class TheRockCheckout:
@@ -82,6 +84,27 @@ class TheRockCheckout:
 
     def edges(self) -> Iterable[tuple[str, str]]:
         return self.subprojects.edges()
+
+    def also_to_enable(self, names: Iterable[str], available: Container[str]) -> set[str]:
+        """What TheRock's CMake needs in order to configure these, and does not enable itself.
+
+        It enables features by the topology's edges, which lack some that its subprojects have.
+        """
+        needs = defaultdict(list)
+        for user, used in self.edges():
+            if {EVERY, user}.isdisjoint(self._rules.without_flag.get(used, ())):
+                needs[user].append(used)
+
+        def declared(name: str) -> list[str]:
+            edges = self._topology.artifacts[name].artifact_deps
+            return [each for each, _ in map(split_edge, edges) if each in available]
+
+        def every(name: str) -> list[str]:
+            return declared(name) + [each for each in needs[name] if each in available]
+
+        asked = set(names)
+        needed = set(walk(sorted(asked), every))
+        return needed - asked - {each for name in needed for each in declared(name)}
 
     def project_of(self, path: str) -> str | None:
         submodule = self._submodule_of(path)
