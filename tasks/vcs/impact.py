@@ -119,10 +119,12 @@ def _for_workspace(question: Question) -> Impact:
     top = _repository(root) if question.compares else working_tree_of(root).top
     inside = Path.cwd().is_relative_to(top)
     head_tree = _tree(top, question.head)
+    predates = _predates_topology(question, head_tree)
     with ThreadPoolExecutor(1) as pool:
         # git lists the files while the topology is parsed.
         listing = pool.submit(lambda: head_tree.links)
-        topology = _load(question.file, head_tree) if question.head else question.on_disk()
+        committed = question.head and not predates
+        topology = _load(question.file, head_tree) if committed else question.on_disk()
         revision = Revision.of(topology, question.choose(topology))
         change, base_tree = _compare(question, head_tree, os.getcwd() if inside else str(root))
         listing.result()
@@ -131,16 +133,31 @@ def _for_workspace(question: Question) -> Impact:
             head_tree = _tree(top, change.head)
     try:
         head = side_of(question.file, revision, head_tree)
-        base = _base_side(question, head, head_tree, base_tree) if base_tree else None
+        if predates and base_tree and base_tree.read(question.file) is None:
+            base: ChangeSide | None = side_of(question.file, revision, base_tree)
+        else:
+            base = _base_side(question, head, head_tree, base_tree) if base_tree else None
     except RockError as error:
         why = error.message.removeprefix("error: ").splitlines()[0]
         return _everything(question, topology, replace(change, unknown=why))
     impact = impact_of(change, head, base, files_in)
+    if predates:
+        note = f"{question.head or 'HEAD'} has no {question.file.name}, so the one on disk is used"
+        impact = replace(impact, notes=(*impact.notes, note))
     if change.working_tree and (unseen := head.owners.outside(str(top))):
         folders = ", ".join(shown(each, head.root) for each in unseen)
         note = f"sources outside the repository are taken to be unchanged: {folders}"
         impact = replace(impact, notes=(*impact.notes, note))
     return impact
+
+
+def _predates_topology(question: Question, tree: Tree) -> bool:
+    """Whether the user names a range of commits whose last one has no topology."""
+    if isinstance(tree, WorkingTree):
+        if not (question.base and (commit := commit_of(tree.top, "HEAD"))):
+            return False
+        tree = CommitTree(tree.top, commit)
+    return tree.read(question.file) is None and question.file.is_file()
 
 
 def _for_component(question: Question, top: Path, component: Component) -> Impact:

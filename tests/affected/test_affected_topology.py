@@ -122,6 +122,21 @@ def test_a_base_without_a_usable_topology_selects_everything(stack, earlier):
     assert "the base's topology cannot be used" in answer["notes"][0]
 
 
+def test_commits_from_before_the_topology_are_read_with_the_one_on_disk(stack):
+    (file := stack.root / "BUILD_TOPOLOGY.toml").unlink()
+    stack.commit()
+    stack.write("lib/new.c", "")
+    stack.commit()
+    file.write_text(TOPOLOGY)
+
+    assert rebuilt(stack, "--base", "HEAD~1") == ["app", "lib"]
+    stack.commit()
+    answer = affected(stack, "--base", "HEAD~2", "--head", "HEAD~1")
+    assert (answer["everything"], answer["build"]) == (False, ["app", "lib"])
+    assert answer["notes"] == ["HEAD~1 has no BUILD_TOPOLOGY.toml, so the one on disk is used"]
+    assert affected(stack, "--base", "HEAD~1")["everything"], "this change adds every artifact"
+
+
 def test_a_listed_topology_selects_everything_unless_there_is_a_base_to_compare(stack):
     edited(stack, "A = true", "A = false")
     assert affected(stack, "--files", "BUILD_TOPOLOGY.toml")["everything"]
