@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from distributed import Client
+from distributed import Client, Security
 
 from tasks.cluster.protocol import CapabilityQuery, Reply, WorkRequest
 from tasks.cluster.scheduler import POLL_SECONDS, Scheduler, WorkerInfo
@@ -42,10 +42,13 @@ class _Call:
 
 
 class Connection:
-    def __init__(self, address: str) -> None:
+    def __init__(self, address: str, security: Security | None = None) -> None:
+        """Without `security`, Dask's configuration names the certificates."""
         self.address = address
-        with connecting(address):
-            self._client: Any = Client(address, set_as_default=False, name="rock")
+        with connecting(address, security):
+            self._client: Any = Client(
+                address, set_as_default=False, name="rock", security=security
+            )
         self._stream = self._client.scheduler_comm
         self.scheduler = Scheduler(address, self._client.id)
         self._inboxes: dict[str, queue.SimpleQueue[bytes]] = {}

@@ -1,4 +1,7 @@
-"""`--cluster local`: a scheduler in this process, and one worker process."""
+"""`--cluster local`: a scheduler in this process, and one worker process.
+
+Every user of the machine can connect to their ports, so both demand a key made for this run.
+"""
 
 import os
 import subprocess
@@ -6,14 +9,16 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 
 import dask.config
-from distributed import LocalCluster
+from distributed import LocalCluster, Security
 
 from tasks.cluster.connection import Connection
 from tasks.cluster.settings import LOOPBACK, ClusterError
 from tasks.steps import logs
+from topology.errors import RockError
 
 _CLOSING_SECONDS = 30
 
@@ -21,13 +26,19 @@ _CLOSING_SECONDS = 30
 @contextmanager
 def on_loopback(folder: Path, store: Path, jobs: int) -> Iterator[Connection]:
     """If this process is killed, the worker loses its scheduler and ends."""
+    if not find_spec("cryptography"):
+        raise RockError("--cluster local needs cryptography", 'pip install "rock-build[cluster]"')
     folder.mkdir(parents=True, exist_ok=True)
+    security = Security.temporary()
     with ExitStack() as stack:
-        with dask.config.set(temporary_directory=str(folder)):
+        no_pages = {"distributed.scheduler.http.routes": list[str]()}
+        with dask.config.set(no_pages, temporary_directory=str(folder)):
             cluster = LocalCluster(
                 n_workers=0,
                 processes=True,
                 host=LOOPBACK,
+                protocol="tls://",
+                security=security,
                 silence_logs=False,
                 scheduler_kwargs={"dashboard": False, "dashboard_address": f"{LOOPBACK}:0"},
             )
@@ -40,6 +51,7 @@ def on_loopback(folder: Path, store: Path, jobs: int) -> Iterator[Connection]:
                 [sys.executable, "-m", "rock", "worker", address, *options],
                 cwd=folder,
                 env=os.environ
+                | _settings_for_worker(security)
                 | {"ROCK_CACHE_DIR": str(store), "PYTHONPATH": os.pathsep.join(home)},
                 stdin=subprocess.DEVNULL,
                 stdout=file,
@@ -47,13 +59,25 @@ def on_loopback(folder: Path, store: Path, jobs: int) -> Iterator[Connection]:
                 start_new_session=True,
             )
         stack.callback(_end, worker)
-        connection = stack.enter_context(closing(Connection(address)))
+        connection = stack.enter_context(closing(Connection(address, security)))
         while not connection.scheduler.workers:
             if worker.poll() is not None:
                 raise ClusterError(f"the worker did not start:\n{logs.first_error(log)}")
             time.sleep(0.05)
             connection.refresh()
         yield connection
+
+
+def _settings_for_worker(security: Security) -> dict[str, str]:
+    """As variables, which other users cannot read, and which override Dask's files."""
+    keys = security.get_tls_config_for_role("worker")
+    return {
+        "DASK_DISTRIBUTED__COMM__REQUIRE_ENCRYPTION": "True",
+        "DASK_DISTRIBUTED__COMM__TLS__CA_FILE": keys["ca_file"],
+        "DASK_DISTRIBUTED__COMM__TLS__WORKER__CERT": keys["cert"],
+        "DASK_DISTRIBUTED__COMM__TLS__WORKER__KEY": keys["key"],
+        "DASK_DISTRIBUTED__WORKER__HTTP__ROUTES": "[]",
+    }
 
 
 def _end(worker: "subprocess.Popen[bytes]") -> None:

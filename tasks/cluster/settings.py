@@ -5,8 +5,12 @@ import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
+from typing import TYPE_CHECKING
 
 from topology.errors import RockError
+
+if TYPE_CHECKING:
+    from distributed import Security
 
 LOCAL = "local"
 LOOPBACK = "127.0.0.1"
@@ -49,12 +53,12 @@ def load_dask() -> None:
 
 
 @contextmanager
-def connecting(address: str) -> Iterator[None]:
+def connecting(address: str, security: "Security | None" = None) -> Iterator[None]:
     """Turn Dask's connection errors into messages with a remedy."""
     from distributed import Security
 
     tls = "the settings under distributed.comm.tls in Dask's configuration"
-    security = Security()
+    security = security or Security()
     if address.startswith("tls:") and not security.tls_ca_file:  # type: ignore[attr-defined]
         raise RockError(f"{address} needs certificates", f"name them in {tls}")
     if address.startswith("tcp:") and security.require_encryption:

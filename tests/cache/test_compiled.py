@@ -206,3 +206,24 @@ def test_the_server_refuses_a_request_without_its_secret(workspace):
 
     assert "403" in workspace.rock("build", code=1).step("app")["error"]
     assert not objects(workspace.store, "compiled")
+
+
+def test_sccache_listens_in_a_private_folder(workspace):
+    two_files(workspace, launcher="sccache")
+    workspace.artifact("app")["build"]["commands"].append(
+        'eval "$(grep ^export ../programs/rock-launcher)" && test -S "$SCCACHE_SERVER_UDS"'
+        ' && test "$(stat -c %a "${SCCACHE_SERVER_UDS%/*}")" = 700'
+    )
+    assert built(workspace)["compiler_cache"] == {"misses": 2}
+
+
+def test_a_compiler_cache_that_is_too_old_is_only_asked_for_its_version(workspace, tmp_path):
+    two_files(workspace)
+    old = f'#!/bin/sh\necho "$*" >> {tmp_path}/calls; echo sccache 0.4.0-pre.6\n'
+    folder = workspace.write("../bin/sccache", old, executable=True).parent
+    workspace.artifact("app")["build"]["toolchain"]["launcher"] = "sccache"
+
+    run = workspace.rock("build", env={"PATH": f"{folder}:{workspace.env['PATH']}"})
+
+    assert run.status("app") == "built" and "needs sccache 0.9" in run.stderr
+    assert (tmp_path / "calls").read_text() == "--version\n"

@@ -5,11 +5,13 @@ configure step, and whatever is typed in `rock shell`, neither read nor fill the
 """
 
 import os
+import re
 import shlex
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from tasks.build.compiler_cache import launcher
 from tasks.build.compiler_cache.server import ObjectServer
@@ -22,6 +24,9 @@ from tasks.recipes.build_env import BuildEnv
 from tasks.steps.events import Note
 from tasks.steps.step import Context
 
+# Before these, ccache has no HTTP storage, and sccache uses the port of the user's own server.
+_OLDEST = {"ccache": (4, 4), "sccache": (0, 9)}
+
 
 @contextmanager
 def compiler_cache(
@@ -29,6 +34,10 @@ def compiler_cache(
 ) -> Iterator[Mapping[str, str]]:
     """Yield how the lookup of each object ends. `compilers` are the toolchain's trees, if any."""
     (program,) = env.tools.commands[name]
+    if problem := _too_old(name, program, env):
+        context.emit(Note(f"{problem}; {context.step.unit} is compiled without it", warning=True))
+        yield {}
+        return
     identity = digest_value(
         [digest_file(launcher.__file__), env.tools.fingerprint, dict(compilers)]
     )
@@ -41,7 +50,10 @@ def compiler_cache(
         if name == "ccache":
             variable, settings = "CCACHE_COMPILERCHECK", _ccache_settings(env, server.url)
         else:
-            variable, settings = "SCCACHE_C_CUSTOM_CACHE_BUSTER", _sccache_settings(env, server.url)
+            # Not in TMPDIR, since a socket's path must be short.
+            private = stack.enter_context(TemporaryDirectory(prefix="rock-sccache-", dir="/tmp"))
+            variable = "SCCACHE_C_CUSTOM_CACHE_BUSTER"
+            settings = _sccache_settings(env, server.url, private)
             # This waits for its last writes.
             stack.callback(capture, [program, "--stop-server"], env=env.environment | settings)
         script = [sys.executable, "-I", "-S", launcher.__file__]
@@ -49,6 +61,16 @@ def compiler_cache(
         stack.callback(remove, env.launcher)
         _write_script(env.launcher, settings | {variable: f"string:{identity}"}, script + arguments)
         yield server.lookups
+
+
+def _too_old(name: str, program: str, env: BuildEnv) -> str:
+    """Why a compiler cache cannot be used, if it cannot."""
+    printed = capture([program, "--version"], env=env.environment).stdout.decode(errors="replace")
+    found, oldest = re.search(r"(\d+)\.(\d+)", printed), _OLDEST[name]
+    if found and (int(found[1]), int(found[2])) >= oldest:
+        return ""
+    state = f"is version {found[0]}" if found else "does not tell its version"
+    return f"{program} {state}, and rock needs {name} {oldest[0]}.{oldest[1]} or later"
 
 
 def _ccache_settings(env: BuildEnv, url: str) -> dict[str, str]:
@@ -69,16 +91,18 @@ def _ccache_settings(env: BuildEnv, url: str) -> dict[str, str]:
     }
 
 
-def _sccache_settings(env: BuildEnv, url: str) -> dict[str, str]:
-    """Each unit has an sccache server of its own. A backend in `build.env` takes precedence."""
-    unit = digest_value(os.fsencode(env.root).hex())[:24]
+def _sccache_settings(env: BuildEnv, url: str, private: str) -> dict[str, str]:
+    """Each build has an sccache server of its own. A backend in `build.env` takes precedence.
+
+    The server compiles for whoever connects, so its socket is in a folder that is `private`.
+    """
     return {
         "SCCACHE_WEBDAV_ENDPOINT": env.environment.get("SCCACHE_WEBDAV_ENDPOINT", url),
-        "SCCACHE_SERVER_UDS": f"\\x00rock-sccache-{unit}",
+        "SCCACHE_SERVER_UDS": f"{private}/server",
         "SCCACHE_DIRECT": "false",
         "NO_PROXY": "127.0.0.1",
-        # It starts its server through a socket there, and a socket's path must be short.
-        "TMPDIR": "/tmp",
+        # It starts its server through a socket there.
+        "TMPDIR": private,
     }
 
 
