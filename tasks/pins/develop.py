@@ -7,6 +7,7 @@ submodules and LFS files all work alike. A checkout is never deleted, only moved
 import itertools
 import posixpath
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from tasks.fs.digests import digest_bytes, digest_file
 from tasks.fs.files import entries, remove
 from tasks.fs.state_file import write_atomically
 from tasks.fs.synced_dir import SyncedDir
+from tasks.fs.user_file import write_whole
 from tasks.pins import patch_mail
 from tasks.pins.edit import TopologyEditor, pin_of_artifact
 from tasks.pins.resolve import PinResolver
@@ -44,6 +46,10 @@ class DevelopState(msgspec.Struct):
     commits: dict[str, str]
     """The digest of each one's commit as a patch. If that is unchanged, the file is left alone."""
     added_inputs: bool
+    written: dict[str, list[str]] = {}
+    """The digests of what `--done` has been about to write to each file."""
+    series: list[list[str]] = []
+    """The lists of patches that `--done` has been about to give the pin."""
 
 
 @dataclass
@@ -72,8 +78,9 @@ class Checkout:
                 f"{self.name} already has a local source, {where.path if where else self._top}",
                 f"finish with `rock develop {self.name} --done`, or remove that first",
             )
-        if not self._top.parent.exists():
-            write_atomically(self._top.parent / ".gitignore", b"*\n")
+        # A folder of that name may be the user's own. An empty one is what a killed run leaves.
+        if all(each.name.startswith("..gitignore") for each in self._top.parent.glob("*")):
+            write_whole(self._top.parent / ".gitignore", b"*\n")
         try:
             self._write_pristine()
             conflict = self._apply_patches()
@@ -84,35 +91,67 @@ class Checkout:
         return conflict
 
     def finish(self) -> tuple[tuple[str, ...], list[str], Path]:
-        """Returns the pin's patches, those that were written, and where the checkout now is."""
+        """Returns the pin's patches, those that were written, and where the checkout now is.
+
+        If it is stopped at any point, another call finishes the job.
+        """
+        is_over = not self._top.exists() and self.name not in self.topology.overrides
+        if is_over and (earlier := list(itertools.takewhile(Path.exists, self._done_folders()))):
+            return self._pin.patches, [], earlier[-1]
         state = self._state()
         self._refuse_unfinished_work()
-        if (now := self._patch_files()) != state.files:
-            changed = sorted({path for path, _ in now.items() ^ state.files.items()})
+        self._refuse_changed_patches(state)
+        patches = self._patches(state)
+        new = {
+            path: text
+            for path, text in patches.items()
+            if digest_bytes(text) != state.commits.get(path) or path in state.written
+        }
+        for path, text in new.items():
+            state.written.setdefault(path, []).append(digest_bytes(text))
+        state.series.append(list(patches))
+        self._save_state(state)
+        self._set_patches(tuple(patches), new)
+        for path in state.written.keys() - patches.keys() - state.files.keys():
+            remove(self._root / path)
+        editor = TopologyEditor(self.file)
+        editor.set_local(
+            self.name, {"source": None} | ({"inputs": None} if state.added_inputs else {})
+        )
+        editor.save()
+        return tuple(patches), list(new), self._move_aside()
+
+    def _set_patches(self, paths: tuple[str, ...], new: dict[str, bytes]) -> None:
+        """Write patch files, and list them in the pin. If they do not apply, nothing changes."""
+        old = {p: (self._root / p).read_bytes() for p in new if (self._root / p).exists()}
+        source, editor = replace(self._pin, patches=paths), TopologyEditor(self.file)
+        try:
+            for path, content in new.items():
+                write_whole(self._root / path, content)
+            self._resolver.prepare(source)
+            editor.set_source(self.name, source)
+            editor.save()
+        except Exception:
+            for path in new.keys() - old.keys():
+                remove(self._root / path)
+            for path, content in old.items():
+                write_whole(self._root / path, content)
+            raise
+
+    def _refuse_changed_patches(self, state: DevelopState) -> None:
+        """What an earlier `finish` has written is no change."""
+        altered = set()
+        if list(self._pin.patches) not in state.series:
+            altered = {*self._pin.patches} ^ state.files.keys()
+        for path in {*state.files, *state.written}:
+            found = digest_file(self._root / path) if (self._root / path).exists() else None
+            if found not in (state.files.get(path), *state.written.get(path, ())):
+                altered.add(path)
+        if changed := sorted(altered):
             raise RockError(
                 f"the patches of {self.name} have changed since its checkout: {few(changed)}",
                 f"undo that, or export your commits with `git format-patch {PRISTINE}`",
             )
-        patches = self._patches()
-        new = {p: text for p, text in patches.items() if digest_bytes(text) != state.commits.get(p)}
-        old = {path: (self._root / path).read_bytes() for path in new if path in state.files}
-        source, editor = replace(self._pin, patches=tuple(patches)), TopologyEditor(self.file)
-        try:
-            for path, content in new.items():
-                write_atomically(self._root / path, content)
-            self._resolver.prepare(source)
-            editor.set_source(self.name, source)
-            editor.set_local(
-                self.name, {"source": None} | ({"inputs": None} if state.added_inputs else {})
-            )
-            editor.save()
-        except BaseException:
-            for path in new:
-                remove(self._root / path)
-                if path in old:
-                    write_atomically(self._root / path, old[path])
-            raise
-        return source.patches, list(new), self._move_aside()
 
     def _git(self, *arguments: str, stdin: bytes = b"") -> bytes:
         return git(self.path, *arguments, stdin=stdin)
@@ -135,7 +174,7 @@ class Checkout:
     def _apply_patches(self) -> str | None:
         """After a conflict, `git am` waits for the user with the remaining patches."""
         mails = [patch_mail.as_mail(p, (self._root / p).read_bytes()) for p in self._pin.patches]
-        options = ("--quiet", "--whitespace=nowarn", "--reject")
+        options = ("--quiet", "--whitespace=nowarn", "--reject", "--keep-non-patch")
         try:
             if mails:
                 quoted_cr = ("-c", "mailinfo.quotedCr=nowarn")
@@ -150,11 +189,15 @@ class Checkout:
         if added_inputs := bool(self._pin.include) and not editor.has_local(self.name, "inputs"):
             around = f"/{self._top.relative_to(self._root).as_posix()}/"
             keys["inputs"] = [*self.topology.artifacts[self.name].inputs, around]
-        commits = {path: digest_bytes(text) for path, text in self._patches().items()}
-        state = DevelopState(1, self._patch_files(), commits, added_inputs)
-        self._state_file.write_bytes(msgspec.json.encode(state))
+        files = {path: digest_file(self._root / path) for path in self._pin.patches}
+        state = DevelopState(1, files, {}, added_inputs)
+        state.commits = {path: digest_bytes(text) for path, text in self._patches(state).items()}
+        self._save_state(state)
         editor.set_local(self.name, keys)
         editor.save()
+
+    def _save_state(self, state: DevelopState) -> None:
+        write_atomically(self._state_file, msgspec.json.encode(state))
 
     def _state(self) -> DevelopState:
         try:
@@ -162,7 +205,7 @@ class Checkout:
         except (FileNotFoundError, msgspec.DecodeError):
             raise RockError(
                 f"{self.path} is not a checkout that `rock develop` made",
-                f"start with `rock develop {self.name}`",
+                f"{'remove it, and ' * self._top.exists()}start with `rock develop {self.name}`",
             ) from None
 
     def _refuse_unfinished_work(self) -> None:
@@ -180,33 +223,41 @@ class Checkout:
             message = f"{self.path} has a merge commit, which cannot become a patch"
             raise RockError(message, f"run `git rebase {PRISTINE}` there")
 
-    def _patch_files(self) -> dict[str, str]:
-        return {path: digest_file(self._root / path) for path in self._pin.patches}
-
-    def _patches(self) -> dict[str, bytes]:
+    def _patches(self, state: DevelopState) -> dict[str, bytes]:
         """Each commit that changes a file as a patch, by the path to keep it at."""
         patches: dict[str, bytes] = {}
-        listing = ("log", "--reverse", "--format=%H %f", f"{PRISTINE}..HEAD", "--", ".")
+        listing = (
+            "log",
+            "--reverse",
+            "--no-show-signature",
+            "--format=%H %f",
+            f"{PRISTINE}..HEAD",
+            "--",
+            ".",
+        )
         for line in self._git(*listing).decode().splitlines():
             commit, _, subject = line.partition(" ")
             path, content = patch_mail.from_commit(self.path, commit)
-            if path is None or path not in self._pin.patches or path in patches:
-                path = self._new_path(subject, patches)
+            if path is None or path not in state.files or path in patches:
+                path = self._new_path(subject or "change", patches, state)
             patches[path] = content
         return patches
 
-    def _new_path(self, subject: str, earlier: dict[str, bytes]) -> str:
-        known = self._pin.patches
+    def _new_path(self, subject: str, earlier: dict[str, bytes], state: DevelopState) -> str:
+        known, own = list(state.files), state.written.keys() - state.files.keys()
         folder = posixpath.dirname(known[-1]) if known else f"patches/{self._top.name}"
         paths = (
             posixpath.join(folder, f"{number:04}-{subject[:52].lower()}.patch")
             for number in itertools.count(len(earlier) + 1)
         )
-        return next(p for p in paths if p not in earlier and not (self._root / p).exists())
+        free = (path for path in paths if path in own or not (self._root / path).exists())
+        return next(path for path in free if path not in earlier)
+
+    def _done_folders(self) -> Iterator[Path]:
+        return (self._top.parent / f".done/{self._top.name}-{n}" for n in itertools.count(1))
 
     def _move_aside(self) -> Path:
         """Stashes, other branches and ignored files are in no patch, and may be wanted."""
-        folders = (self._top.parent / f".done/{self._top.name}-{n}" for n in itertools.count(1))
-        folder = next(each for each in folders if not each.exists())
+        folder = next(each for each in self._done_folders() if not each.exists())
         folder.parent.mkdir(exist_ok=True)
         return self._top.rename(folder)

@@ -4,6 +4,7 @@ Each commit that came from a file names it in a trailer, which survives an amend
 """
 
 import email.policy
+import os
 import re
 from email.message import EmailMessage
 from pathlib import Path
@@ -15,6 +16,11 @@ AUTHOR, AUTHOR_EMAIL = "rock", "rock@localhost"
 
 _TRAILER = re.compile(rb"(?m)^\n?Rock-Patch: (.+)\n")
 _DIFF = re.compile(rb"(?m)^(?:diff -|--- \S|Index: )")
+_GIT_DIFF = re.compile(rb"(?m)^diff --git +\S")
+_MISREAD = re.compile(
+    rb"(?m)^(?=diff -|---|\+\+\+ |@@ -|Index: |From \S+ .*\d:\d\d|(From|Date|Subject):)"
+)
+"""Lines of a message that `git apply` or `git am` would take for a diff or for a mail's own."""
 
 
 def as_mail(path: str, content: bytes) -> bytes:
@@ -28,6 +34,9 @@ def as_mail(path: str, content: bytes) -> bytes:
         parsed = email.message_from_string(text, policy=email.policy.default)
         headers |= {k: str(parsed[k]) for k in ("From", "Date", "Subject") if parsed[k]}
         preamble = preamble.partition(b"\n\n")[2]
+    # `git am` removes these, and would then take the trailer for the subject.
+    if not re.sub(r"(?i)\[[^]]*PATCH[^]]*\]|re:|[:\s]", "", headers["Subject"]):
+        headers["Subject"] = Path(path).stem
     for name, value in headers.items():
         mail[name] = value
     body = b"%s\n\nRock-Patch: %s\n---\n%s" % (preamble.strip(), path.encode(), content[start:])
@@ -40,7 +49,10 @@ def from_commit(repository: Path, commit: str) -> tuple[str | None, bytes]:
     """The file that a commit came from, if any, and the commit as a patch."""
     options = ("--stdout", "--zero-commit", "--no-signature", "--no-stat", "--binary")
     patch = git(repository, "format-patch", *options, "-1", commit)
-    start = found.start() if (found := _DIFF.search(patch)) else 0
+    # The message may quote a diff.
+    quoted = len(_GIT_DIFF.findall(git(repository, "log", "-1", "--format=%b", commit)))
+    start = [each.start() for each in _GIT_DIFF.finditer(patch)][quoted]
     paths = _TRAILER.findall(patch[:start])
-    message = _TRAILER.sub(b"", patch[:start])
-    return paths[0].decode() if paths else None, message + patch[start:]
+    headers, gap, body = _TRAILER.sub(b"", patch[:start]).partition(b"\n\n")
+    message = headers + gap + _MISREAD.sub(b"> ", body)
+    return os.fsdecode(paths[0]) if paths else None, message + patch[start:]

@@ -1,5 +1,8 @@
 """rock develop."""
 
+import itertools
+import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -97,7 +100,7 @@ def test_no_work_is_lost(stack):
     kept = rock(stack, "develop", "a", "--done").json["kept"]
     assert stack.git("show", "stash^3:new", folder=kept) == "work"
     assert local.read_text().strip() == "# mine\n[profiles.mine]"
-    assert "not a checkout" in rock(stack, "develop", "a", "--done").stderr
+    assert rock(stack, "develop", "a", "--done").json["kept"] == kept
 
 
 def test_a_patch_that_a_bump_breaks_is_mended_with_git_am(stack):
@@ -126,3 +129,61 @@ def test_a_subdir_keeps_its_included_files_and_its_first_patch_gets_a_folder(wor
     ]
     assert installed(workspace) == {"value": b"5\n", "x": b"2"}
     assert not (workspace.root / "rock.local.toml").exists()
+
+
+def test_done_is_finished_by_another_run_wherever_it_was_killed(stack, tmp_path):
+    rock(stack, "develop", "a")
+    stack.write(f"{CHECKOUT}/other", b"z\r\n")
+    stack.git("commit", "-qa", "--amend", "--no-edit", folder=CHECKOUT)
+    stack.write(f"{CHECKOUT}/value", "3\n")
+    stack.commit("Three", folder=CHECKOUT)
+    shutil.copytree(stack.root, tmp_path / "start")
+
+    def die_after_rename(number):
+        count, real = itertools.count(1), os.replace
+
+        def replace(old, new):
+            real(old, new)
+            if Path(new).is_relative_to(stack.root) and next(count) == number:
+                os._exit(9)
+
+        return lambda: setattr(os, "replace", replace)
+
+    for number in itertools.count(1):
+        shutil.rmtree(stack.root)
+        shutil.copytree(tmp_path / "start", stack.root)
+        first = rock(stack, "develop", "a", "--done", before=die_after_rename(number))
+        assert rock(stack, "develop", "a", "--done").code == 0
+        assert stack.git("status", "--porcelain").splitlines() == [
+            "M BUILD_TOPOLOGY.toml",
+            " M patches/mail.patch",
+            "?? patches/0003-three.patch",
+        ]
+        if first.code == 0:
+            break
+    assert number > 4 and installed(stack) == {"value": b"3\n", "other": b"z\r\n"}
+
+
+def test_any_commit_message_makes_a_patch_that_applies_and_can_be_developed_again(stack):
+    messages = [
+        b"",
+        "\u4fee\u6b63".encode(),
+        b"Latin \xe9\n\nFrom: \xe9\nSubject: x",
+        b"diff --git a/x b/x",
+        b"Quote\n\ndiff --git a/value b/value\n" + PATCH.format(7, 8).encode(),
+        b"Rule\n\n---\n@@ -1 +1 @@\nIndex: x\nFrom 1234 Mon Sep 17 00:00:00 2001\nRock-Patch: \xff",
+        b"../../" + b"long " * 100,
+    ]
+    rock(stack, "develop", "a")
+    for number, message in enumerate(messages):
+        stack.write(f"{CHECKOUT}/value", f"{number + 10}\n")
+        file = stack.write("../message", message)
+        stack.git("commit", "-qa", "--allow-empty-message", "-F", file, folder=CHECKOUT)
+
+    done = rock(stack, "develop", "a", "--done")
+
+    assert done.code == 0, done.text
+    assert len(done.json["written"]) == len(messages) and installed(stack)["value"] == b"16\n"
+    again = rock(stack, "develop", "a")
+    assert again.code == 0, again.text
+    assert rock(stack, "develop", "a", "--done").json["written"] == []

@@ -169,3 +169,12 @@ def test_overrides_are_listed_and_named_by_each_build(workspace, upstream):
         "     patch a.patch",
         "     overridden by rock.local.toml: ../upstream",
     ]
+
+
+def test_pin_and_develop_need_no_writable_store(workspace, tmp_path):
+    archive(workspace.root / "a-1.0.tar", {"value": "1\n"})
+    workspace.script("a", source={"url": "a-1.0.tar", "unpinned": True})
+    workspace.env["ROCK_CACHE_DIR"] = str(workspace.write("../file", "") / "store")
+    workspace.plain("pin")
+    workspace.plain("develop", "a")
+    assert (workspace.root / "develop/a/value").exists()
