@@ -41,7 +41,8 @@ class RemoteCache:
         self._lock = threading.RLock()
         self._connected = False
         self._has_marker = False
-        self._present: set[str] = set()
+        self._present: dict[str, str] = {}
+        """The stamp of each object that is known to be there, or empty if it was not asked for."""
         self._pool = ThreadPoolExecutor(AT_ONCE)
         self._queued: list[Future[None]] = []
         self._file_uploads: dict[str, Future[None]] = {}
@@ -57,11 +58,14 @@ class RemoteCache:
         return not self.failure
 
     def has(self, name: str) -> bool:
-        if name not in self._present and self.is_up():
+        return (name in self._present or bool(self.stamp(name))) and not self.failure
+
+    def stamp(self, name: str) -> str:
+        """It changes when the object does. Empty if the object is missing."""
+        if not self._present.get(name) and self.is_up():
             with self._reading() as transport:
-                transport.head(name)
-                self._present.add(name)
-        return name in self._present and not self.failure
+                self._present[name] = transport.head(name)
+        return self._present.get(name, "")
 
     def read(self, name: str) -> bytes | None:
         return self.read_with(name, lambda content: content.read())
@@ -82,12 +86,13 @@ class RemoteCache:
                 transport.get(name) as (content, size),
                 path.open("wb") as file,
             ):
-                while chunk := content.read(CHUNK):
+                # `read` would wait for a whole chunk from a slow server.
+                while chunk := getattr(content, "read1", content.read)(CHUNK):
                     file.write(chunk)
                     report(file.tell(), size)
-                self._present.add(name)
+                self._present.setdefault(name, "")
                 return True
-        self._present.discard(name)
+        self._present.pop(name, None)
         return False
 
     def push_content(self, name: str, update: Callable[[bytes], bytes]) -> None:
@@ -101,10 +106,22 @@ class RemoteCache:
 
         self._enqueue(upload)
 
-    def push_file(self, name: str, path: Path, on_success: Callable[[], None]) -> None:
+    def push_file(
+        self,
+        name: str,
+        path: Path,
+        is_sound: Callable[[IO[bytes]], bool],
+        on_success: Callable[[], None],
+    ) -> None:
+        """Queue an upload. It is left out if the cache has a copy that `is_sound`."""
+
         def upload() -> None:
-            self._upload(name, path)
-            on_success()
+            if self.has(name) and self.read_with(name, is_sound):
+                self._progress.pop(name, None)
+            elif not self.failure:
+                self._upload(name, path)
+            if not self.failure:
+                on_success()
 
         self._progress[name] = (0, path.stat().st_size)
         self._file_uploads[name] = self._enqueue(upload)
@@ -126,7 +143,7 @@ class RemoteCache:
 
         with _ReportingFile(path, report) as file:
             self._transport.put(name, file, size)
-        self._present.add(name)
+        self._present[name] = ""
 
     def is_pushing(self, name: str, timeout: float) -> bool:
         """True if the file is still being uploaded after waiting `timeout` seconds for it."""

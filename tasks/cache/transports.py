@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import IO, Any, Protocol, cast
+from typing import IO, TYPE_CHECKING, Any, Protocol, cast
 from urllib.parse import unquote
 
 from tasks.fs.digests import CHUNK
@@ -17,6 +17,9 @@ from tasks.fs.state_file import write_atomically
 from tasks.http_client import HttpError, request
 from tasks.secret import Secret
 from topology.errors import RockError
+
+if TYPE_CHECKING:
+    from urllib3 import BaseHTTPResponse
 
 MARKER = "v1/hello"
 """An object that every push leaves. Whoever can read it has permission to read the cache."""
@@ -39,7 +42,9 @@ class Transport(Protocol):
     def connect(self) -> None:
         """Fail quickly if the cache does not answer. A server is asked for `MARKER`."""
 
-    def head(self, name: str) -> None: ...
+    def head(self, name: str) -> str:
+        """A stamp that changes when the object does, as far as the cache tells."""
+
     def get(self, name: str) -> AbstractContextManager[Download]: ...
     def put(self, name: str, content: IO[bytes], size: int) -> None: ...
 
@@ -74,8 +79,9 @@ class _Folder:
         if not self._root.is_dir():
             raise OSError("there is no such folder")
 
-    def head(self, name: str) -> None:
-        (self._root / name).stat()
+    def head(self, name: str) -> str:
+        status = (self._root / name).stat()
+        return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
     @contextmanager
     def get(self, name: str) -> Iterator[Download]:
@@ -91,15 +97,18 @@ class _Http:
         self._url = url
 
     def connect(self) -> None:
-        with self._read("GET", MARKER, timeout=_CONNECT_SECONDS, reconnect=False) as (content, _):
-            content.read()
+        with self._read("GET", MARKER, timeout=_CONNECT_SECONDS, reconnect=False) as response:
+            response.read()
 
-    def head(self, name: str) -> None:
-        with self._read("HEAD", name) as (content, _):
-            content.read()  # This returns the connection to the pool.
+    def head(self, name: str) -> str:
+        with self._read("HEAD", name) as response:
+            response.read()  # This returns the connection to the pool.
+            return str(list(map(response.headers.get, ("Content-Length", "ETag", "Last-Modified"))))
 
-    def get(self, name: str) -> AbstractContextManager[Download]:
-        return self._read("GET", name)
+    @contextmanager
+    def get(self, name: str) -> Iterator[Download]:
+        with self._read("GET", name) as response:
+            yield cast(IO[bytes], response), response.length_remaining or 0
 
     def put(self, name: str, content: IO[bytes], size: int) -> None:
         url, headers = f"{self._url}/{name}", {"Content-Length": str(size)}
@@ -109,11 +118,11 @@ class _Http:
     @contextmanager
     def _read(
         self, method: str, name: str, timeout: float = _READ_SECONDS, reconnect: bool = True
-    ) -> Iterator[Download]:
+    ) -> Iterator["BaseHTTPResponse"]:
         url = f"{self._url}/{name}"
         try:
             with request(method, url, timeout=timeout, reconnect=reconnect) as response:
-                yield cast(IO[bytes], response), response.length_remaining or 0
+                yield response
         except HttpError as error:
             if error.status == 404:
                 raise FileNotFoundError(name) from None
@@ -158,8 +167,9 @@ class _S3:
         finally:
             impatient.close()
 
-    def head(self, name: str) -> None:
-        self._read(self._client.head_object, name)
+    def head(self, name: str) -> str:
+        response = self._read(self._client.head_object, name)
+        return " ".join(str(response.get(e)) for e in ("ContentLength", "ETag", "LastModified"))
 
     @contextmanager
     def get(self, name: str) -> Iterator[Download]:

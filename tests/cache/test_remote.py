@@ -1,6 +1,7 @@
 """The remote cache: what is written, what is read, and what happens when it fails."""
 
 import hashlib
+import os
 import random
 import shutil
 import socket
@@ -230,3 +231,15 @@ def test_any_record_and_any_supplied_tree_reach_another_store(tmp_path):
     assert other.get_record("notes", "key", Note) == Note("kept")
     with other.open_tree(digest) as reader:
         assert list(reader.manifest) == ["deep", "deep/a"]
+
+
+@pytest.mark.parametrize("damage", [flip_a_byte, lambda file: os.truncate(file, 50)])
+def test_a_push_repairs_a_tree_that_no_one_has_seen_damaged(workspace, remote, damage):
+    workspace.script("lib")
+    digest = workspace.rock("build", "--push").step("lib")["digest"]
+    sound = (file := objects(remote)[digest]).read_bytes()
+    damage(file)
+
+    workspace.rock("build", "--push")
+
+    assert file.read_bytes() == sound

@@ -2,11 +2,17 @@
 
 import os
 import shutil
+import socket
+import ssl
 from collections import Counter
+from contextlib import suppress
+
+import psutil
+import pytest
 
 from support import unavailable
 from support.caching import checkout_of, described, flip_a_byte, objects, tree_of
-from support.clusters import eventually, text_of
+from support.clusters import eventually, is_alive, text_of
 from support.servers import http_server
 
 TARGETS = ("--target", "gfx942,gfx950")
@@ -110,9 +116,13 @@ def test_a_damaged_tree_in_the_cache_is_sent_again(workspace, there, cache):
     workspace.write("base/random", os.urandom(4096))
     workspace.script("top", 'cp "$ROCK_PREFIX/random" "$ROCK_INSTALL/copy"', artifact_deps=["base"])
     digest = workspace.rock("build", "--only", "base", "--push").step("base")["digest"]
-    flip_a_byte(objects(cache)[digest])
-
-    run = workspace.rock("build", *there)
+    before = (file := objects(cache)[digest]).stat()
+    with http_server(cache) as url:
+        workspace.rock("build", "--only", "base", "--push", "--remote-cache", url)
+        # The server shows no sign of this, so only the worker can notice.
+        flip_a_byte(file)
+        os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
+        run = workspace.rock("build", *there, "--remote-cache", url)
 
     assert "sending it again" in run.stderr
     copy = (tree_of(workspace, "top") / "copy").read_bytes()
@@ -229,3 +239,35 @@ def test_a_local_cluster_needs_no_cache_and_builds_a_pinned_patched_source(works
     assert (tree_of(workspace, "pinned") / "word").read_text() == "new\n"
     workspace.rock("clean")
     assert not list(workspace.root.glob(".rock/**/word"))
+
+
+def test_a_local_cluster_answers_no_one_who_lacks_its_key(workspace, tmp_path):
+    workspace.script("slow", f"touch {tmp_path}/began; sleep 300")
+    client = workspace.start("build", "--cluster", "local")
+    eventually((tmp_path / "began").exists)
+    processes = [psutil.Process(client.pid), *psutil.Process(client.pid).children()]
+    listening = [c.laddr for p in processes for c in p.net_connections() if c.status == "LISTEN"]
+    anonymous = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    anonymous.check_hostname, anonymous.verify_mode = False, ssl.CERT_NONE
+
+    def answer(address):
+        with socket.create_connection(address) as plain, suppress(ConnectionError):
+            plain.sendall(b"GET /health HTTP/1.0\r\n\r\n")
+            if (line := plain.recv(12)).startswith(b"HTTP"):
+                return line[-3:].decode()
+        with (
+            pytest.raises((ssl.SSLError, ConnectionError)),
+            anonymous.wrap_socket(
+                socket.create_connection(address), suppress_ragged_eofs=False
+            ) as tls,
+        ):
+            tls.recv(1)
+        return "refused"
+
+    answers = sorted(map(answer, listening))
+    client.terminate()
+    client.communicate()
+
+    assert {ip for ip, _ in listening} == {"127.0.0.1"}
+    assert answers == ["404", "404", "refused", "refused"]
+    eventually(lambda: not any(is_alive(each.pid) for each in processes))
