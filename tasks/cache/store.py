@@ -20,7 +20,6 @@ from tasks.cache.objects import ObjectStore, relative_path
 from tasks.cache.variants import Variants
 from tasks.fs import manifests
 from tasks.fs.digests import CHUNK, canonical, digest_bytes, digest_value
-from tasks.fs.files import remove
 from tasks.fs.manifests import Manifest, tree_digest
 from tasks.fs.state_file import write_atomically
 from tasks.fs.synced_dir import Supply, SyncedDir
@@ -32,8 +31,8 @@ if TYPE_CHECKING:
     from tasks.cache.remote import RemoteCache
 
 TREES = "trees"
-DISTRUSTED = "distrusted"
-"""Empty files that name the remote cache's damaged trees, so that a later push replaces them."""
+_CHECKED = "checked"
+"""For each remote tree that this machine has verified or uploaded, its stamp at that time."""
 
 Record = TypeVar("Record", bound=msgspec.Struct)
 RECORD_VERSION = 1
@@ -62,6 +61,10 @@ def decode_record(key: str, content: bytes, kind: type[Record]) -> Record | None
                 if version == RECORD_VERSION and check == digest_value([key, body]):
                     return msgspec.convert(body, kind)
     return None
+
+
+class _Checked(msgspec.Struct):
+    stamp: str
 
 
 class Store(ObjectStore):
@@ -174,18 +177,26 @@ class Store(ObjectStore):
     def has_tree(self, digest: str) -> bool:
         """True if the tree is local or in the remote cache. Nothing is downloaded.
 
-        With `push`, a tree that is only local is queued for upload.
+        With `push`, a local tree is queued for upload, unless the cache has a sound copy.
         """
         if not (self.remote and self.pushing):
             return self.has(TREES, digest) or self._remote_has(digest)
         name = remote_name(TREES, digest)
-        if name in self._pushed or self._remote_has(digest):
+        if name in self._pushed or (self._remote_has(digest) and self._is_trusted(digest)):
             return True
         if not self.has_sound_tree(digest):
+            return self._remote_has(digest)
+
+        def is_sound(remote_copy: IO[bytes]) -> bool:
+            with suppress(archive.Damaged):
+                archive.Reader(remote_copy, digest).verify()
+                return True
             return False
+
         with self._push_lock:
             if name not in self._pushed:
-                self.remote.push_file(name, self.path(TREES, digest), lambda: self._trust(digest))
+                path = self.path(TREES, digest)
+                self.remote.push_file(name, path, is_sound, lambda: self._trust(digest))
                 self._pushed.add(name)
         return True
 
@@ -201,7 +212,7 @@ class Store(ObjectStore):
         """Mark the remote cache's copy of a tree as damaged, so that a push replaces it."""
         self.arrived_damaged.add(digest)
         self._pushed.discard(remote_name(TREES, digest))
-        write_atomically(self.path(DISTRUSTED, self._marker_name(digest)), b"")
+        self.drop(self.path(_CHECKED, self._marker_name(digest)))
 
     def has_sound_tree(self, digest: str) -> bool:
         """True if the tree is local and passes verification. A damaged one is removed."""
@@ -300,21 +311,27 @@ class Store(ObjectStore):
             raise
 
     def _remote_has(self, digest: str) -> bool:
-        """A later run tries a damaged download again, unless that run can replace the tree."""
         if not self.remote or digest in self.arrived_damaged:
             return False
-        replaceable = self.pushing and self.has(TREES, digest)
-        if replaceable and self.has(DISTRUSTED, self._marker_name(digest)):
-            return False
         return self.remote.has(remote_name(TREES, digest))
+
+    def _is_trusted(self, digest: str) -> bool:
+        """True if the remote tree has not changed since this machine verified or uploaded it."""
+        name = self._marker_name(digest)
+        known = decode_record(name, self._read_local(_CHECKED, name), _Checked)
+        return known == self._checked_now(digest)
+
+    def _checked_now(self, digest: str) -> _Checked:
+        return _Checked(self.remote.stamp(remote_name(TREES, digest)) if self.remote else "")
 
     def _marker_name(self, digest: str) -> str:
         return digest_value([self.remote.url if self.remote else "", digest])
 
     def _trust(self, digest: str) -> None:
         self.arrived_damaged.discard(digest)
+        name = self._marker_name(digest)
         with suppress(OSError):
-            remove(self.path(DISTRUSTED, self._marker_name(digest)))
+            self._write_local(_CHECKED, name, encode_record(name, self._checked_now(digest)))
 
     def flush(self) -> bool:
         """Wait for the queued uploads. False if any failed."""
