@@ -5,18 +5,19 @@ import posixpath
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 from tasks.fs.state_file import write_atomically
 from tasks.recipes.build_env import BuildEnv
 from tasks.sources.scan import SOURCE, WORKSPACE, path_in_copy
 from tasks.steps.events import CompilerWarning
-from tasks.steps.logs import printable
+from tasks.steps.logs import blocks, printable
 
 _WARNING = re.compile(rb"(?m)^([^:\n]{1,4096}):(\d{1,9}):(?:(\d{1,9}):)? warning: (.{0,1000})")
 _COLOUR = re.compile(rb"\x1b\[[0-9;]*[mK]")
-_BLOCK_BYTES = 1 << 20
+_READ_BYTES = 16 << 20
+_MOST_WARNINGS = 10_000
 
 
 def original_folder(env: BuildEnv, workspace: Path, top: str) -> Path | None:
@@ -54,20 +55,27 @@ class UserPaths:
         return self._copied.sub(original, text) if present else text
 
     def translate_log(self, log: Path) -> tuple[CompilerWarning, ...]:
-        """Rewrite a log, and give its warnings. A header's warning counts once for each compile."""
+        """Rewrite a log, and give its warnings. A header's warning counts once for each compile.
+
+        Of a huge log, only the start and the end are read in this way.
+        """
         counts = Counter[tuple[bytes, ...]]()
 
-        def blocks() -> Iterator[bytes]:
-            with log.open("rb") as file:
-                while block := file.read(_BLOCK_BYTES) + file.readline(_BLOCK_BYTES):
+        def translated() -> Iterator[bytes]:
+            done, size = 0, log.stat().st_size
+            for block in blocks(log):
+                if done < _READ_BYTES or size - done < _READ_BYTES:
                     if b"warning: " in block:
                         counts.update(_WARNING.findall(self.translate(_COLOUR.sub(b"", block))))
                     yield self.translate(block)
+                else:
+                    yield block
+                done += len(block)
 
-        write_atomically(log, blocks())
-        own = Counter[tuple[str, int, int, str]]()
+        write_atomically(log, translated())
+        own, own_file = Counter[tuple[str, int, int, str]](), cache(self._own_file)
         for (path, line, column, message), count in counts.items():
-            if file := self._own_file(os.fsdecode(path)):
+            if len(own) < _MOST_WARNINGS and (file := own_file(os.fsdecode(path))):
                 own[file, int(line), int(column or 0), printable(message).strip()] += count
         return tuple(CompilerWarning(*each, count) for each, count in sorted(own.items()))
 

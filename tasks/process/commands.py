@@ -23,7 +23,8 @@ from tasks.steps.step import Context, Stopped
 
 MARKER = "ROCK_STEP"
 _TICK_SECONDS = 0.1
-_GRACE_SECONDS = 2.0
+_GRACE_SECONDS = 0.4
+_KILL_SECONDS = 20
 
 
 class TimedOut(Exception):
@@ -155,9 +156,7 @@ def end_processes(owner: Path, sessions: Iterable[int] = ()) -> None:
     # On SIGTERM, make and Ninja return their tokens and remove half-written outputs.
     kill_at = time.monotonic() + _GRACE_SECONDS
     terminated: set[int] = set()
-    while (
-        pids := _processes_in(marker, known)
-    ) and time.monotonic() < kill_at + 10 * _GRACE_SECONDS:
+    while (pids := _processes_in(marker, known)) and time.monotonic() < kill_at + _KILL_SECONDS:
         late = time.monotonic() > kill_at
         for pid in pids if late else pids - terminated:
             with suppress(ProcessLookupError, PermissionError):

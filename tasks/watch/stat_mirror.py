@@ -20,6 +20,7 @@ from inotify_simple import INotify, flags
 
 from tasks.statcache.forks import which_unchanged
 from tasks.statcache.stat_set import MARK_BYTES, Frozen, mark
+from topology.errors import RockError
 
 _ENTRY_EVENTS = flags.CREATE | flags.DELETE | flags.MOVED_FROM | flags.MOVED_TO
 _INODE_EVENTS = (
@@ -59,7 +60,15 @@ class StatMirror:
         self._start()
 
     def _start(self) -> None:
-        self._inotify = INotify()
+        try:
+            self._inotify = INotify()
+        except OSError as error:
+            if error.errno != errno.EMFILE:
+                raise
+            raise RockError(
+                "no inotify instance is left to watch files with",
+                "close an editor or another watcher, or raise fs.inotify.max_user_instances",
+            ) from None
         self._mounts = _read_mounts()
         self._is_local = _local_mount_points(self._mounts)
         self._marks: dict[bytes, bytes] = {}
