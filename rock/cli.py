@@ -14,6 +14,7 @@ import click
 
 from rock.invocation import Invocation
 from rock.options.folder import folder_option
+from rock.signals import INTERRUPTED
 from tasks.statcache.checker import StatChecker
 
 _COMMANDS = os.path.join(os.path.dirname(__file__), "commands")
@@ -69,7 +70,7 @@ def run(arguments: list[str], checker: StatChecker | None = None) -> int:
         return error.exit_code
     except (click.Abort, KeyboardInterrupt):
         print("interrupted", file=sys.stderr)
-        return 130
+        return INTERRUPTED
     except Exception as error:
         from rock.ui.output import report_error
 

@@ -33,7 +33,9 @@ def backend(name: str, **options: Any) -> object:
 def _open_session(options: Mapping[str, Any]) -> "Iterator[Session]":
     from rock.options.request import Request
     from rock.session.running import RunOptions, cache_address, running
+    from rock.signals import end_on_signals
 
+    end_on_signals()
     targets = tuple(filter(None, options["target"].split(",")))
     request = Request(None, options["profile"] or None, targets, (), None, json=False)
     run_options = RunOptions(

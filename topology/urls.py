@@ -3,7 +3,7 @@
 import re
 
 _NAME = re.compile(r"(?i)token|secret|passw|credential|signature|(?<![a-z])(sig|auth|pat)\b|key\b")
-_URL = re.compile(r"://((?:(?!://)\S)*)")
+_URL = re.compile(r"://(?=\S{0,4096}?[@?])((?:(?!://)\S)*)")
 _HOST = re.compile(r"(?:\[[\da-fA-F:.]+\]|[\w.-]+)(?::\d+)?(?![\w.@%+=!$&*~-])")
 _QUALIFIED_HOST = re.compile(r"localhost|[\w.-]+\.[a-zA-Z][\w-]*|\d+(\.\d+){3}|.*:\d+|\[.*")
 _PARAMETER = re.compile(r"(?<=[?&])([\w.-]+)=(?!\$)[^&#'\"]+")

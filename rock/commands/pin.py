@@ -89,8 +89,8 @@ def _list_outdated(request: Request, resolver: PinResolver, pins: dict[str, Sour
         row = {"name": name, "source": as_json(pins[name]), "newer": newer or []}
         return row | {"unknown": unknown if newer is None else None}
 
-    with ThreadPoolExecutor(_LOOKUPS_AT_ONCE) as pool:
-        rows = list(pool.map(look_up, pins))
+    # Not a `with` block, which would wait for slow servers after Ctrl-C.
+    rows = list(ThreadPoolExecutor(_LOOKUPS_AT_ONCE).map(look_up, pins))
     if request.json:
         print_json({"pins": rows})
         return

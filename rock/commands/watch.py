@@ -15,7 +15,7 @@ from rock.invocation import Invocation
 from rock.options.request import Request
 from rock.session import preload
 from rock.session.plan_cache import stat_own_code
-from rock.session.running import end_on_signals, require_linux
+from rock.session.running import require_linux
 from rock.ui.output import remark
 from tasks.statcache.stat_set import StatSet
 from topology.errors import RockError
@@ -43,7 +43,6 @@ def command(context: click.Context, words: tuple[str, ...]) -> Any:
         raise RockError("watch does not go with --affected", "it finds what a save reaches itself")
     file = Request(options["topology_file"], None, (), (), None, False).file
 
-    end_on_signals()
     own_code = StatSet(since=None)
     stat_own_code(own_code)
     preload.modules_for(arguments[0])

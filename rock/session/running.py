@@ -2,11 +2,10 @@
 
 import os
 import shlex
-import signal
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
@@ -184,7 +183,6 @@ def running(
 ) -> Iterator[CommandRun]:
     """`only` None means the profile's artifacts. Without `lock`, nothing may be built."""
     require_linux()
-    end_on_signals()
     if not request.file.is_file():
         loader.load(request.file)
     paths = WorkspacePaths(request.file.parent)
@@ -221,7 +219,7 @@ def running(
         stack.enter_context(local.in_use())
         cluster = None
         if options.cluster is not None:
-            cluster = stack.enter_context(closing(_cluster(options, local, paths)))
+            cluster = stack.enter_context(_cluster(options, local, paths))
         settings = Settings(
             options.jobs,
             options.keep_going,
@@ -245,13 +243,6 @@ def require_linux() -> None:
         raise RockError(
             "rock builds on Linux only", "check, list, graph, affected and ci work here"
         )
-
-
-def end_on_signals() -> None:
-    """Treat SIGTERM and SIGHUP as Ctrl-C, unless they are ignored."""
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) == signal.SIG_DFL:
-            signal.signal(number, signal.default_int_handler)
 
 
 def command_line() -> str:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tasks.fs.disk_space import describe_os_error
+from tasks.fs.limits import limit_behind
 from tasks.secret import hide
 from topology.errors import Diagnostic, RockError, TopologyError
 
@@ -43,6 +44,8 @@ def report_error(error: Exception, as_json: bool) -> int:
         code, error = 1, RockError(describe_os_error(error, _written_folders()))
     elif isinstance(error, RockError):
         code = error.exit_code
+    elif limit := limit_behind(error):
+        code, error = 1, RockError(limit)
     else:
         raise error
     if isinstance(error, TopologyError):

@@ -70,8 +70,13 @@ class Cluster:
         self._resent: set[str] = set()
         self.uploader = InputUploader(store, paths.root / "sent")
 
-    def close(self) -> None:
-        self._stack.close()
+    def __enter__(self) -> "Cluster":
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        # After Ctrl-C the process ends at once, and the scheduler cancels what it had sent.
+        if kind is not KeyboardInterrupt:
+            self._stack.close()
 
     @property
     def connection(self) -> "Connection":
@@ -123,11 +128,10 @@ class Cluster:
                     for each, mismatch in zip(asked, reply, strict=True):
                         self.scheduler.record_mismatch(worker, each.resource, mismatch)
 
-        with ThreadPoolExecutor(32) as threads:
-            try:
-                list(threads.map(ask, self.scheduler.workers))
-            finally:
-                finished.set()
+        try:
+            list(ThreadPoolExecutor(32).map(ask, self.scheduler.workers))
+        finally:
+            finished.set()
 
     def deliver(self, digest: str, context: Context, recover: Callable[[], None]) -> None:
         """Wait until workers can get a tree. `recover` must put it into the local store."""

@@ -20,6 +20,9 @@ from tasks.steps.progress import with_download_progress
 from tasks.steps.step import Context, Control, Replan, Step, StepFailed, Stopped
 from topology.errors import RockError
 
+_STOPPING_SECONDS = 0.7
+"""Long enough for a command that ignores SIGTERM to be killed."""
+
 
 class StepRunner:
     def __init__(
@@ -49,7 +52,7 @@ class StepRunner:
         self._control = Control()
         self._origin = time.monotonic()
         self._changed = threading.Condition()
-        self._active = 0
+        self._active: dict[StepId, Context] = {}
         self._unmet: dict[StepId, set[StepId]] = {}
         self._dependents: dict[StepId, list[StepId]] = defaultdict(list)
 
@@ -69,15 +72,23 @@ class StepRunner:
                 self._became_ready(step)
 
     def stop(self) -> None:
-        """Terminate the steps that are still running, and wait for them."""
+        """Terminate the steps that an interrupt has left running.
+
+        One that is stuck, as in a download, is given up: its thread ends with the process.
+        """
         with self._changed:
             self._control.draining.set()
             if self._active:
                 self._control.interrupted.set()
-        while self._active:
-            # Returning on a second Ctrl-C would leave compilers running.
+        deadline = time.monotonic() + _STOPPING_SECONDS
+        while self._active and (left := deadline - time.monotonic()) > 0:
+            # Returning on a second Ctrl-C would not let commands clean up.
             with suppress(KeyboardInterrupt), self._changed:
-                self._changed.wait_for(lambda: not self._active)
+                self._changed.wait_for(lambda: not self._active, left)
+        with self._changed:
+            for step, context in self._active.items():
+                self._finish(step, self._cut_off(context))
+            self._active.clear()
 
     def is_up_to_date(self, step: Step) -> bool:
         """True if a step has nothing to do. It is then finished, without taking a thread."""
@@ -98,15 +109,13 @@ class StepRunner:
             if not self._may_start(step.id):
                 self._jobserver.cancel_reservation(step.id)
                 return False
-            self._active += 1
-        context = Context(step.id, self.emit, self._control, self.priorities[step.id])
+            context = Context(step.id, self.emit, self._control, self.priorities[step.id])
+            self._active[step.id] = context
         dispatched, outcome = time.monotonic(), None
         try:
             outcome = self._completed(self._outcome(step, context), context, dispatched)
         except Stopped:
-            if context.began and self._control.interrupted.is_set():
-                cut_off = Outcome(status="skipped", reason=CUT_OFF, log=context.log)
-                outcome = self._completed(cut_off, context, dispatched)
+            outcome = self._cut_off(context)
         except Replan as lost:
             self.emit(Note(str(lost), warning=True))
             self.must_restart = True
@@ -116,10 +125,16 @@ class StepRunner:
             self._control.draining.set()
         finally:
             with self._changed:
-                succeeded = self._finish(step.id, outcome)
-                self._active -= 1
+                is_awaited = bool(self._active.pop(step.id, None))
+                succeeded = is_awaited and self._finish(step.id, outcome)
                 self._changed.notify_all()
         return succeeded
+
+    def _cut_off(self, context: Context) -> Outcome | None:
+        if not (context.began and self._control.interrupted.is_set()):
+            return None
+        cut_off = Outcome(status="skipped", reason=CUT_OFF, log=context.log)
+        return self._completed(cut_off, context, context.began)
 
     def _may_start(self, step: StepId) -> bool:
         has_failed = step in self.outcomes and self.outcomes[step].status == "failed"

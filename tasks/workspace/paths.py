@@ -66,8 +66,12 @@ class WorkspacePaths:
         """Allows one run at a time in the workspace."""
         self.create()
         waiting = Note("waiting for another rock in this workspace to finish")
-        with locks.locked(self.workspace / STATE / "lock", on_wait=lambda: emit(waiting)):
-            yield
+        with locks.locked(self.workspace / STATE / "lock", on_wait=lambda: emit(waiting)) as lock:
+            try:
+                yield
+            except KeyboardInterrupt:
+                os.dup(lock)  # A step may run on until the process ends, and so must the lock.
+                raise
 
 
 @cache

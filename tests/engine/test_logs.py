@@ -83,3 +83,13 @@ def test_an_error_is_found_past_many_blocks_and_no_line_is_searched_alone(tmp_pa
     monkeypatch.setattr(logs, "_lines", lambda file: (read.append(x) or x for x in lines(file)))
     assert logs.first_error(tmp_path / "log") == "b.c:7:1: error: late"
     assert len(read) < 1000
+
+
+def test_of_a_huge_log_the_first_warnings_and_the_error_are_reported(workspace):
+    flood = "seq -f '../workspace/a/a.txt:%.0f: warning: odd' 1200000; echo 'b.c:1: error: late'"
+    workspace.script("a", flood)
+    step = workspace.rock("build").step("a")
+    assert len(step["compiler_warnings"]) == 10_000
+
+    workspace.artifact("a")["build"]["commands"] = [f"{flood}; false"]
+    assert "b.c:1: error: late" in workspace.plain("build", code=1).stderr
