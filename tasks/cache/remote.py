@@ -60,9 +60,9 @@ class RemoteCache:
     def has(self, name: str) -> bool:
         return (name in self._present or bool(self.stamp(name))) and not self.failure
 
-    def stamp(self, name: str) -> str:
-        """It changes when the object does. Empty if the object is missing."""
-        if not self._present.get(name) and self.is_up():
+    def stamp(self, name: str, ask: bool = True) -> str:
+        """It changes when the object does. Empty if the object is missing, or not asked for."""
+        if ask and not self._present.get(name) and self.is_up():
             with self._reading() as transport:
                 self._present[name] = transport.head(name)
         return self._present.get(name, "")

@@ -322,7 +322,8 @@ class Store(ObjectStore):
         return known == self._checked_now(digest)
 
     def _checked_now(self, digest: str) -> _Checked:
-        return _Checked(self.remote.stamp(remote_name(TREES, digest)) if self.remote else "")
+        name = remote_name(TREES, digest)
+        return _Checked(self.remote.stamp(name, ask=self.pushing) if self.remote else "")
 
     def _marker_name(self, digest: str) -> str:
         return digest_value([self.remote.url if self.remote else "", digest])

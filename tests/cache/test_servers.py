@@ -69,7 +69,7 @@ def test_an_upload_that_is_retried_starts_from_its_first_byte(cache):
     remote = cache.store("again", push=True).remote
     cache.gateway.faults |= {"PUT": 503}
 
-    remote.push_file("v1/upload", file, lambda: None)
+    remote.push_file("v1/upload", file, lambda _: False, lambda: None)
 
     assert remote.flush()
     assert remote.read("v1/upload") == b"0123456789"
