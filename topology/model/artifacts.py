@@ -113,6 +113,9 @@ class Build(Table, frozen=True):
     in_source: Annotated[
         bool, doc("Run an autotools or script build in its copy of the source.")
     ] = False
+    pre_configure: Annotated[
+        Strings, doc("Shell lines that change the copy of the source, before it is configured.")
+    ] = ()
     goals: Annotated[Strings, doc("The inner build's targets to make. Default: all.")] = ()
     commands: Annotated[Strings, doc("The shell lines of a `script` recipe.")] = ()
     post_install: Annotated[Strings, doc("Shell lines to run after the install.")] = ()
