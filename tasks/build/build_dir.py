@@ -230,6 +230,7 @@ class _Build:
         folders = list(self._input_folders()) if recipe.has_configure_step else []
         marker = recipe.saved_after_scripts and f"build/{recipe.saved_after_scripts}"
         with recording_opens(root, folders, marker) as opened:
+            self._change_source()
             warnings = self._regenerate()
             recipe.prepare(env)
             self._run("configuring", recipe.configure(env))
@@ -276,6 +277,10 @@ class _Build:
                 f"{top}/{p}" for p, entry in folder.manifest.items() if entry.kind == FOLDER
             )
 
+    def _change_source(self) -> None:
+        lines = shell(self._env.table.build.pre_configure)
+        self._run("preparing the source", [e._replace(folder=self._env.source) for e in lines])
+
     def _regenerate(self) -> tuple[str, ...]:
         """Generate the build files again, where the recipe asks for that. Gives warnings."""
         if not (plan := self._recipe.regeneration(self._env)):
@@ -286,6 +291,7 @@ class _Build:
             if not plan.warning_if_failed:
                 raise
             self._stage_sources()
+            self._change_source()
             return (plan.warning_if_failed,)
         return (plan.warning,) if plan.warning else ()
 
