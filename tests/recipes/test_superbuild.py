@@ -13,6 +13,7 @@ from support.forked import forked_rock
 from support.sources import PATCH, archive, file_server
 from support.workspace import Workspace
 from tasks.host.toolchain import bundled
+from tasks.init.superbuild.destinations import Use, use_of
 
 HEAD = "cmake_minimum_required(VERSION 3.24)\nproject(p NONE)\n"
 
@@ -99,6 +100,92 @@ def test_the_draft_installs_what_the_super_build_installs(workspace, tmp_path):
     assert ours["auto2"] == "a b|1;2|3;4|yes2\n"
 
 
+def test_quotes_compilers_make_and_shared_folders_mean_what_they_meant(workspace, tmp_path):
+    workspace.write(
+        "show/CMakeLists.txt",
+        HEAD
+        + """\
+        set(WHERE x CACHE PATH "")
+        set(MODULES x CACHE PATH "")
+        foreach(name A B C D E F G WHERE CMAKE_DEBUG_POSTFIX)
+          if(DEFINED ${name})
+            string(APPEND text "${name}=[${${name}}]\n")
+          endif()
+        endforeach()
+        file(WRITE ${CMAKE_BINARY_DIR}/${NAME} "${text}$ENV{V1}")
+        install(FILES ${CMAKE_BINARY_DIR}/${NAME} DESTINATION ${MODULES})
+        install(FILES value DESTINATION lib RENAME ${NAME}.value)
+        """,
+    )
+    workspace.write("show/value", "1\n")
+    workspace.write("over/value", "2\n")
+    workspace.write("plain/Makefile", "install:\n\tcp Makefile $(TOP)/lib/plain\n")
+    artifacts, notes = imported(
+        workspace,
+        r"""
+        enable_language(C)
+        set(stage ${CMAKE_BINARY_DIR}/stage)
+        set(show URL ${CMAKE_SOURCE_DIR}/show)
+        set(where -DCMAKE_INSTALL_PREFIX=${stage})
+        ExternalProject_Add(recipe ${show}
+          PATCH_COMMAND ${CMAKE_COMMAND} -E copy_directory ${CMAKE_SOURCE_DIR}/over .
+          CMAKE_ARGS ${where} -DNAME=recipe -DA="x y" -DB=TRUE -DC= -DCMAKE_DEBUG_POSTFIX=
+                     -DWHERE:PATH=share/x -DMODULES=${stage}/lib/modules
+          CMAKE_CACHE_ARGS [[-DD:STRING=\"q\" ${UNSET}]] -DE:STRING= -DF=untyped
+          BUILD_COMMAND VERBOSE=1 $(MAKE) -j2)
+        ExternalProject_Add(script ${show} DEPENDS recipe
+          CONFIGURE_COMMAND env V1=v ${CMAKE_COMMAND} ${where} -DNAME=script "-DG=it's"
+                            -DMODULES:STRING=share <SOURCE_DIR>
+          BUILD_COMMAND sh -c "$(MAKE) && printf '[%s]' \"$@\" > args" sh "" "a b" ""
+          COMMAND env CC=${CMAKE_C_COMPILER} sh -c "$CC -dumpmachine >> args"
+          INSTALL_COMMAND $(MAKE) install COMMAND cp args ${stage}/lib)
+        ExternalProject_Add(plain URL ${CMAKE_SOURCE_DIR}/plain DEPENDS script BUILD_IN_SOURCE 1
+          CONFIGURE_COMMAND "" BUILD_COMMAND "" INSTALL_COMMAND make install TOP=${stage})
+        """,
+    )
+    assert artifacts["recipe"]["build"]["system"] == "cmake"
+    assert notes.count("\n") == 0 and "recipe: " in notes and "check -DMODULES" in notes
+
+    def ours():
+        return files_in(Path(workspace.rock("prefix", "plain").json["prefix"]))
+
+    for arguments in (["-B", tmp_path / "build"], ["--build", tmp_path / "build"]):
+        subprocess.run([bundled("cmake"), *arguments], cwd=workspace.root, check=True)
+    assert ours() == files_in(tmp_path / "build/stage")
+
+    # The patch holds in a kept build directory, after an edit of any file.
+    for file, expected in (("show/unused", "2\n"), ("over/value", "3\n"), ("show/value", "3\n")):
+        workspace.write(file, "3\n" if file.startswith("over") else "4\n")
+        prefix = Path(workspace.rock("prefix", "recipe").json["prefix"])
+        assert (prefix / "lib/recipe.value").read_text() == expected
+
+
+@pytest.mark.parametrize(
+    ("context", "inside", "use"),
+    [
+        ("-docdir ", "/share/doc", Use.INSTALLING),
+        ("-DAPP_INSTALL_DIR:PATH=", "/lib/app", Use.INSTALLING),
+        ("-DPYTHON_INSTALL_PATH=", "/lib/python", Use.INSTALLING),
+        ("-DCMAKE_INSTALL_RPATH=", "/lib", Use.SEARCHING),
+        ("-DZLIB_INSTALL_DIR=", "", Use.SEARCHING),
+        ("-DPNG_LIBRARY=", "/lib/libpng.so", Use.SEARCHING),
+        ("--with-ssl=", "", Use.SEARCHING),
+        ("CFLAGS=-O2 -I", "/include", Use.SEARCHING),
+        ("-DPACKAGES_PATH=", "/lib/python", Use.UNKNOWN),
+        ("-DCMAKE_LIBRARY_OUTPUT_DIRECTORY=", "/lib", Use.UNKNOWN),
+    ],
+)
+def test_a_path_into_the_shared_prefix_is_told_by_its_option(context, inside, use):
+    assert use_of(context, inside, False, "app", ["zlib"]) is use
+
+
+def test_a_super_build_for_a_newer_cmake_says_so(workspace):
+    workspace.write(
+        "CMakeLists.txt", "cmake_minimum_required(VERSION 99.1)\nExternalProject_Add(a)"
+    )
+    assert "needs CMake 99.1" in workspace.plain("init", code=2).stderr
+
+
 def test_edges_come_from_every_kind_of_dependency(workspace):
     artifacts, notes = imported(
         workspace,
@@ -107,7 +194,7 @@ def test_edges_come_from_every_kind_of_dependency(workspace):
           ExternalProject_Add(${name} SOURCE_DIR ${CMAKE_SOURCE_DIR}/${name} STEP_TARGETS install)
         endforeach()
         add_dependencies(b a-install)
-        ExternalProject_Add_StepDependencies(c configure b)
+        ExternalProject_Add_StepDependencies(c configure $<$<BOOL:1>:b> $<$<BOOL:0>:a>)
         add_custom_target(group DEPENDS a)
         add_dependencies(group c)
         add_dependencies(d group)
@@ -137,7 +224,7 @@ def test_edges_come_from_every_kind_of_dependency(workspace):
                 "toolchain": {"cc": "clang"},
                 "options": {"X": True},
                 "args": ["-Wno-dev"],
-                "goals": ["lib"],
+                "goals": ["lib", "all"],
             },
         ),
         (
@@ -173,6 +260,15 @@ def test_edges_come_from_every_kind_of_dependency(workspace):
                 "options": {"CFLAGS": "-O1 -g"},
                 "args": ["--bindir=${prefix}/tools"],
             },
+        ),
+        (
+            "CMAKE_ARGS -DA=1 CONFIGURE_ENVIRONMENT_MODIFICATION FOO=set:1",
+            {"system": "cmake", "options": {"A": "1"}, "env": {"FOO": "1"}},
+        ),
+        (
+            'CONFIGURE_COMMAND "" BUILD_COMMAND make BUILD_ENVIRONMENT_MODIFICATION A=unset:'
+            ' INSTALL_COMMAND ""',
+            {"commands": ["cmake -E env --modify A=unset: make"]},
         ),
         (
             """CONFIGURE_COMMAND "" BUILD_COMMAND printf "it's $HOME" > "<BINARY_DIR>/a b\""""
@@ -293,7 +389,7 @@ def test_scripts_install_into_an_unnamed_shared_folder_and_their_programs_run(wo
           CMAKE_ARGS -DCMAKE_INSTALL_PREFIX=<INSTALL_DIR> -DLOW=${stage}/lib/liblow.so)
         """,
     )
-    assert notes == "" and "commands" in artifacts["app"]["build"]
+    assert notes == "" and artifacts["app"]["build"]["system"] == "cmake"
     prefix = workspace.rock("prefix", "app").json["prefix"]
     assert subprocess.check_output(f"{prefix}/bin/app", env={}) == b"7!"
 

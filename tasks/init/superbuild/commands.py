@@ -4,7 +4,7 @@ import os
 import re
 import shlex
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import dropwhile, pairwise, takewhile
 from typing import NamedTuple
 
 import networkx as nx
@@ -12,10 +12,11 @@ import networkx as nx
 from tasks.init.superbuild.evaluate import Call, ExternalProject, Keywords
 
 STEPS = ("mkdir", "download", "update", "patch", "configure", "build", "install", "test")
-_OPERATORS = ("&&", "||", "|", "<", ">", ">>", "2>", "2>&1", "1>&2", "&>")
-_NO_OP = re.compile(r"(cmake -E )?(echo(_append)?( [^>|&]*)?|true)|:|cd \.")
+_OPERATORS = ("&&", "||", "|", "<", "<<", ">", ">>", "1>", "2>", "2>&1", "1>&2", "&>")
+_NO_OP = re.compile(r"(cmake -E )?(echo(_append)?( [^>|&]*)?|true)|:|cd \.|cmake")
 _LINE_WIDTH = 88
-_MAKE = ("$(MAKE)", "${MAKE}", "gmake")
+_MAKE = re.compile(r"\$[({]MAKE[)}]|^gmake$")
+_VARIABLE = re.compile(r"\w+=")
 
 
 class StepCommand(NamedTuple):
@@ -24,6 +25,14 @@ class StepCommand(NamedTuple):
     words: list[str]
     folder: str
     call: Call
+    variables: tuple[str, ...] = ()
+    """Each is `NAME=value`."""
+    modifications: tuple[str, ...] = ()
+    """Other changes to its environment, in the form of `cmake -E env --modify`."""
+
+    @property
+    def uses_shell(self) -> bool:
+        return any(word in _OPERATORS for word in self.words)
 
     @property
     def text(self) -> str:
@@ -31,8 +40,22 @@ class StepCommand(NamedTuple):
 
 
 def commands_of(project: ExternalProject) -> Iterator[StepCommand]:
-    """Without CMake's default configure command, which is one with no words."""
+    """CMake's default configure command is one with no words."""
     custom = {step.value("NAME_OF_STEP"): step for step in project.steps}
+    for command in _commands_of(project, custom):
+        if command.step in custom:
+            changes = custom[command.step].values("ENVIRONMENT_MODIFICATION")
+        else:
+            changes = project.values(f"{command.step.upper()}_ENVIRONMENT_MODIFICATION")
+        changes = [with_lists(project, each) for each in changes]
+        if all(re.match(r"\w+=set:", each) for each in changes):
+            variables = (each.replace("=set:", "=", 1) for each in changes)
+            yield command._replace(variables=(*variables, *command.variables))
+        else:
+            yield command._replace(modifications=tuple(changes))
+
+
+def _commands_of(project: ExternalProject, custom: dict[str, Keywords]) -> Iterator[StepCommand]:
     source, binary = project.folders["SOURCE"], project.folders["BINARY"]
     for name in _ordered(custom):
         if step := custom.get(name):
@@ -45,7 +68,12 @@ def commands_of(project: ExternalProject) -> Iterator[StepCommand]:
                 _written(project, project, keyword, name, folder) if name != "download" else ()
             )
         elif (words := _default(project, name)) is not None:
-            yield StepCommand(name, words, binary, project.call)
+            yield StepCommand(name, words, binary, project.call, cmake_command(project)[1])
+
+
+def cmake_command(project: ExternalProject) -> tuple[list[str], tuple[str, ...]]:
+    """The project's CMAKE_COMMAND, and the variables that `env` sets for it."""
+    return _without_environment(project.values("CMAKE_COMMAND") or ["cmake"])
 
 
 def _ordered(custom: dict[str, Keywords]) -> list[str]:
@@ -68,7 +96,7 @@ def _default(project: ExternalProject, step: str) -> list[str] | None:
     configure = project.groups.get("CONFIGURE_COMMAND", [["cmake"]])[0]
     if configure and os.path.basename(configure[0]) == "cmake":
         build = ["cmake", "--build", "."]
-        defaults = {"build": build, "install": ["cmake", "--install", "."], "test": ["ctest"]}
+        defaults = {"build": build, "install": [*build, "--target", "install"], "test": ["ctest"]}
     else:
         defaults = {"build": ["make"], "install": ["make", "install"], "test": ["make", "test"]}
     return [] if step == "configure" else defaults.get(step)
@@ -78,16 +106,16 @@ def _written(
     project: ExternalProject, keywords: Keywords, keyword: str, step: str, folder: str
 ) -> Iterator[StepCommand]:
     for group in keywords.groups.get(keyword, ()):
-        words = [with_lists(project, word) for word in group if word]
-        for index, word in enumerate(words):
-            # A program that CMake has found is found again on the build's PATH.
-            if os.path.isabs(word) and (index == 0 or "/bin/" in word) and _is_on_path(word):
-                word = os.path.basename(word)
-            words[index] = "make" if word in _MAKE else word
+        # An empty argument reaches the program, but an empty command does nothing.
+        words = [with_lists(project, word) for word in dropwhile(lambda each: not each, group)]
+        words = [
+            _by_name(word) if "/bin/" in word or not n else word for n, word in enumerate(words)
+        ]
+        words, variables = _without_environment([_MAKE.sub("make", word) for word in words])
         # Removing a step's stamp makes it run every time, which rock has no need of.
         on_stamp = words[:2] == ["cmake", "-E"] and words[-1].startswith(project.folders["STAMP"])
         if words and not on_stamp and not _NO_OP.fullmatch(" ".join(words)):
-            yield StepCommand(step, _without_jobs(words), folder, keywords.call)
+            yield StepCommand(step, _without_jobs(words), folder, keywords.call, variables)
 
 
 def with_lists(project: ExternalProject, word: str) -> str:
@@ -95,10 +123,20 @@ def with_lists(project: ExternalProject, word: str) -> str:
     return word.replace(separator, ";") if separator else word
 
 
-def _is_on_path(program: str) -> bool:
-    folder, name = os.path.split(program)
+def _by_name(word: str) -> str:
+    """A program that CMake has found is found again on the build's PATH."""
+    folder, name = os.path.split(word)
     known = name in ("cmake", "ctest") or folder in os.get_exec_path()
-    return known and os.path.isfile(program)
+    return name if known and os.path.isabs(word) and os.path.isfile(word) else word
+
+
+def _without_environment(words: list[str]) -> tuple[list[str], tuple[str, ...]]:
+    """Split `cmake -E env A=1 program`, `env A=1 program` or `A=1 program`."""
+    rest = words[3:] if words[:3] == ["cmake", "-E", "env"] else words[words[:1] == ["env"] :]
+    variables = tuple(takewhile(_VARIABLE.match, rest))
+    rest = rest[len(variables) :]
+    rest = rest[rest[:1] == ["--"] :]
+    return (rest, variables) if rest and not rest[0].startswith("-") else (words, ())
 
 
 def _without_jobs(words: list[str]) -> list[str]:
@@ -108,7 +146,7 @@ def _without_jobs(words: list[str]) -> list[str]:
         ["cmake", "--install"],
     ):
         return words
-    dropped = r"\0(?:(?:-j|--jobs=?|--parallel)\0?\d*|--config(?:\0\w+)?)(?=\0|$)"
+    dropped = r"\0(?:(?:-j|--jobs=?|--parallel)\0?\d+|-j|--parallel|--config(?:\0\w*)?)(?=\0|$)"
     return re.sub(r"\0--$", "", re.sub(dropped, "", "\0".join(words))).split("\0")
 
 

@@ -10,7 +10,7 @@ import networkx as nx
 from tasks.init.render import Draft, DraftArtifact, unique_name
 from tasks.init.superbuild.commands import StepCommand
 from tasks.init.superbuild.evaluate import Call, SuperBuild
-from tasks.init.superbuild.paths import Folders
+from tasks.init.superbuild.paths import UNEVALUATED, Folders
 from tasks.init.superbuild.project import ProjectImporter
 from tasks.init.superbuild.sources import is_downloaded
 from topology.errors import RockError
@@ -39,7 +39,7 @@ def draft_super_build(
     tests = _top_level_tests(build, folders)
     for name, importer in importers.items():
         importer.run(tests.get(name, []))
-    _add_edges(build, importers)
+    _add_edges(folders, importers)
     for name in sorted({name for each in importers.values() for name in each.paths.used_sources}):
         _install_source(name, importers[name].artifact)
     for importer in importers.values():
@@ -76,11 +76,14 @@ def _top_project(
     return DraftArtifact(unique_name(source.name, "top", taken), table, [note])
 
 
-def _add_edges(build: SuperBuild, importers: dict[str, ProjectImporter]) -> None:
+def _add_edges(folders: Folders, importers: dict[str, ProjectImporter]) -> None:
+    build = folders.build
     targets: nx.DiGraph[str] = nx.DiGraph()
     for target, others in build.depends.items():
         user = build.aliases.get(target, target)
-        targets.add_edges_from((user, build.aliases.get(each, each)) for each in others)
+        # A step may also wait for a file that another project makes.
+        named = (build.aliases.get(each) or folders.owner(each) or each for each in others)
+        targets.add_edges_from((user, each) for each in named if each != user)
     compiled = {c.arguments[0] for c in build.calls if _is_compiled(c)}
     graph: nx.DiGraph[str] = nx.DiGraph()
     graph.add_nodes_from(importers)
@@ -92,6 +95,10 @@ def _add_edges(build: SuperBuild, importers: dict[str, ProjectImporter]) -> None
         )
         reached = list(nx.dfs_preorder_nodes(own, name))[1:] if name in own else []
         wanted += [(name, each, True) for each in reached if each in importers]
+        if unknown := [each for each in reached if "$<" in each]:
+            importer.note(
+                f"not carried over: its dependency on {few(unknown)}, because {UNEVALUATED}"
+            )
         for each in sorted(compiled.intersection(reached)):
             importer.note(
                 f"not carried over: its dependency on {each}, which the super-build compiles"

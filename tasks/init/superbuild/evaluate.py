@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -12,6 +13,7 @@ from typing import NamedTuple
 from tasks.capture import capture
 from tasks.host.toolchain import bundled
 from tasks.init.superbuild.credentials import CallerVariables, definitions
+from topology.errors import RockError
 
 _RECORDER = Path(__file__).with_name("record.cmake")
 # curl and git refuse these at once, so that `file(DOWNLOAD)` and `execute_process` fetch nothing.
@@ -21,6 +23,8 @@ _NO_NETWORK = {
     "NO_PROXY": "",
     "GIT_ALLOW_PROTOCOL": "none",
 }
+# Otherwise CMake 4 refuses a project that asks for an older version than this.
+_OLD_PROJECTS = {"CMAKE_POLICY_VERSION_MINIMUM": "3.5"}
 _BLOCKS = ("include", "add_subdirectory", "foreach", "if", "elseif", "cmake_language")
 
 
@@ -65,12 +69,18 @@ class ExternalProject(Keywords):
         ]
 
 
+class CMake(NamedTuple):
+    path: str
+    version: tuple[int, ...]
+
+
 @dataclass
 class SuperBuild:
     source: Path
     scratch: Path
     """A temporary folder, which holds the build directory and the default install prefix."""
     variables: CallerVariables
+    cmake: CMake
     projects: dict[str, ExternalProject] = field(default_factory=dict)
     depends: dict[str, list[str]] = field(default_factory=dict)
     """What each CMake target waits for. A project's step targets lead to the project."""
@@ -79,22 +89,42 @@ class SuperBuild:
     """The commands of the super-build's own files."""
     error: str = ""
     """CMake's message, if it failed. The projects from before the error are still known."""
+    needs_newer_cmake: bool = False
+    """True if it refuses the CMake that comes with rock."""
 
     @property
     def install_prefix(self) -> str:
         return str(self.scratch / "install")
 
 
+def _cmake_at(path: str) -> CMake:
+    said = capture([path, "--version"]).stdout.decode(errors="replace")
+    return CMake(path, _version(said))
+
+
+def _version(text: str) -> tuple[int, ...]:
+    found = re.search(r"\d+(\.\d+)+", text)
+    return tuple(map(int, found[0].split("."))) if found else ()
+
+
 def evaluate(source: Path, arguments: Sequence[str], scratch: Path) -> SuperBuild:
+    """Uses the CMake on `PATH`, as the user would, unless rock's own is newer."""
     variables = CallerVariables(source, scratch, definitions(arguments))
-    build = SuperBuild(source, scratch, variables)
+    own, *others = map(_cmake_at, filter(None, [bundled("cmake"), shutil.which("cmake")]))
+    build = SuperBuild(source, scratch, variables, max([own, *others], key=lambda e: e.version))
     options = [
         *("-S", str(source), "-B", str(scratch / "build"), "-Wno-dev", "--no-warn-unused-cli"),
         f"-DCMAKE_INSTALL_PREFIX={build.install_prefix}",
         f"-DCMAKE_PROJECT_INCLUDE_BEFORE={_RECORDER}",
         "-DFETCHCONTENT_FULLY_DISCONNECTED=ON",
     ]
-    error = _trace([*options, *arguments], scratch)
+    error = _trace([*options, *arguments], build)
+    if needed := re.search(r"CMake (\S+) or higher is required", error):
+        newest = ".".join(map(str, build.cmake.version))
+        raise RockError(
+            f"the super-build needs CMake {needed[1]}, and the newest here is {newest}",
+            "put a newer cmake on PATH",
+        )
     folders: dict[str, dict[str, str]] = {}
     stack: list[Call] = []
     for depth, call in _traced_calls(build):
@@ -106,7 +136,9 @@ def evaluate(source: Path, arguments: Sequence[str], scratch: Path) -> SuperBuil
     build.error = variables.replaced(error)
     for call in build.calls:
         words = [word for each in call.arguments for word in each.split(";") if word]
-        if call.name == "add_dependencies" and words:
+        if call.name == "cmake_minimum_required" and words[1:]:
+            build.needs_newer_cmake |= _version(words[1].partition("...")[0]) > own.version
+        elif call.name == "add_dependencies" and words:
             build.depends.setdefault(words[0], []).extend(words[1:])
         elif call.name == "add_custom_target" and "DEPENDS" in words:
             build.depends.setdefault(words[0], []).extend(words[words.index("DEPENDS") + 1 :])
@@ -114,26 +146,42 @@ def evaluate(source: Path, arguments: Sequence[str], scratch: Path) -> SuperBuil
 
 
 def initial_cache(file: str, build: SuperBuild) -> dict[str, str] | None:
-    """The variables that a file for `cmake -C` sets, or None if CMake cannot run it."""
-    scratch = build.scratch
-    script = scratch / "initial-cache.cmake"
+    """What a file for `cmake -C` sets, by `NAME:TYPE`. None if CMake cannot run it."""
+    script = build.scratch / "initial-cache.cmake"
     script.write_text(
         "function(rock_record)\nendfunction()\nget_cmake_property(own CACHE_VARIABLES)\n"
         'include("${ROCK_CACHE_FILE}")\n'
         "get_cmake_property(names CACHE_VARIABLES)\nlist(REMOVE_ITEM names ${own})\n"
-        'foreach(name IN LISTS names)\nrock_record("${name}" "$CACHE{${name}}")\nendforeach()\n'
+        'foreach(name IN LISTS names)\nget_property(type CACHE "${name}" PROPERTY TYPE)\n'
+        'rock_record("${name}:${type}" "$CACHE{${name}}")\nendforeach()\n'
     )
-    if _trace([f"-DROCK_CACHE_FILE={file}", "-P", str(script)], scratch):
+    if _trace([f"-DROCK_CACHE_FILE={file}", "-P", str(script)], build):
         return None
     records = (call.arguments for _, call in _traced_calls(build) if call.name == "rock_record")
     return {each[0]: each[1] for each in records}
 
 
-def _trace(arguments: list[str], scratch: Path) -> str:
+def cache_script(arguments: Sequence[str], build: SuperBuild) -> str:
+    """A file for `cmake -C` that sets what CMAKE_CACHE_ARGS does.
+
+    ExternalProject puts each value between quotes as it is, so CMake reads its quotes, backslashes
+    and variables again. Words up to the next `-D` are items of a list. An untyped `-D` is ignored.
+    """
+    entries = re.split(r"(?:^|;)-D", ";".join(arguments).replace("${ROCK_ENV_", "\\${ROCK_ENV_"))
+    typed = filter(None, (re.fullmatch(r"(?s)([^:;]+):([^=;]+)=(.*)", each) for each in entries))
+    file = build.scratch / "cache-arguments.cmake"
+    file.write_text("".join(f'set({e[1]} "{e[3]}" CACHE {e[2]} "" FORCE)\n' for e in typed))
+    return str(file)
+
+
+def _trace(arguments: list[str], build: SuperBuild) -> str:
     """Run CMake. Returns its errors if it fails."""
+    scratch = build.scratch
     trace = ["--trace-expand", "--trace-format=json-v1", f"--trace-redirect={scratch}/trace"]
     (scratch / "trace").write_text("")
-    done = capture([bundled("cmake"), *trace, *arguments], env=os.environ | _NO_NETWORK)
+    done = capture(
+        [build.cmake.path, *trace, *arguments], env=_OLD_PROJECTS | {**os.environ} | _NO_NETWORK
+    )
     errors = done.stderr.decode(errors="replace")
     return errors[max(errors.find("CMake Error"), 0) :].strip() if done.returncode else ""
 
@@ -172,14 +220,20 @@ def _add_record(
     elif kind == "alias":
         build.aliases[text] = name
     elif kind == "depends":
-        build.depends.setdefault(name, []).extend(text.split(";"))
+        _add_depends(build, name, Keywords(call, _groups(build, text, extra)))
     elif kind == "project":
         project = ExternalProject(call, _groups(build, text, extra), name, folders[name])
         build.projects[name] = project
-        build.depends.setdefault(name, []).extend(project.values("DEPENDS"))
+        _add_depends(build, name, project)
     elif name in build.projects:
         build.projects[name].steps.append(step := Keywords(call, _groups(build, text, extra)))
-        build.depends[name] += step.values("DEPENDS")
+        _add_depends(build, name, step)
+
+
+def _add_depends(build: SuperBuild, name: str, keywords: Keywords) -> None:
+    """A generator expression may have given a list."""
+    names = ";".join(keywords.values("DEPENDS")).split(";")
+    build.depends.setdefault(name, []).extend(filter(None, names))
 
 
 def _groups(build: SuperBuild, text: str, generated: str) -> dict[str, list[list[str]]]:

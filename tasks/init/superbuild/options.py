@@ -18,11 +18,17 @@ _SET_BY_ROCK = re.compile(
     r"(CMAKE_(INSTALL_PREFIX|MAKE_PROGRAM|GENERATOR\w*|EXPORT_COMPILE_COMMANDS)|prefix|backend)=.*"
     r"|(CMAKE_INSTALL_LIBDIR|libdir)=(.*/)?lib/?"
 )
+# A super-build passes its own values of these on, whether or not they are set.
+_UNSET_IF_EMPTY = re.compile(
+    r"CMAKE_(\w+_(FLAGS|COMPILER|LAUNCHER)|BUILD_TYPE|CONFIGURATION_TYPES|TOOLCHAIN_FILE|OSX_\w+"
+    r"|(PREFIX|MODULE)_PATH)"
+)
 _TOOLCHAIN = {
     **dict.fromkeys(("CMAKE_C_COMPILER", "CC"), "cc"),
     **dict.fromkeys(("CMAKE_CXX_COMPILER", "CXX"), "cxx"),
     **dict.fromkeys(("CMAKE_C_COMPILER_LAUNCHER", "CMAKE_CXX_COMPILER_LAUNCHER"), "launcher"),
 }
+SEARCH_PATH = re.compile(r"(?i)CMAKE_(PREFIX_PATH|INSTALL_RPATH)|(PKG_CONFIG_|LD_LIBRARY_)?PATH")
 _MESON_BUILD_TYPES = {
     "release": "Release",
     "debug": "Debug",
@@ -37,6 +43,8 @@ class ConfigureArguments:
     """Paths are already rewritten with rock's variables."""
 
     options: dict[str, str] = field(default_factory=dict)
+    types: dict[str, str] = field(default_factory=dict)
+    """Of the CMake options that were given one."""
     others: list[str] = field(default_factory=list)
     directory: str | None = None
     """The folder with the build files."""
@@ -49,7 +57,7 @@ class ConfigureArguments:
         table: dict[str, Any] = {"system": system}
         if inside := os.path.normpath(directory).removeprefix(SOURCE).strip("/"):
             table["directory"] = inside
-        options = {}
+        options, args = {}, []
         for name, value in self.options.items():
             types = _MESON_BUILD_TYPES | {each.lower(): each for each in get_args(BuildType)}
             if name in ("CMAKE_BUILD_TYPE", "buildtype") and value.lower() in types:
@@ -58,34 +66,36 @@ class ConfigureArguments:
                 "s?ccache" if _TOOLCHAIN[name] == "launcher" else r"[^\s$]+", value
             ):
                 table.setdefault("toolchain", {})[_TOOLCHAIN[name]] = value
+            elif system == "cmake" and self._needs_type(name):
+                args.append(f"-D{name}:{self.types.get(name, 'PATH')}={value}")
             else:
                 options[name] = _typed(_under_destdir(value, system), system)
-        return table | {
-            "options": options,
-            "args": [_under_destdir(e, system) for e in self.others],
-        }
+        args = [_under_destdir(each, system) for each in (*args, *self.others)]
+        return table | {"options": options, "args": args}
+
+    def _needs_type(self, name: str) -> bool:
+        """CMake makes an untyped relative value absolute, where the project declares a path."""
+        value, kind = self.options[name], self.types.get(name)
+        if name.startswith("CMAKE_INSTALL_"):
+            return False
+        is_path = kind in ("PATH", "FILEPATH") or (kind and re.search(r"(?i)(dir|path)$", name))
+        return value.startswith(INSTALL) or bool(is_path and re.match(r"[^/$]", value))
+
+    def as_cmake_arguments(self) -> list[str]:
+        typed = {name: f":{kind}" for name, kind in self.types.items() if self._needs_type(name)}
+        definitions = (f"-D{name}{typed.get(name, '')}={v}" for name, v in self.options.items())
+        return [*definitions, *self.others]
 
 
-def joined(words: Iterable[str]) -> Iterator[str]:
+def joined(words: Iterable[str], system: str) -> Iterator[str]:
     """Each flag with its value as one word: `-D A=1` as `-DA=1`, `--prefix P` as `--prefix=P`."""
-    rest = iter(words)
+    rest = filter(None, words)
     for word in rest:
-        if word in _CMAKE_FLAGS_WITH_VALUE:
+        if word in _CMAKE_FLAGS_WITH_VALUE and system != "autotools":
             word += next(rest, "")
         elif _LONG_FLAGS_WITH_VALUE.fullmatch(word):
             word += "=" + next(rest, "")
         yield word
-
-
-def cache_arguments(words: Iterable[str]) -> list[str]:
-    """In CMAKE_CACHE_ARGS, the words up to the next `-D` are the items of a list."""
-    merged: list[str] = []
-    for word in words:
-        if word.startswith("-D") or not merged:
-            merged.append(word)
-        else:
-            merged[-1] += f";{word}"
-    return merged
 
 
 def parse(
@@ -104,10 +114,12 @@ def parse(
         if (portable := rewrite(word)) is None:
             continue
         if name:
-            parsed.options[name] = _without_prefix(name, _definition(portable, system)[1])
-            # A super-build passes its own CMAKE_* variables on, whether or not they are set.
-            if not parsed.options[name] and (name.startswith("CMAKE_") or value):
+            parsed.options[name] = without_prefix(name, _definition(portable, system)[1])
+            parsed.types.pop(name, None)
+            if not parsed.options[name] and (_UNSET_IF_EMPTY.fullmatch(name) or value):
                 del parsed.options[name]
+            elif typed := re.match(r"-D[^=:]+:(\w+)=", word):
+                parsed.types[name] = typed[1]
         elif system == "autotools" or (word.startswith("-") and not word.startswith("-S")):
             parsed.others.append(portable)
         elif not portable.startswith(BUILD) and os.path.isabs(word.removeprefix("-S")):
@@ -126,11 +138,12 @@ def _definition(word: str, system: str) -> tuple[str, str]:
     return (found[1], found[2]) if found else ("", "")
 
 
-def _without_prefix(name: str, value: str) -> str:
+def without_prefix(name: str, value: str) -> str:
     """rock has every build search the prefix, and gives what it installs a relative RPATH."""
-    if not re.fullmatch(r"(?i)CMAKE_(PREFIX_PATH|INSTALL_RPATH)|PKG_CONFIG_PATH", name):
+    if not SEARCH_PATH.fullmatch(name):
         return value
-    known = {PREFIX + each for each in ("", "/lib", "/lib64", "/lib/pkgconfig", "/share/pkgconfig")}
+    usual = ("", "/bin", "/lib", "/lib64", "/lib/pkgconfig", "/lib64/pkgconfig", "/share/pkgconfig")
+    known = {"", f"${name}", *(PREFIX + each for each in usual)}
     separator = ";" if name.upper().startswith("CMAKE") else ":"
     return separator.join(each for each in value.split(separator) if each.rstrip("/") not in known)
 
@@ -143,7 +156,7 @@ def _under_destdir(text: str, system: str) -> str:
 
 
 def _typed(value: str, system: str) -> bool | str | list[str]:
-    booleans = {"cmake": ("OFF", "ON", "FALSE", "TRUE"), "meson": ("false", "true")}.get(system, ())
+    booleans = {"cmake": ("OFF", "ON"), "meson": ("false", "true")}.get(system, ())
     if value in booleans:
-        return bool(booleans.index(value) % 2)
+        return bool(booleans.index(value))
     return value.split(";") if system == "cmake" and ";" in value else value

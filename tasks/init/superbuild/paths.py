@@ -2,24 +2,27 @@
 
 import os
 import re
+import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from tasks.init.superbuild.credentials import REFERENCE, without_written_passwords
+from tasks.init.superbuild.destinations import Use, use_of
 from tasks.init.superbuild.evaluate import ExternalProject, SuperBuild
 from tasks.secret import hide
 from topology.graph.inputs import is_outside
 
 SOURCE, BUILD, INSTALL = "${ROCK_SOURCE}", "${ROCK_BUILD}", "${ROCK_INSTALL}"
 PREFIX, WORKSPACE = "${ROCK_PREFIX}", "${ROCK_WORKSPACE}"
+UNEVALUATED = "CMake did not evaluate its generator expression"
 
 _START = r"(?:^|(?<=[=:;,\s'\"])|(?<=-[IL])|(?<=-isystem))"
 _REST = r"(?:/[^\s:;,'\"]*)?(?![^\s:;,'\"])"
 _SETS_PREFIX = re.compile(
     r"(?:^| )(?:-D ?CMAKE_INSTALL_PREFIX(?::\w+)?=|--(?:install-)?prefix[= ]|(?:PREFIX|prefix)=)$"
 )
-_FOR_SEARCHING = re.compile(r"(?:-[IL]|-isystem ?|(?:--with|PATH|FLAGS|ROOT)\S*[=,].*)$")
-_FOR_INSTALLING = re.compile(r"(?i)(?:prefix|install\w*|^(?:--)?[a-z]+dir)(?::\w+)?[= ]$")
+_COMPILER = re.compile(r"(.+-)?(g?cc|[gc]\+\+|clang(\+\+)?|gfortran)(-[\d.]+)?")
+_BINUTIL = re.compile(r"(.+-)?(ar|ranlib|nm|strip|ld|as|objcopy|objdump)(-[\d.]+)?")
 
 
 class Unportable(Exception):
@@ -70,11 +73,25 @@ class Folders:
     def owner(self, path: str) -> str | None:
         """The one project that builds or installs into the folder around a path, if any."""
         owners = [
-            e.name for e in self.build.projects.values() if _within(path, e.folders["BINARY"])
+            each.name
+            for each in self.build.projects.values()
+            if any(_within(path, each.folders[kind]) for kind in ("BINARY", "STAMP"))
         ]
         for folder, names in self.installers.items() if not owners else ():
             owners += names if _within(path, folder) else ()
         return owners[0] if len(owners) == 1 else None
+
+    def made_in_prefixes(self) -> set[str]:
+        """The folders that configuring the super-build has made where its projects install."""
+        scratch, projects = str(self.build.scratch), self.build.projects.values()
+        own = [folder for each in projects for folder in each.folders.values()]
+        return {
+            str(folder.relative_to(top))
+            for top in self.installers
+            if _within(top, scratch) and not any(_within(e, top) and e != top for e in own)
+            for folder in Path(top).rglob("*")
+            if folder.is_dir()
+        }
 
     def relative(self, path: str) -> str:
         return Path(os.path.relpath(path, self.root)).as_posix()
@@ -101,11 +118,14 @@ class PathRewriter:
     used_projects: set[str] = field(default_factory=set)
     used_sources: set[str] = field(default_factory=set)
     used_builds: set[str] = field(default_factory=set)
+    compilers: set[str] = field(default_factory=set)
+    guesses: dict[str, str] = field(default_factory=dict)
+    """The arguments that may name either a destination or a dependency, with what was chosen."""
 
     def rewrite(self, text: str, installing: bool = False, before: str = "") -> str:
         """`before` is the argument before this one. Raises `Unportable`."""
         if "$<" in text:
-            raise Unportable("CMake did not evaluate its generator expression")
+            raise Unportable(UNEVALUATED)
         text = without_written_passwords(text)
         return self.folders.absolute_path.sub(
             lambda found: self._path(found[0], text[: found.start()] or f"{before} ", installing),
@@ -121,7 +141,7 @@ class PathRewriter:
         folder, kind, owner = max(candidates, key=lambda each: len(each[0]), default=("", "", ""))
         rest = path[len(folder) :]
         if kind == "INSTALL":
-            return self._installed(folder, context, installing) + rest + slash
+            return self._installed(folder, rest, context, installing) + rest + slash
         if kind in ("SOURCE", "BINARY") and owner == self.project.name:
             return (SOURCE if kind == "SOURCE" else BUILD) + rest + slash
         if kind == "SOURCE":
@@ -132,6 +152,10 @@ class PathRewriter:
             return PREFIX + rest + slash
         if kind:
             raise Unportable("it names a folder of the super-build's own build directory")
+        name = os.path.basename(path)
+        if (_COMPILER.fullmatch(name) or _BINUTIL.fullmatch(name)) and _is_on_path(path):
+            self.compilers.update([name] if _COMPILER.fullmatch(name) else [])
+            return name
         if not is_outside(relative := folders.relative(path)):
             if relative == "." or not os.path.exists(path):
                 raise Unportable(f"it names {relative}, which cannot be one of its inputs")
@@ -158,19 +182,30 @@ class PathRewriter:
             (str(folders.build.scratch), "SCRATCH", ""),
         ]
 
-    def _installed(self, folder: str, context: str, installing: bool) -> str:
+    def _installed(self, folder: str, inside: str, context: str, installing: bool) -> str:
         """One shared folder is both where a project installs and where it finds the others."""
         name, installers = self.project.name, self.folders.installers
         projects = self.folders.build.projects.values()
         owners = installers[folder] or {e.name for e in projects if e.folders["INSTALL"] == folder}
         has_other = any(name in each for other, each in installers.items() if other != folder)
-        can_install = name in owners or not has_other
-        told_to = installing or _FOR_INSTALLING.search(context) or owners == {name}
-        if can_install and told_to and not _FOR_SEARCHING.search(context):
+        others = (each.name for each in projects if each.name != name)
+        use = use_of(context, inside, installing or owners == {name}, name, others)
+        if name not in owners and (has_other or (use is Use.UNKNOWN and len(owners) == 1)):
+            use = Use.SEARCHING
+        if use is Use.UNKNOWN:
+            # Without a dependency, there is nothing to find.
+            use = Use.SEARCHING if self.folders.build.depends[name] else Use.INSTALLING
+            self.guesses[context + folder + inside] = INSTALL if use is Use.INSTALLING else PREFIX
+        if use is Use.INSTALLING:
             return INSTALL
         if len(owners) == 1:
             self.used_projects |= owners - {name}
         return PREFIX
+
+
+def _is_on_path(program: str) -> bool:
+    found = shutil.which(os.path.basename(program))
+    return bool(found and os.path.realpath(found) == os.path.realpath(program))
 
 
 def _within(path: str, folder: str) -> bool:

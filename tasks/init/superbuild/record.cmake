@@ -44,6 +44,7 @@ function(ExternalProject_Add name)
     "CMAKE_GENERATOR|CMAKE_GENERATOR_[A-Z]+|CMAKE_ARGS|CMAKE_CACHE_ARGS|CMAKE_CACHE_DEFAULT_ARGS"
     "UPDATE_DISCONNECTED|CONFIGURE_HANDLED_BY_BUILD|BUILD_IN_SOURCE|BUILD_ALWAYS|[A-Z]+_BYPRODUCTS"
     "[A-Z]+_JOB_SERVER_AWARE|TEST_BEFORE_INSTALL|TEST_AFTER_INSTALL|TEST_EXCLUDE_FROM_MAIN"
+    "[A-Z]+_ENVIRONMENT_MODIFICATION"
     "LOG_[A-Z_]+|USES_TERMINAL_[A-Z]+|DEPENDS|EXCLUDE_FROM_ALL|STEP_TARGETS|INDEPENDENT_STEP_TARGETS"
   )
   list(JOIN keywords "|" keywords)
@@ -121,7 +122,8 @@ endfunction()
 
 function(ExternalProject_Add_Step name step)
   set(keywords "COMMAND|COMMENT|DEPENDEES|DEPENDERS|DEPENDS|INDEPENDENT|BYPRODUCTS|ALWAYS|LOG")
-  string(APPEND keywords "|JOB_SERVER_AWARE|EXCLUDE_FROM_MAIN|WORKING_DIRECTORY|USES_TERMINAL|NAME_OF_STEP")
+  string(APPEND keywords "|JOB_SERVER_AWARE|EXCLUDE_FROM_MAIN|WORKING_DIRECTORY|USES_TERMINAL")
+  string(APPEND keywords "|ENVIRONMENT_MODIFICATION|NAME_OF_STEP")
   _rock_record_arguments(step "${name}" "${keywords}" "NAME_OF_STEP;${step};${ARGN}")
 endfunction()
 
@@ -135,5 +137,5 @@ function(ExternalProject_Add_StepTargets name)
 endfunction()
 
 function(ExternalProject_Add_StepDependencies name step)
-  rock_record(depends "${name}" "${ARGN}" "")
+  _rock_record_arguments(depends "${name}" DEPENDS "DEPENDS;${ARGN}")
 endfunction()

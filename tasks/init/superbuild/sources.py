@@ -25,7 +25,7 @@ _APPLIES_PATCH = re.compile(
 # These keep a checkout current, or let a patch step run twice. rock always starts from the pin.
 _RESETS_CHECKOUT = re.compile(
     r"git (reset --hard( HEAD)?|checkout (-f|(-- )?\.)|restore \.|clean( -\w+)*|stash|pull|fetch"
-    r"|submodule (init|sync|update)( --\w+)*)"
+    r"|init( -q| --quiet| \.)*|submodule (init|sync|update)( --\w+)*)"
 )
 
 
