@@ -99,7 +99,9 @@ class CoverageReport:
             gcov = shlex.join(_gcov_for(env.tools.commands.get("cc", ("cc",))[0]))
             trace = folder / "trace.json"
             self._gcovr(
-                "--gcov-executable", gcov, "--filter", ".*", "--json", str(trace), str(folder)
+                *("--gcov-executable", gcov, "--filter", ".*", "--json", str(trace), str(folder)),
+                # A `#line` may name a missing file, which gcovr then takes to be beside the counts.
+                *("--gcov-ignore-errors", "source_not_found", "--exclude", re.escape(f"{folder}/")),
             )
             self._name_originals(trace)
             yield trace
@@ -109,6 +111,7 @@ class CoverageReport:
         root, document = self.requests.workspace.root, json.loads(trace.read_bytes())
         for each in document["files"]:
             each["file"] = os.path.relpath((root / each["file"]).resolve(), root)
+        document["files"] = [each for each in document["files"] if (root / each["file"]).is_file()]
         trace.write_text(json.dumps(document))
 
     def _filters(self) -> Iterator[str]:

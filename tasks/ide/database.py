@@ -23,6 +23,8 @@ _DROPPED = re.compile(
     re.DOTALL,
 )
 _DROPPED_WITH_VALUE = ("-o", "-MF", "-MT", "-MQ", "-include-pch")
+_DIRECTIVE_OR_COMMENT = re.compile(r"(?m)^[ \t]*#.*|//.*|/\*(?s:.*?)\*/")
+_INCLUDED_SOURCE = re.compile(r'(?m)^[ \t]*# *include *["<](.+\.(?:c|C|cc|cpp|cxx|cu|hip))[">]')
 _IN_UNIT = re.compile(rf"{UNIT}(/\w+)?")
 
 
@@ -39,7 +41,29 @@ class EntryWriter:
     header_maps: Path
     _searches: dict[tuple[str, str], list[str]] = field(default_factory=dict)
 
-    def entry(self, command: CompileCommand) -> dict[str, Any]:
+    def entries(self, command: CompileCommand) -> list[dict[str, Any]]:
+        """The command of a unity build is given to each source that its file includes."""
+        entry = self._entry(command)
+        return [
+            entry | {"file": file, "arguments": _replaced(entry["arguments"], entry["file"], file)}
+            for file in self._unity_sources(command) or [entry["file"]]
+        ]
+
+    def _unity_sources(self, command: CompileCommand) -> list[str]:
+        """Empty unless the file is generated, and has nothing but directives and comments."""
+        if command.file.removeprefix(f"{UNIT}/") not in self.generated:
+            return []
+        text = os.fsdecode(Path(self.local(command.file)).read_bytes())
+        if _DIRECTIVE_OR_COMMENT.sub("", text).strip():
+            return []
+        sources = []
+        for name in _INCLUDED_SOURCE.findall(text):
+            folders = (os.path.dirname(command.file), command.directory)
+            paths = (self.local(os.path.normpath(os.path.join(each, name))) for each in folders)
+            sources += [path for path in paths if os.path.isfile(path)][:1]
+        return sources
+
+    def _entry(self, command: CompileCommand) -> dict[str, Any]:
         program, *words = command.arguments
         declared = self.env.table.build.flags("++" in os.path.basename(program))
         flags = [self.env.expand(each).replace(str(self.env.root), UNIT) for each in declared]
@@ -140,3 +164,7 @@ class EntryWriter:
                 if each.is_file():
                     found.add(os.path.dirname(self.origins.get(f"{folder}/{each.name}", "")))
         return {folder for folder, found in sources.items() if len(found) > 1}
+
+
+def _replaced(words: list[str], old: str, new: str) -> list[str]:
+    return [new if word == old else word for word in words]

@@ -35,6 +35,8 @@ from topology.errors import RockError
 from topology.graph.units import Unit
 
 _READ_ONLY = 0o444
+_VERSION = 2
+"""Raise this when the same build gives another view, or other entries of the database."""
 
 
 class Views:
@@ -83,7 +85,7 @@ class Views:
         ]
         table = selection.table(unit)
         stamp = digest_value(
-            [str(view), info, source_parts, prefix, repr(table), inputs.tools.commands]
+            [_VERSION, str(view), info, source_parts, prefix, repr(table), inputs.tools.commands]
         )
         state = state_file.load(self._state_file(unit.name))
         is_there = SyncedDir(view).holds(stamp) if thorough else view.is_dir()
@@ -127,7 +129,7 @@ class Views:
         writer = EntryWriter(
             self._env(unit), view, originals, frozenset(generated), origins, header_maps
         )
-        return list(map(writer.entry, commands))
+        return [entry for command in commands for entry in writer.entries(command)]
 
     def _unpack(
         self, info: str, folder: Path, view: Path, originals: Mapping[str, Path]

@@ -124,6 +124,21 @@ def test_a_makefile_at_the_root_keeps_its_key_and_its_database(workspace, compil
     assert set(database(workspace)) == {"src/a.c", "src/b.c"}
 
 
+def test_each_source_of_a_unity_build_has_its_own_artifacts_command(workspace):
+    workspace.program("one", value="ONE")
+    workspace.append("one/CMakeLists.txt", "target_compile_definitions(one PRIVATE ONE=1)\n")
+    workspace.artifact("one", build={"options": {"CMAKE_UNITY_BUILD": True}})
+    workspace.write("two/two.c", "int main(void) { return TWO; }\n")
+    workspace.write("two/more.c", "int more = TWO;\n")
+    program = "executable('two', 'two.c', 'more.c', c_args: '-DTWO=0', install: true)"
+    workspace.write("two/meson.build", f"project('two', 'c')\n{program}\n")
+    workspace.artifact("two", source={"path": "two"}, build={"options": {"unity": "on"}})
+    assert forked_rock(workspace, "ide").code == 0
+    assert set(files := database(workspace)) == {"one/one.c", "two/two.c", "two/more.c"}
+    with clangd(workspace) as editor:
+        assert [editor.diagnostics(workspace.root / each) for each in files] == [[], [], []]
+
+
 def test_an_artifact_that_does_not_compile_has_its_commands(workspace):
     workspace.program("app", value="undeclared")
     assert forked_rock(workspace, "ide", "--configure-only").code == 0

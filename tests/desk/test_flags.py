@@ -27,6 +27,7 @@ def test_one_coverage_report_has_the_whole_stack(workspace, tmp_path, compiler):
     three_systems(workspace, tmp_path)
     workspace.artifact("app", tests={"smoke": {"command": "app"}})
     workspace.tables["profiles"]["cov"] = {"coverage": True, "toolchain": {"cc": program(compiler)}}
+    workspace.append("app/other.c", '#line 1 "gone.rl"\nint lexer(void) { return 1; }\n')
     assert "builds nothing with coverage" in forked_rock(workspace, "coverage").stderr
     forked_rock(workspace, "test", "--profile", "cov")
     forked_rock(workspace, "clean")
