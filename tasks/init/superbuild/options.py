@@ -98,6 +98,12 @@ def joined(words: Iterable[str], system: str) -> Iterator[str]:
         yield word
 
 
+def definition(name: str, value: str) -> str:
+    """A `-D` that gives exactly this value. CMake strips trailing space, then single quotes."""
+    is_altered = value != value.rstrip() or re.fullmatch(r"(?s)'.*'", value)
+    return f"-D{name}='{value}'" if is_altered else f"-D{name}={value}"
+
+
 def parse(
     words: Iterable[str], system: str, rewrite: Callable[[str], str | None]
 ) -> ConfigureArguments:

@@ -161,7 +161,7 @@ class ProjectImporter:
 
     def _variables(self, command: StepCommand, rewrite: Callable[[str], str | None]) -> list[str]:
         """Without a search path that has only the prefix and the caller's own, as rock's has."""
-        kept = []
+        kept: list[str] = []
         for variable in command.variables:
             name, _, value = variable.partition("=")
             if options.SEARCH_PATH.fullmatch(name) and value:
@@ -201,7 +201,7 @@ class ProjectImporter:
         for name, value in (variables or {}).items():
             if name.startswith("CMAKE_INSTALL_PREFIX:") and value:
                 self._folders.add_prefix(self._project.name, value)
-        return [f"-D{name}={value}" for name, value in (variables or {}).items()]
+        return [options.definition(*each) for each in (variables or {}).items()]
 
     def _portable(self, word: str) -> str | None:
         try:
