@@ -6,9 +6,9 @@ urllib3 is imported by the first request, since most runs make none.
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, reduce
 from typing import IO, TYPE_CHECKING
-from urllib.parse import urlsplit
+from urllib.parse import urljoin, urlsplit
 
 from tasks.secret import hide, split_url
 from topology.urls import without_password
@@ -76,6 +76,13 @@ def request(
             yield response
     except urllib3.exceptions.HTTPError as error:
         raise HttpError(_describe(error)) from None
+
+
+def final_url(url: str, response: "urllib3.BaseHTTPResponse") -> str:
+    """Where the redirects of a request have led. `response.url` may be only a path."""
+    history = response.retries.history if response.retries else ()
+    locations = (each.redirect_location or "" for each in history)
+    return reduce(urljoin, locations, without_password(url))
 
 
 def _describe(error: BaseException) -> str:

@@ -52,6 +52,7 @@ def test_secrets_that_come_in_every_way_are_in_nothing_that_any_command_prints_o
     www = tmp_path / "www"
     checksum = archive(www / "z-1.0.tar", {"z/value": "1\n"})
     archive(www / "z-1.1.tar", {"z/value": "2\n"})
+    workspace.write(www / "simple/p/index.html", '<a href="../../z-1.0.tar">z-1.0.tar</a>')
     workspace.write("upstream/value", "1\n")
     commit = workspace.commit(folder="upstream")
     workspace.git("clone", "-q", "--bare", "upstream", www / "g.git")
@@ -65,20 +66,27 @@ def test_secrets_that_come_in_every_way_are_in_nothing_that_any_command_prints_o
             "ROCK_ANYTHING": f"{MARK}-rock",
             "ROCK_REMOTE_CACHE": f"{url}/cache",
             "ROCK_MIRROR_OWN": f"{wrong} {url}",
-            "PIP_INDEX_URL": f"{wrong}/simple",
+            "PIP_INDEX_URL": f"{url}/simple",
             "https_proxy": wrong,
             "AWS_SECRET_ACCESS_KEY": f"{MARK}-aws",
         }
         workspace.tables["mirrors"] = {"own": [wrong]}
         shows = {"pass_env": ["FOR_BUILD"], "env": {"INDEX": url}}
         suite = {"command": 'echo "$FOR_TESTS"; false', "pass_env": ["FOR_TESTS"]}
+        python = {"runner": "pytest", "pass_env": ["FOR_TESTS"]}
+        ctest = {"runner": "ctest", "tree": "build"}
         workspace.script("a", 'set -x; echo "$FOR_BUILD $INDEX"', build=shows, tests={"t": suite})
         workspace.script("fails", f'echo "error: $FOR_BUILD {url}"; false', build=shows)
+        workspace.library("cmake", build=shows, tests={"p": python, "c": ctest})
+        workspace.append("cmake/CMakeLists.txt", 'enable_testing()\nadd_test(t sh -c "env; false")')
+        workspace.write(
+            "cmake/test_a.py", "import os\ndef test(): assert not os.environ['FOR_TESTS']"
+        )
         for name, source in {
             "z": {"url": f"{url}/z-1.0.tar?token={MARK}", "sha256": checksum},
             "mirrored": {"mirror": "own", "file": "z-1.0.tar", "sha256": checksum},
             "gone": {"url": f"{wrong}/gone.tar?token={MARK}", "sha256": "0" * 64},
-            "python": {"pypi": "p", "file": "p-1.tar.gz", "sha256": "0" * 64},
+            "python": {"pypi": "p", "file": "z-1.0.tar", "sha256": checksum},
             "g": {"git": f"{url}/g.git", "commit": commit},
         }.items():
             workspace.script(name, source=source)
@@ -93,13 +101,15 @@ def test_secrets_that_come_in_every_way_are_in_nothing_that_any_command_prints_o
             *("check", "list --sources", "affected --base HEAD", "doctor", "fetch -k", "schema"),
             f"build -k --push {cache} --manifest m.json -D fails:X={url}",
             *(f"report -o r.{kind}" for kind in ("txt", "json", "html", "trace.json")),
-            *(f"build --only a,z,mirrored {cache}",) * 2,
+            *(f"build --only a,z,mirrored,python {cache}",) * 2,
             "test --only a --junit j.xml",
             *("report", "report --list", "log a", "log fails", "why a", "why fails"),
             *("graph -o g.html", "graph --format json", "cache status", "cache verify"),
             *("prefix a", "run a -- true", "shell a -- true", "pack --only a", "ide --only a"),
             *("ci plan --event push --branch main --save", "ci workflow", "coverage --only a"),
             *("pin --outdated z", "pin z 1.1", "pin g main", "pin gone"),
+            *(f"pin mirrored {url}/z-1.1.tar", "build --only cmake --cluster local"),
+            "test --only cmake --junit k.xml",
             *("develop z", "develop z --done"),
             *(f"watch {url}", f"worker {url}", f"build --remote-cache ftp://{LOGIN}@localhost"),
             f"build --no-such-option={url} {url}",
@@ -117,7 +127,8 @@ def test_secrets_that_come_in_every_way_are_in_nothing_that_any_command_prints_o
 
     # They were all used.
     assert "${FOR_BUILD}" in runs["log a"].stdout and "${FOR_TESTS}" in runs["report"].stdout
-    assert runs[f"build --only a,z,mirrored {cache}"].stdout.startswith("nothing to do")
+    assert runs[f"build --only a,z,mirrored,python {cache}"].stdout.startswith("nothing to do")
+    assert runs[f"pin mirrored {url}/z-1.1.tar"].code == 2
     assert runs["pin g main"].code == runs["pin z 1.1"].code == 0 and list(
         (www / "other/v1").iterdir()
     )

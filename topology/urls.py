@@ -1,6 +1,7 @@
 """Finds the passwords and tokens in URLs."""
 
 import re
+from urllib.parse import quote
 
 _NAME = re.compile(r"(?i)token|secret|passw|credential|signature|(?<![a-z])(sig|auth|pat)\b|key\b")
 _URL = re.compile(r"://(?=\S{0,4096}?[@?])((?:(?!://)\S)*)")
@@ -33,6 +34,15 @@ def _hide_in_url(found: re.Match[str]) -> str:
 def without_password(url: str) -> str:
     scheme, mark, after = url.partition("://")
     return scheme + mark + split_login(after)[1]
+
+
+def with_login_of(page: str, link: str) -> str:
+    """A link with the login of its page, if it leads to the same server."""
+    scheme, mark, after = page.partition("://")
+    login, rest = split_login(after)
+    if login and link.startswith(f"{scheme}{mark}{rest.partition('/')[0]}/"):
+        return link.replace(mark, f"{mark}{quote(login, safe=':%')}@", 1)
+    return link
 
 
 def split_login(address: str) -> tuple[str, str]:

@@ -11,7 +11,7 @@ import click
 from rock.options.request import Request, name_argument, with_request
 from rock.ui.output import print_json, remark
 from tasks.pins.develop import Checkout
-from tasks.pins.edit import pin_of_artifact
+from tasks.pins.edit import PinName, pin_named
 from tasks.pins.resolve import store_for
 
 
@@ -44,7 +44,7 @@ def _start(request: Request, checkout: Checkout) -> int:
 def _finish(request: Request, checkout: Checkout) -> int:
     # The current folder may be in the checkout, which is about to move.
     os.chdir(request.topology.root)
-    before = pin_of_artifact(request.topology, checkout.name).patches
+    before = pin_named(request.topology, PinName(checkout.name)).patches
     patches, written, kept = checkout.finish()
     dropped = [path for path in before if path not in patches]
     if request.json:

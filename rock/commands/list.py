@@ -9,6 +9,7 @@ from rock.options.request import Request, only_option, with_request
 from rock.ui.output import print_json, remark
 from topology.graph import stages
 from topology.graph.dependencies import Graph, artifact_graph, build_order, reached
+from topology.graph.inputs import patches_of
 from topology.graph.options import named
 from topology.model.artifacts import Topology, split_edge
 from topology.names import Names, fold
@@ -92,7 +93,9 @@ def _print_sources(topology: Topology, names: list[str]) -> None:
     for name in names:
         shared, used = topology.shared_source(name), topology.artifacts[name].source
         print(f"{name:{width}}  {as_text(shared) if shared else 'no source'}")
-        for patch in shared.patches if shared else ():
+        for folder, pin in shared.nested.items() if shared else ():
+            print(f"{'':{width}}    at {folder}: {as_text(pin)}")
+        for patch in patches_of(shared) if shared else ():
             print(f"{'':{width}}    patch {patch}")
         if used and (override := topology.overrides.get(name)):
             print(f"{'':{width}}    overridden by {override.by}: {as_text(used)}")

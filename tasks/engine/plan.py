@@ -24,7 +24,7 @@ Action = Callable[[Unit, Context], Outcome]
 
 def pinned_source(selection: Selection, unit: Unit) -> Source | None:
     source = selection.table(unit).source
-    return source if source and source.pinned else None
+    return source if source and source.has_pins else None
 
 
 def build_steps(selection: Selection, fetch: Action, pipeline: BuildPipeline) -> list[Step]:

@@ -21,7 +21,7 @@ from tasks.fs.state_file import write_atomically
 from tasks.fs.synced_dir import SyncedDir
 from tasks.fs.user_file import write_whole
 from tasks.pins import patch_mail
-from tasks.pins.edit import TopologyEditor, pin_of_artifact
+from tasks.pins.edit import PinName, TopologyEditor, pin_named
 from tasks.pins.resolve import PinResolver
 from tasks.sources.git_clone import NO_CONVERSIONS
 from tasks.sources.scan import SOURCE
@@ -61,7 +61,7 @@ class Checkout:
 
     def __post_init__(self) -> None:
         self._root = self.topology.root
-        self._pin = pin_of_artifact(self.topology, self.name)
+        self._pin = pin_named(self.topology, PinName(self.name))
         if self._pin.unpinned:
             raise RockError(f"the source of {self.name} is not pinned yet", "run `rock pin`")
         self._resolver = PinResolver(self._root, self.topology.document.mirrors, self.store)
@@ -129,7 +129,7 @@ class Checkout:
             for path, content in new.items():
                 write_whole(self._root / path, content)
             self._resolver.prepare(source)
-            editor.set_source(self.name, source)
+            editor.set_source(PinName(self.name), source)
             editor.save()
         except Exception:
             for path in new.keys() - old.keys():

@@ -1,8 +1,9 @@
 """Rewrites an artifact's source in the topology's files, keeping their comments and layout."""
 
 import codecs
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import tomlkit
@@ -18,12 +19,29 @@ from topology.model.artifacts import Source, Topology
 _BLANK = asdict(Source())
 
 
-def pin_of_artifact(topology: Topology, name: str) -> Source:
-    """The pin that the shared files give an artifact, even if a local override hides it."""
-    source = topology.shared_source(name)
-    if not (source and source.pinned):
+class PinName(NamedTuple):
+    artifact: str
+    folder: str = ""
+    """The key of a nested pin. Empty for the artifact's own."""
+
+    def __str__(self) -> str:
+        return "/".join(filter(None, self))
+
+
+def pins_of(topology: Topology, artifacts: Iterable[str]) -> dict[PinName, Source]:
+    """The pins of the shared files, even if a local override hides them. Nested ones are first."""
+    pins: dict[PinName, Source] = {}
+    for name in artifacts:
+        if source := topology.shared_source(name):
+            pins |= {PinName(name, folder): pin for folder, pin in source.nested.items()}
+            pins |= {PinName(name): source} if source.pinned else {}
+    return pins
+
+
+def pin_named(topology: Topology, name: PinName) -> Source:
+    if not (pin := pins_of(topology, [name.artifact]).get(name)):
         raise RockError(f"{name} has no pinned source", "`rock list --sources` shows the pins")
-    return source
+    return pin
 
 
 class TopologyEditor:
@@ -33,21 +51,22 @@ class TopologyEditor:
         self._file = file
         self._loaded = loader.load_leniently(file, loader.read_disk)
         self._documents: dict[str, tomlkit.TOMLDocument] = {}
-        self._expected: dict[str, Source] = {}
+        self._expected: dict[PinName, Source] = {}
 
-    def set_source(self, name: str, new: Source) -> None:
+    def set_source(self, pin: PinName, new: Source) -> None:
         """Each key is changed in the last shared file that has it, or else beside the address."""
         layers = [each.file for each in self._loaded.layers if each.file != loader.LOCAL]
-        tables = [(file, self._written(file, name).get("source", {})) for file in layers]
+        name, keys = pin.artifact, ["source", *(["nested", pin.folder] if pin.folder else [])]
+        tables = [(file, _inside(self._written(file, name), keys)) for file in layers]
         first = max((n for n, (_, t) in enumerate(tables) if ORIGIN_KEYS & t.keys()), default=0)
-        old, values = asdict(pin_of_artifact(self._loaded.topology, name)), asdict(new)
+        old, values = asdict(pin_named(self._loaded.topology, pin)), asdict(new)
         # Additions go first, since tomlkit loses track of a dotted table that it has emptied.
         for key in sorted(values, key=lambda key: values[key] == _BLANK[key]):
             if values[key] == old[key]:
                 continue
             files = [file for file, table in tables[first:] if key in table] or [layers[first]]
-            artifact = self._artifact(files[-1], name)
-            table, resized = artifact["source"], key not in artifact["source"]
+            holder = _inside(self._artifact(files[-1], name), keys[:-1])
+            table, resized = holder[keys[-1]], key not in holder[keys[-1]]
             if values[key] != _BLANK[key] or files[1:]:
                 _assign(table, key, msgspec.to_builtins(values[key]))
             else:
@@ -55,11 +74,9 @@ class TopologyEditor:
                 resized = True
             if resized and isinstance(table, InlineTable):
                 # tomlkit adds and removes keys here without regard to spacing.
-                pairs = (
-                    f"{k} = {tomlkit.item(table[k]).as_string()}" for k in values if k in table
-                )
-                artifact["source"] = tomlkit.value(f"{{ {', '.join(pairs)} }}")
-        self._expected[name] = new
+                ordered = {each: table[each] for each in values if each in table}
+                holder[keys[-1]] = tomlkit.value(_inline_text(ordered))
+        self._expected[pin] = new
 
     def set_local(self, name: str, keys: dict[str, Any]) -> None:
         """Set or, with None, remove keys of an artifact in `rock.local.toml`."""
@@ -82,10 +99,10 @@ class TopologyEditor:
         contents = {self._file.with_name(file): self._encode(file) for file in self._documents}
         topology = loader.load_from(self._file, lambda f: contents.get(f, loader.read_disk(f)))
         for name, source in self._expected.items():
-            if pin_of_artifact(topology, name) != source:
+            if pin_named(topology, name) != source:
                 raise RockError(
                     f"rock cannot rewrite the source of {name} in the way that it is written",
-                    f"put all its keys in one table, [artifacts.{name}.source]",
+                    f"put all its keys in one table, [artifacts.{name.artifact}.source]",
                 )
         changed = [file for file, content in contents.items() if content != loader.read_disk(file)]
         for file in changed:
@@ -121,6 +138,19 @@ class TopologyEditor:
         if old.count(b"\r\n") == old.count(b"\n") > 0:
             new = new.replace(b"\r\n", b"\n").replace(b"\n", b"\r\n")
         return codecs.BOM_UTF8 + new if old.startswith(codecs.BOM_UTF8) else new
+
+
+def _inside(table: Any, keys: list[str]) -> Any:
+    for key in keys:
+        table = table.get(key, {})
+    return table
+
+
+def _inline_text(value: Any) -> str:
+    if not isinstance(value, dict):
+        return str(tomlkit.item(value).as_string())
+    pairs = (f"{tomlkit.key(key).as_string()} = {_inline_text(value[key])}" for key in value)
+    return f"{{ {', '.join(pairs)} }}"
 
 
 def _inline(value: object) -> object:

@@ -9,7 +9,8 @@ from urllib.parse import unquote
 from msgspec.structs import replace
 
 from tasks.cache.store import Store, default_folder
-from tasks.fs.digests import CHUNK, digest_file
+from tasks.fs.checksums import algorithm_of, checksum_of
+from tasks.fs.digests import digest_file
 from tasks.keys.key import download_name
 from tasks.pins import versions
 from tasks.sources import download, git_clone, origins
@@ -20,9 +21,11 @@ from tasks.steps.retry import Permanent, Transient
 from tasks.steps.step import Context, Control, StepFailed
 from tasks.workspace.paths import WorkspacePaths
 from topology.errors import RockError
+from topology.graph.inputs import patches_of
 from topology.graph.units import Unit
 from topology.model.artifacts import Source
 from topology.names import suggest
+from topology.urls import has_secret_url
 
 _URL = re.compile(r"\w+://.*|[\w.-]+@[\w.-]+:.*|\.{0,2}/.*")
 _FORGE_DOWNLOAD = re.compile(
@@ -50,12 +53,21 @@ class PinResolver:
 
     def resolve(self, source: Source, wanted: str | None = None) -> Source:
         """The source at another version, or else pinned to what its address or `ref` has now."""
+        if has_secret_url(wanted or "") and not has_secret_url(f"{source.git} {source.url}"):
+            raise RockError(
+                "that URL has a password or a token, which rock does not write into the topology",
+                "give git a credential helper, or use a mirror, with ROCK_MIRROR_<NAME> as its URL",
+            )
         pinned = self._commit(source, wanted) if source.git else self._archive(source, wanted)
         return replace(pinned, unpinned=False)
 
     def prepare(self, source: Source) -> str:
         """Fetch, unpack and patch a source as a build would, and return its tree."""
-        patches = {path: digest_file(self._root / path) for path in source.patches}
+        if any(each.unpinned for each in source.nested.values()):
+            raise RockError(
+                "a pin that is nested in the source is not pinned yet", "run `rock pin`"
+            )
+        patches = {path: digest_file(self._root / path) for path in patches_of(source)}
         self._sources.check(source, self._context)
         return self._sources.pinned(source, patches, self._context)
 
@@ -68,6 +80,8 @@ class PinResolver:
             names = list(_tags(self._remote(forge["repository"]).refs()))
         else:
             current, names = unquote(download_name(source)), self._files_beside(source)
+            if source.pypi:
+                current, names = versions.sdist_name(current), list(map(versions.sdist_name, names))
         if current not in names or not versions.split(current):
             return None
         return [each.version for each in versions.newer(current, names)]
@@ -118,18 +132,18 @@ class PinResolver:
         else:
             moved = self._at_version(source, wanted) if wanted else source
         file, origin = download.download(
-            replace(moved, sha256=None), self._mirrors, self._root, self._store, self._context
+            moved, self._mirrors, self._root, self._store, self._context, check=False
         )
         if moved == source and isinstance(source.unpinned, str):
             check_hash(file, download_name(source), source.unpinned)
-        changed = source.sha256 and origin.content != source.sha256.lower()
+        changed = source.content_id and origin.content != source.content_id
         if changed and not wanted and self._sources.is_checked(source):
             raise StepFailed(
                 f"{download_name(source)} has changed since it was pinned, at the same address",
                 "if you trust the new file, run `rock pin` again with its URL or version",
             )
         origins.record(origin, self._store)
-        return replace(moved, sha256=origin.content)
+        return replace(moved, **{algorithm_of(origin.content): origin.content})
 
     def _at_version(self, source: Source, version: str) -> Source:
         if not (old := versions.split(unquote(download_name(source)))):
@@ -137,9 +151,9 @@ class PinResolver:
         urls = tuple(versions.substitute(url, old.version, version) for url in source.urls)
         file = source.file and versions.substitute(source.file, old.version, version)
         if source.pypi and file:
-            # Newer releases spell the project's name in lower case, with underscores.
-            spelt = {re.sub("[-.]", "_", each).lower(): each for each in self._files_beside(source)}
-            file = spelt.get(re.sub("[-.]", "_", file).lower(), file)
+            listed = self._files_beside(source)
+            same = (e for e in listed if versions.sdist_name(e) == versions.sdist_name(file or ""))
+            file = file if file in listed else next(same, file)
         return replace(source, url=urls[0] if isinstance(source.url, str) else urls, file=file)
 
     def _files_beside(self, source: Source) -> list[str]:
@@ -153,7 +167,7 @@ class PinResolver:
                     ]
                 if folder.startswith("file://"):
                     return [each.name for each in Path(unquote(folder[7:])).iterdir()]
-                page = download.read_page(f"{folder}/").decode(errors="replace")
+                page = download.read_page(f"{folder}/")[0].decode(errors="replace")
             except (Permanent, Transient, OSError):
                 continue
             return [unquote(each) for each in re.findall(r"""[^\s"'<>/=]+""", page)]
@@ -165,13 +179,9 @@ def check_hash(file: Path, name: str, expected: str) -> None:
     algorithm, _, digest = expected.lower().partition("=")
     if algorithm not in hashlib.algorithms_guaranteed or algorithm.startswith("shake"):
         raise RockError(f'"{expected}" is not a checksum', 'write one such as "MD5=<hex digits>"')
-    hasher = hashlib.new(algorithm, usedforsecurity=False)
-    with file.open("rb") as opened:
-        while chunk := opened.read(CHUNK):
-            hasher.update(chunk)
-    if hasher.hexdigest() != digest:
+    if (found := checksum_of(file, algorithm)) != digest:
         raise StepFailed(
-            f"the {algorithm} of {name} is {hasher.hexdigest()}, and not {digest}",
+            f"the {algorithm} of {name} is {found}, and not {digest}",
             "check the URL and the checksum",
         )
 

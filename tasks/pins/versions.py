@@ -33,6 +33,14 @@ def split(name: str) -> Versioned | None:
     return None
 
 
+def sdist_name(file: str) -> str:
+    """A file of the Python index as PEP 625 would name it: `foo_bar-1.0.tar.gz`."""
+    found = re.fullmatch(r"(.+)-(\d[^-]*)\.(?:tar\.\w+|tgz|zip)", file)
+    if not found:
+        return file.lower()
+    return f"{re.sub(r'[-_.]+', '_', found[1])}-{found[2]}.tar.gz".lower()
+
+
 def same(version: str, other: str) -> bool:
     """True for `v1.2` and `1_2`."""
     return _dotted(version) == _dotted(other)

@@ -1,4 +1,4 @@
-"""Downloads source files into the store, where each is named by its SHA-256."""
+"""Downloads source files into the store, where each is named by its checksum."""
 
 import os
 import re
@@ -7,15 +7,15 @@ import sys
 import urllib.parse
 import urllib.request
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tasks import http_client
 from tasks.cache.store import Store
 from tasks.capture import capture
-from tasks.fs.checksums import sha256_of
+from tasks.fs.checksums import algorithm_of, checksum_of
 from tasks.fs.digests import CHUNK
 from tasks.keys.key import download_name
 from tasks.secret import hide
@@ -23,6 +23,7 @@ from tasks.sources.origins import Mirrors, Origin, addresses, is_in_workspace
 from tasks.steps.retry import Permanent, Transient, with_retries
 from tasks.steps.step import Context, StepFailed
 from topology.model.artifacts import Source
+from topology.urls import with_login_of
 
 if TYPE_CHECKING:
     from pypi_simple import DistributionPackage
@@ -32,26 +33,30 @@ _TIMEOUT_SECONDS = 60
 
 def stored(source: Source, store: Store) -> Path | None:
     """The download, if the store has an undamaged copy."""
-    checksum = (source.sha256 or "").lower()
+    checksum = source.content_id
+    if not store.has("downloads", checksum):
+        return None
     path = store.path("downloads", checksum)
-    return path if store.has("downloads", checksum) and sha256_of(path) == checksum else None
+    return path if checksum_of(path, algorithm_of(checksum)) == checksum else None
 
 
 def download(
-    source: Source, mirrors: Mirrors, root: Path, store: Store, context: Context
+    source: Source, mirrors: Mirrors, root: Path, store: Store, context: Context, check: bool = True
 ) -> tuple[Path, Origin]:
     """Try each of the source's URLs in order, until one gives the pinned checksum.
 
-    A source without a checksum, which `rock pin` is about to give one, takes the first that works.
+    Without `check`, for a source that is about to be pinned, the first that works is taken.
     """
-    failures = []
+    failures, algorithm = [], algorithm_of(pinned := source.content_id)
     for candidate in candidates(source, mirrors, root):
         try:
             with store.scratch() as scratch:
                 with_retries(partial(_save, candidate, scratch / "file", context), context)
-                checksum = sha256_of(scratch / "file")
-                if checksum != (pinned := (source.sha256 or checksum).lower()):
-                    raise Permanent(f"its sha256 is {checksum}, and the topology pins {pinned}")
+                checksum = checksum_of(scratch / "file", algorithm)
+                if check and checksum != pinned:
+                    raise Permanent(
+                        f"its {algorithm} is {checksum}, and the topology pins {pinned}"
+                    )
                 with store.arriving("downloads", checksum) as path:
                     (scratch / "file").rename(path)
         except (Permanent, Transient) as error:
@@ -126,12 +131,16 @@ def links_on(page: str) -> dict[str, "DistributionPackage"]:
     from pypi_simple import ProjectPage
 
     project = page.rstrip("/").rpartition("/")[2]
-    packages = ProjectPage.from_html(project, read_page(page), page).packages
+    content, final_url = read_page(page)
+    packages = ProjectPage.from_html(project, content, final_url).packages
     return {each.filename: each for each in packages}
 
 
-def read_page(url: str) -> bytes:
-    return b"".join(chunk for chunk, _ in _read(url))
+def read_page(url: str) -> tuple[bytes, str]:
+    """Its content, and the URL that its links start from: the last one, without a login."""
+    with _opened(url) as response:
+        final_url = http_client.final_url(url, response) if _is_http(url) else response.url
+        return response.read(), final_url
 
 
 def _save(candidate: Candidate, path: Path, context: Context) -> None:
@@ -139,7 +148,7 @@ def _save(candidate: Candidate, path: Path, context: Context) -> None:
     if candidate.link:
         if not (package := links_on(url).get(candidate.link)):
             raise Permanent(f"it lists no {candidate.link}")
-        url = package.url
+        url = with_login_of(url, package.url)
     with path.open("wb") as file:
         for chunk, total in _read(url):
             file.write(chunk)
@@ -147,21 +156,29 @@ def _save(candidate: Candidate, path: Path, context: Context) -> None:
 
 
 def _read(url: str) -> Iterator[tuple[bytes, int]]:
-    """The chunks of a URL's content, each with the total length, or 0 if that is unknown.
+    """The chunks of a URL's content, each with the total length, or 0 if that is unknown."""
+    with _opened(url) as response:
+        total = int(response.headers.get("Content-Length") or 0)
+        while chunk := response.read1(CHUNK):
+            yield chunk, total
 
-    The HTTP client retries a request. Only a body that breaks off is left to the caller to retry.
-    """
+
+def _is_http(url: str) -> bool:
+    return url.lower().startswith(("http:", "https:"))
+
+
+@contextmanager
+def _opened(url: str) -> Iterator[Any]:
+    """The HTTP client retries a request. A body that breaks off is left to the caller to retry."""
     failure: type[Exception] = Permanent
     try:
         with ExitStack() as stack:
             response = stack.enter_context(
                 http_client.request("GET", url)
-                if url.lower().startswith(("http:", "https:"))
+                if _is_http(url)
                 else urllib.request.urlopen(url, timeout=_TIMEOUT_SECONDS)  # file: and ftp:
             )
             failure = Transient
-            total = int(response.headers.get("Content-Length") or 0)
-            while chunk := response.read1(CHUNK):
-                yield chunk, total
+            yield response
     except (OSError, ValueError) as error:
         raise failure(str(getattr(error, "reason", error))) from None

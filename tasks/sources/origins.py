@@ -25,7 +25,7 @@ class Origin(NamedTuple):
     address: str
     """Where the topology says that the content is."""
     content: str
-    """A SHA-256 or a commit id, in lower case."""
+    """A checksum or a commit id, in lower case."""
 
 
 class OriginRecord(msgspec.Struct, frozen=True):

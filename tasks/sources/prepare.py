@@ -3,15 +3,16 @@
 import posixpath
 import shutil
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
 import msgspec
 
 from tasks.cache.store import Store
 from tasks.fs import manifests
-from tasks.fs.checksums import sha256_of
+from tasks.fs.checksums import algorithm_of, checksum_of
 from tasks.fs.digests import digest_bytes, digest_value
+from tasks.fs.files import remove
 from tasks.fs.synced_dir import SyncedDir
 from tasks.keys.key import download_name, pin_of
 from tasks.secret import hide
@@ -23,6 +24,7 @@ from tasks.statcache.cache import StatCache
 from tasks.statcache.stat_set import StatSet
 from tasks.steps.step import Context, StepFailed
 from topology import globs
+from topology.graph.inputs import patches_of
 from topology.model.artifacts import Source
 from topology.urls import without_password
 from topology.wording import few
@@ -58,30 +60,35 @@ class Sources:
         self._locks: dict[str, threading.Lock] = {}
 
     def is_checked(self, source: Source, stat_cache: StatCache | None = None) -> bool:
-        """True if the pin's address has been seen to serve its checksum or commit."""
-        content = _content(source)
+        """True if each pin's address has been seen to serve its checksum or commit."""
+        return all(self._is_checked(each, stat_cache) for each in _pins(source))
+
+    def _is_checked(self, source: Source, stat_cache: StatCache | None = None) -> bool:
+        content = source.content_id
         # A file of the workspace can be edited, so it is checked on every run.
         files = set(filter(origins.is_in_workspace, source.urls))
-        if any(_sha256(self._root / each, stat_cache) == content for each in files):
+        algorithm = algorithm_of(content)
+        if any(_checksum(self._root / each, algorithm, stat_cache) == content for each in files):
             return True
         addresses = origins.addresses(source, self._mirrors)
         declared = [Origin(each, content) for each in addresses if each not in files]
         return origins.is_checked(declared, self._store, self.offline)
 
     def check(self, source: Source, context: Context) -> None:
-        """Fetch a pin from its address, unless that has been done. Fails like an empty store."""
-        with self._lock(source):
-            if self.is_checked(source):
-                return
-            if source.git:
-                list(self._clones(source.git, _content(source), "", context))
-            else:
-                self._archive(source, context)
+        """Fetch each pin from its address, unless that has been done. Fails like an empty store."""
+        for pin in _pins(source):
+            with self._lock(pin):
+                if self._is_checked(pin):
+                    continue
+                if pin.git:
+                    list(self._clones(pin, pin.git, pin.content_id, "", context))
+                else:
+                    self._archive(pin, context)
 
     def stamp(self, source: Source) -> str | None:
         """A pin's `ROCK_VERSION`. That of a commit is unknown until `describe` has run."""
         if not source.git:
-            return _content(source)[:12]
+            return source.content_id[:12]
         known = self._store.get_record("stamps", _stamp_key(source), VersionStamp)
         return known.text if known else None
 
@@ -89,36 +96,43 @@ class Sources:
         with self._lock(source):
             if self.stamp(source) is None:
                 self._need_network(f"the history of {source.git}")
-                text = self._remote(source.git or "", context).describe(_content(source))
+                text = self._remote(source.git or "", context).describe(source.content_id)
                 self._store.put_record("stamps", _stamp_key(source), VersionStamp(text))
 
     def prepared_tree(self, source: Source, patches: Patches) -> str | None:
-        """The tree of a pinned source, if it has been prepared."""
-        return self._cached(_key(pin_of(source), patches))
+        """The tree that `pinned` gives, if it has been prepared."""
+        return self._cached(_key(_identity(source), source, patches))
 
     def pinned(self, source: Source, patches: Patches, context: Context) -> str:
-        """Prepare a pinned source. The paths in its tree are relative to a unit's folder."""
+        """Prepare a source's pins. The paths in the tree are relative to a unit's folder.
+
+        Of a path source, the tree has only the nested pins, and lacks the source's own patches.
+        """
 
         def pristine(folder: Path) -> None:
             if source.git:
                 self._check_out(source, folder / SOURCE, context)
-            else:
+            elif source.pinned:
                 self._unpack(source, folder, context)
+            else:
+                (folder / source_in_copy(source)).mkdir(parents=True)
 
-        with self._lock(source):
-            return self._prepare(pin_of(source), pristine, source, patches, context)
+        own = source.patches if source.pinned else ()
+        return self._prepare(_identity(source), pristine, source, own, patches, context)
 
     def patched(self, source: Source, files: Snapshot, patches: Patches, context: Context) -> str:
         """Like `pinned`, for a path source that has patches."""
 
         def pristine(folder: Path) -> None:
             SyncedDir(folder).sync(files.manifest, files.supply)
+            (folder / source_in_copy(source)).mkdir(parents=True, exist_ok=True)
 
-        identity = digest_value([files.digest, source_in_copy(source)])
-        return self._prepare(identity, pristine, source, patches, context)
+        pins = [pin_of(source)] if source.nested else []
+        identity = digest_value([files.digest, source_in_copy(source), *pins])
+        return self._prepare(identity, pristine, source, source.patches, patches, context)
 
     def _lock(self, source: Source) -> threading.Lock:
-        return self._locks.setdefault(_content(source), threading.Lock())
+        return self._locks.setdefault(source.content_id, threading.Lock())
 
     def _cached(self, key: str) -> str | None:
         prepared = self._store.get_record("sources", key, PreparedSource)
@@ -129,13 +143,22 @@ class Sources:
         identity: str,
         pristine: Callable[[Path], None],
         source: Source,
+        to_apply: Iterable[str],
         patches: Patches,
         context: Context,
     ) -> str:
-        key = _key(identity, patches)
+        key = _key(identity, source, patches)
         if tree := self._cached(key):
             return tree
-        with self._store.scratch() as scratch:
+        # Before the lock is taken, since two sources may each nest the other.
+        nested = {
+            posixpath.normpath(place): (pin, self.pinned(pin, patches, context))
+            for place, pin in source.nested.items()
+        }
+        lock = self._locks.setdefault(source.content_id or key, threading.Lock())
+        with lock, self._store.scratch() as scratch:
+            if tree := self._cached(key):
+                return tree
             folder = scratch / "files"
             folder.mkdir()
             pristine(folder)
@@ -144,9 +167,11 @@ class Sources:
                 inside = sorted(each.name for each in (folder / SOURCE).glob("*"))
                 hint = f"it holds {few(inside, 12)}"
                 raise StepFailed(f'the source has no folder "{source.subdir}"', hint)
-            for path, digest in patches.items():
+            for place in sorted(nested):
+                self._put_in_place(*nested[place], top, place, scratch)
+            for path in dict.fromkeys(map(posixpath.normpath, to_apply)):
                 content = (self._root / path).read_bytes()
-                if digest_bytes(content) != digest:
+                if digest_bytes(content) != patches[path]:
                     raise SourceChanged(path)
                 patch.apply(path, content, top)
             if pointers := sorted(_pointers(source, folder / SOURCE, "")):
@@ -156,14 +181,28 @@ class Sources:
                 )
             context.progress("hashing")
             tree = self._store.put_tree(_selected(manifests.scan(folder), source), folder)
-        self._store.put_record("sources", key, PreparedSource(tree))
+            self._store.put_record("sources", key, PreparedSource(tree))
         return tree
+
+    def _put_in_place(self, pin: Source, tree: str, top: Path, place: str, scratch: Path) -> None:
+        """Replace whatever a source has at the place of a nested pin."""
+        for parent in (top / each for each in manifests.parents(place)):
+            if parent.is_symlink() or parent.is_file():
+                raise _blocked(place, str(parent.relative_to(top)))
+        unpacked = SyncedDir(scratch / "nested")
+        with self._store.open_tree(tree) as reader:
+            unpacked.sync(reader.manifest, reader.extract)
+        remove(top / place)
+        (top / place).parent.mkdir(parents=True, exist_ok=True)
+        (files := unpacked.path / source_in_copy(pin)).mkdir(parents=True, exist_ok=True)
+        files.rename(top / place)
+        unpacked.discard()
 
     def _archive(self, source: Source, context: Context) -> Path:
         from tasks.sources import download
 
         archive = download.stored(source, self._store)
-        if archive and self.is_checked(source):
+        if archive and self._is_checked(source):
             return archive
         if source.file or not any(map(origins.is_in_workspace, source.urls)):
             self._need_network(download_name(source), in_store=bool(archive))
@@ -183,9 +222,15 @@ class Sources:
             shutil.copyfile(archive, folder / SOURCE / name)
 
     def _clones(
-        self, url: str, commit: str, path: str, context: Context
+        self, source: Source, url: str, commit: str, path: str, context: Context
     ) -> Iterator[tuple[str, str, str, Path]]:
-        """Fetch a commit and its submodules. Yields each one's URL, commit, path and clone."""
+        """Fetch a commit and its submodules. Yields each one's URL, commit, path and clone.
+
+        A submodule that a nested pin of `source` replaces is left out.
+        """
+        replaced = tuple(
+            f"{posixpath.normpath(posixpath.join(source.subdir, e))}/" for e in source.nested
+        )
         clone, origin = git_clone.stored(commit, self._store), Origin(url, commit)
         checked = origins.is_checked([origin], self._store, self.offline)
         if fetching := not (clone and checked):
@@ -194,12 +239,13 @@ class Sources:
         assert clone
         yield url, commit, path, clone
         for inner, inner_url, inner_commit in git_clone.submodules(clone, commit, url):
-            yield from self._clones(inner_url, inner_commit, f"{path}{inner}/", context)
+            if not f"{path}{inner}/".startswith(replaced):
+                yield from self._clones(source, inner_url, inner_commit, f"{path}{inner}/", context)
         if fetching:
             origins.record(origin, self._store)
 
     def _check_out(self, source: Source, folder: Path, context: Context) -> None:
-        clones = self._clones(source.git or "", _content(source), "", context)
+        clones = self._clones(source, source.git or "", source.content_id, "", context)
         for url, commit, path, clone in clones:
             git_clone.check_out(clone, commit, folder / path, self._store)
             if pointers := _pointers(source, folder / path, path):
@@ -218,26 +264,48 @@ class Sources:
             )
 
 
-def _content(source: Source) -> str:
-    return (source.commit or source.sha256 or "").lower()
+def refuse_blocked_folders(source: Source, files: Snapshot) -> None:
+    """The workspace's files are laid over the nested pins, so no link may lie above one."""
+    for place in source.nested:
+        for parent in manifests.parents(posixpath.normpath(place)):
+            if f"{source_in_copy(source)}/{parent}" in files.manifest:
+                raise _blocked(place, parent)
 
 
-def _sha256(file: Path, stat_cache: StatCache | None) -> str:
+def _blocked(place: str, parent: str) -> StepFailed:
+    return StepFailed(
+        f'a pin cannot be put at "{place}", since "{parent}" is a file or a link',
+        "name the place by its real path, or add that to source.exclude of a path source",
+    )
+
+
+def _pins(source: Source) -> list[Source]:
+    return [*([source] if source.pinned else []), *source.nested.values()]
+
+
+def _identity(source: Source) -> str:
+    if source.pinned:
+        return pin_of(source)
+    return digest_value([pin_of(source), source_in_copy(source)])
+
+
+def _checksum(file: Path, algorithm: str, stat_cache: StatCache | None) -> str:
     def compute(stats: StatSet) -> str:
-        return sha256_of(file) if stats.stat(file) and file.is_file() else ""
+        return checksum_of(file, algorithm) if stats.stat(file) and file.is_file() else ""
 
     if not stat_cache:
         return compute(StatSet(None))
-    return stat_cache.remembered(("sha256", str(file)), compute)
+    return stat_cache.remembered((algorithm, str(file)), compute)
 
 
-def _key(identity: str, patches: Patches) -> str:
-    return digest_value([_VERSION, identity, *patches.values()])
+def _key(identity: str, source: Source, patches: Patches) -> str:
+    digests = (patches[path] for path in dict.fromkeys(patches_of(source)))
+    return digest_value([_VERSION, identity, *digests])
 
 
 def _stamp_key(source: Source) -> str:
     """Two repositories may tag one commit differently."""
-    return digest_value([without_password(source.git or ""), _content(source)])
+    return digest_value([without_password(source.git or ""), source.content_id])
 
 
 def _is_selected(source: Source, path: str) -> bool:

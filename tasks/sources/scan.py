@@ -19,7 +19,7 @@ from tasks.statcache.stat_set import StatSet, mark
 from tasks.workspace.paths import STATE, is_ide_link
 from topology import globs
 from topology.errors import RockError
-from topology.graph.inputs import InputPaths, is_outside
+from topology.graph.inputs import Exclusions, InputPaths, is_outside
 
 WORKSPACE, SOURCE = "workspace", "source"
 _NEVER = (".git", STATE)
@@ -45,7 +45,7 @@ def list_inputs(
     root: Path, inputs: InputPaths, stats: StatSet, ignored: Ignored, earlier: IgnoredNames
 ) -> Listing:
     """`earlier` is from a listing whose stat set was settled."""
-    lister = _InputLister(str(root), stats, ignored, earlier)
+    lister = _InputLister(str(root), stats, ignored, earlier, inputs.excluded)
     for folder in inputs.folders:
         lister.folder(*lister.enter(os.path.join(root, folder), path_in_copy(folder)))
     for anchor in sorted(globs.anchors(inputs.globs)):
@@ -61,7 +61,16 @@ def list_inputs(
 
 
 class _InputLister:
-    def __init__(self, root: str, stats: StatSet, ignored: Ignored, earlier: IgnoredNames) -> None:
+    def __init__(
+        self,
+        root: str,
+        stats: StatSet,
+        ignored: Ignored,
+        earlier: IgnoredNames,
+        excluded: Exclusions | None,
+    ) -> None:
+        self._excluded = excluded
+        self._source = f"{path_in_copy(excluded.folder)}/" if excluded else ""
         self._earlier = earlier
         self._root = root
         self._ignored = ignored
@@ -87,6 +96,8 @@ class _InputLister:
         if in_copy in self._walked:
             return
         top = repository_of(Path(real))
+        # An excluded folder is reached only if something else names it, and then counts in full.
+        filters = self._excluded and not self._is_excluded(in_copy, True)
         ask_git = cache(lambda: self._ignored.below(real, top) if top else set[str]())
         pending = [(real, in_copy, repr([real, *map(self._mark, rule_files(real, top))]))]
         while pending:
@@ -101,6 +112,10 @@ class _InputLister:
                 ignored = tuple(each.name for each in children if each.path in ask_git())
             self.found.ignored[question] = ignored
             skipped = set(ignored)
+            if filters:
+                skipped.update(
+                    n for n, kind in kinds.items() if self._is_excluded(f"{at}/{n}", kind)
+                )
             for child in (each for each in children if each.name not in skipped):
                 if not child.is_dir(follow_symlinks=False):
                     self._leaf(child.path, f"{at}/{child.name}", child.is_symlink())
@@ -108,6 +123,12 @@ class _InputLister:
                     self.folder(child.path, f"{at}/{child.name}")
                 else:
                     pending.append((child.path, f"{at}/{child.name}", rules))
+
+    def _is_excluded(self, in_copy: str, is_folder: bool) -> bool:
+        if not (self._excluded and in_copy.startswith(self._source)):
+            return False
+        path = in_copy.removeprefix(self._source)
+        return self._excluded.has_folder(path) if is_folder else self._excluded.has_file(path)
 
     def _mark(self, path: str | Path) -> bytes:
         return mark(status) if (status := self._stats.stat(path)) else b""

@@ -67,7 +67,7 @@ class Snapshot:
 
 def snapshot_question(root: Path, inputs: InputPaths) -> tuple[object, ...]:
     """Names a snapshot in the stat cache."""
-    return ("snapshot", str(root), inputs.folders, inputs.globs)
+    return ("snapshot", str(root), inputs.folders, inputs.globs, inputs.excluded)
 
 
 def snapshot(

@@ -17,7 +17,7 @@ def as_text(source: Source) -> str:
         address = f"{source.file} on {source.mirror or 'the Python index'}"
     else:
         address = " ".join(filter(None, [source.git or source.urls[0], source.ref]))
-    content = "unpinned" if source.unpinned else (source.commit or source.sha256 or "")[:12]
+    content = "unpinned" if source.unpinned else source.content_id[:12]
     return f"{hide(address)} ({content})"
 
 
@@ -25,6 +25,7 @@ def as_json(source: Source) -> dict[str, Any]:
     """The keys that are set. `url` is always a list."""
     keys = asdict(source) | {
         "git": source.git and hide(source.git),
+        "nested": {folder: as_json(pin) for folder, pin in source.nested.items()},
         "url": tuple(map(hide, source.urls)),
     }
     return {key: value for key, value in keys.items() if value != _BLANK[key]}

@@ -76,7 +76,7 @@ def blocks(log: Path) -> Iterator[bytes]:
 
 def hide_secrets(log: Path) -> None:
     """Rewrite a log in which a program has printed a secret."""
-    with suppress(FileNotFoundError):
+    with suppress(FileNotFoundError, PermissionError):
         if any(hide(text) != text for text in map(os.fsdecode, blocks(log))):
             write_atomically(log, (os.fsencode(hide(os.fsdecode(each))) for each in blocks(log)))
 

@@ -31,6 +31,7 @@ LINKS = ["via", "x/link", "hip/tools/link", "cmake/link"]
 
 files = st.sampled_from(FILES)
 globs = st.lists(st.sampled_from(GLOBS), max_size=2, unique=True)
+excluded = st.lists(st.sampled_from(["*.md", "tools/", "*", "!f.c", "link", "/f.c"]), max_size=2)
 links = st.tuples(st.sampled_from(LINKS), st.sampled_from([*FILES, *FOLDERS, *LINKS, "x/new"]))
 suites = st.fixed_dictionaries(
     {"command": st.sampled_from(["true", "ls $ROCK_SOURCE"]), "inputs": globs},
@@ -45,7 +46,8 @@ def fields(name):
     others = [each for each in NAMES if each != name]
     return {
         "source": st.fixed_dictionaries(
-            {"path": st.sampled_from(FOLDERS)}, optional={"patches": st.just(["cmake/fix.patch"])}
+            {"path": st.sampled_from(FOLDERS)},
+            optional={"patches": st.just(["cmake/fix.patch"]), "exclude": excluded},
         ),
         "inputs": globs,
         "artifact_deps": st.lists(st.sampled_from(edges), max_size=2) if edges else st.just([]),

@@ -178,3 +178,18 @@ def test_pin_and_develop_need_no_writable_store(workspace, tmp_path):
     workspace.plain("pin")
     workspace.plain("develop", "a")
     assert (workspace.root / "develop/a/value").exists()
+
+
+def test_an_index_may_redirect_and_rename_its_files_as_pep_625_asks(workspace, server):
+    checksum = archive(server.folder / "deep/files/Foo.Bar-1.0.zip", {"value": "1\n"})
+    archive(server.folder / "deep/files/foo_bar-2.0.tar.gz", {"value": "2\n"})
+    names = [each.name for each in (server.folder / "deep/files").iterdir()]
+    links = "".join(f'<a href="../../files/{name}">{name}</a>' for name in names)
+    workspace.write(server.folder / "deep/simple/foo-bar/index.html", links)
+    server.redirects["/simple/foo-bar/"] = "/deep/simple/foo-bar/"
+    workspace.env["PIP_INDEX_URL"] = f"{server.url}/simple"
+    workspace.script("a", source={"pypi": "Foo.Bar", "file": "Foo.Bar-1.0.zip", "sha256": checksum})
+
+    assert rock(workspace, "pin", "--outdated").json["pins"][0]["newer"] == ["2.0"]
+    moved = rock(workspace, "pin", "a", "2.0").json["pins"][0]["source"]
+    assert moved["file"] == "foo_bar-2.0.tar.gz"

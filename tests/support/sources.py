@@ -25,6 +25,10 @@ class Handler(SimpleHTTPRequestHandler):
                 self.end_headers()
             case int(status):
                 self.send_error(status)
+            case _ if self.path in self.server.redirects:
+                self.send_response(302)
+                self.send_header("Location", self.server.redirects[self.path])
+                self.end_headers()
             case _:
                 super().do_GET()
 
@@ -39,6 +43,7 @@ def file_server(tmp_path):
         ("127.0.0.1", 0), partial(Handler, directory=tmp_path / "www")
     ) as http:
         http.requests, http.faults, http.folder = [], [], tmp_path / "www"
+        http.redirects = {}
         http.url = f"http://127.0.0.1:{http.server_port}"
         threading.Thread(target=http.serve_forever, args=[0.02], daemon=True).start()
         yield http

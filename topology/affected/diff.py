@@ -138,8 +138,9 @@ def _relevant_keys(revision: Revision, node: Node) -> dict[str, Any]:
     keys["the set-up of CI"] = document.ci.setup
     if table.targets or table.exclude_targets:
         keys["gpu_families"] = document.gpu_families
-    if table.source and table.source.mirror:
-        keys["its mirror"] = document.mirrors.get(table.source.mirror)
+    sources = [table.source, *table.source.nested.values()] if table.source else []
+    if mirrors := [document.mirrors.get(each.mirror) for each in sources if each.mirror]:
+        keys["its mirror"] = mirrors
     if table.has_recipe:
         return {k: v for k, v in keys.items() if k not in (*_THEROCK_KEYS, "artifact_group")}
     # TheRock's CMake builds this artifact, according to its group and stage.

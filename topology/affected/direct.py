@@ -53,7 +53,7 @@ class ChangeSide:
 
     def has_owner(self, path: str, folder: bool) -> bool:
         readers = self.owners.of_folder(path) if folder else self.owners.of_file(path)
-        return path in self.files or any(readers) or bool(self.match_rules(path, folder))
+        return path in self.files or bool(list(readers)) or bool(self.match_rules(path, folder))
 
     @cached_property
     def _rules(self) -> dict[PathRule, RuleMatch]:
@@ -116,7 +116,8 @@ class DirectImpact:
         for path in change.ignored:
             self._add_owners(owners.of_ignored(path), path, remark)
             if any(is_within(path, folder) for folder in gitignores):
-                self._add_owners(owners.of_file(path), path, ", unless .gitignore now hides it")
+                readers = owners.of_file(path, may_be_folder=True)
+                self._add_owners(readers, path, ", unless .gitignore now hides it")
             for folder in owners.ignored_search_paths(path):
                 for file in files_in(folder):
                     self._add_owners(owners.of_file(file, ignored=True), file, remark)

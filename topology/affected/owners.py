@@ -10,7 +10,7 @@ from typing import NamedTuple
 from topology import globs
 from topology.affected.change import Component, is_within, joined, repository_name, upwards
 from topology.affected.symlinks import Links, beneath
-from topology.graph.inputs import input_paths
+from topology.graph.inputs import Exclusions, input_paths
 from topology.graph.units import Node
 from topology.model.artifacts import Artifact, Build
 from topology.model.fields import Strings
@@ -47,6 +47,8 @@ class Owners:
         self._root = root
         self.links = links
         self._folders: dict[str, list[Owner]] = defaultdict(list)
+        self._partial: dict[str, list[tuple[Exclusions, list[Owner]]]] = defaultdict(list)
+        """The owners of only some files of a folder, which is in `_folders` too."""
         self._link_users: dict[str, list[Owner]] = defaultdict(list)
         self._globs: dict[_Glob, list[Owner]] = defaultdict(list)
         self._anchored: dict[str, list[_Glob]] = defaultdict(list)
@@ -57,11 +59,21 @@ class Owners:
         for glob, owners in self._globs.items():
             self._anchor(glob, owners)
 
-    def of_file(self, path: str, ignored: bool = False) -> Iterator[list[Owner]]:
-        """The owners of a file. An `ignored` file is an input only if a glob matches it."""
+    def of_file(
+        self, path: str, ignored: bool = False, may_be_folder: bool = False
+    ) -> Iterator[list[Owner]]:
+        """The owners of a file. An `ignored` file is an input only if a glob matches it.
+
+        A file that its source excludes gives an empty list: it is known, and nothing reads it.
+        """
         for folder in (path, *self._input_folders_above(path.rpartition("/")[0])):
             if folder in self._folders and not ignored:
                 yield self._folders[folder]
+                for excluded, owners in self._partial.get(folder, ()):
+                    inside = path[len(folder) + 1 :]
+                    is_left_out = inside and excluded.has_file(inside)
+                    if not is_left_out or (may_be_folder and not excluded.has_folder(inside)):
+                        yield owners
             for glob in self._anchored.get(folder, ()):
                 if glob.matches(path):
                     yield self._globs[glob]
@@ -79,11 +91,12 @@ class Owners:
             for index in (self._folders, self._link_users):
                 if path in index:
                     yield index[path]
+            yield from (owners for _, owners in self._partial.get(path, ()))
             yield from (self._globs[glob] for glob in self._anchored.get(path, ()))
 
     def of_folder(self, path: str) -> Iterator[list[Owner]]:
         """The owners of any file that a folder could contain."""
-        yield from self.of_file(path)
+        yield from self.of_file(path, may_be_folder=True)
         yield from self.below(path)
         for folder in upwards(path):
             yield from (self._globs[glob] for glob in self._anchored.get(folder, ()))
@@ -93,6 +106,7 @@ class Owners:
         for folder in (path, *beneath(path, self._input_paths)):
             if folder in self._folders:
                 yield self._folders[folder]
+                yield from (owners for _, owners in self._partial.get(folder, ()))
 
     def ignored_search_paths(self, path: str) -> list[str]:
         """The paths, at or below an ignored one, in which a glob may match files."""
@@ -118,8 +132,9 @@ class Owners:
 
     def _add_table(self, node: Node, table: Artifact, component: Component | None) -> None:
         inputs = input_paths(table)
-        for folder in inputs.folders:
-            self._add_folder(joined(self._root, folder), Owner(node, "in its source"))
+        for number, folder in enumerate(inputs.folders):
+            excluded = None if number else inputs.excluded
+            self._add_folder(joined(self._root, folder), Owner(node, "in its source"), excluded)
         for patch in inputs.patches:
             self._add_followed([joined(self._root, patch)], [Owner(node, "as a patch")])
         for program in _programs(table.build):
@@ -145,10 +160,12 @@ class Owners:
             else:
                 self._globs[_Glob(root, (pattern,))].append(owner)
 
-    def _add_folder(self, folder: str, owner: Owner) -> None:
+    def _add_folder(self, folder: str, owner: Owner, excluded: Exclusions | None = None) -> None:
         end, traversed = self.links.resolve(folder)
         self._sources.add(end)
-        self._folders[end].append(owner)
+        self._folders[end] += [] if excluded else [owner]
+        if excluded:
+            self._partial[end].append((excluded, [owner]))
         for link in traversed:
             self._link_users[link].append(owner)
         if inner := self.links.within(end):

@@ -57,7 +57,10 @@ def override_notes(topology: Topology, names: Iterable[str]) -> Iterator[str]:
     for name in sorted(topology.overrides.keys() & names):
         override, source = topology.overrides[name], topology.artifacts[name].source or Source()
         replaced = override.replaced.path or "its pin"
-        if unused := [each for each in override.replaced.patches if each not in source.patches]:
+        unused = [each for each in override.replaced.patches if each not in source.patches]
+        if override.by == "--source":
+            unused += (f"the pin at {each}" for each in override.replaced.nested)
+        if unused:
             replaced += f" and {few(unused)}"
         used = source.path or "another pin"
         yield f"{name} is built from {used} ({override.by}), in place of {replaced}"

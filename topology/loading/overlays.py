@@ -99,13 +99,13 @@ def _deeper_than(limit: int, tables: Raw) -> bool:
 ORIGIN_KEYS = frozenset({"path", "git", "url", "mirror", "pypi"})
 
 
-def merge(base: Raw, over: Raw) -> Raw:
+def merge(base: Raw, over: Raw, of_sources: bool = False) -> Raw:
     """Tables merge key by key and other values replace, as does a source with a new origin."""
     merged = dict(base)
     for key, value in over.items():
         if isinstance(value, dict) and isinstance(base.get(key), dict):
-            new_origin = key == "source" and not ORIGIN_KEYS.isdisjoint(value)
-            merged[key] = value if new_origin else merge(base[key], value)
+            new_origin = (of_sources or key == "source") and not ORIGIN_KEYS.isdisjoint(value)
+            merged[key] = value if new_origin else merge(base[key], value, key == "nested")
         else:
             merged[key] = value
     return merged

@@ -32,6 +32,7 @@ BuildType = Literal["Release", "Debug", "RelWithDebInfo", "MinSizeRel", "None"]
 Sanitizer = Literal["address", "leak", "thread", "undefined"]
 Option = bool | int | float | str | Strings
 Sha256 = Annotated[str, shaped("^[0-9a-fA-F]{64}$", "the 64 hex digits that sha256sum prints")]
+Sha512 = Annotated[str, shaped("^[0-9a-fA-F]{128}$", "the 128 hex digits that sha512sum prints")]
 Commit = Annotated[
     str,
     shaped(
@@ -55,6 +56,7 @@ class Source(Table, frozen=True):
     pypi: Annotated[str | None, doc("A project of the Python index. Needs `file`.")] = None
     file: Annotated[str | None, doc("The archive's path on `mirror`, or name on `pypi`.")] = None
     sha256: Annotated[Sha256 | None, doc("The archive's checksum.")] = None
+    sha512: Annotated[Sha512 | None, doc("The archive's checksum, in place of `sha256`.")] = None
     unpinned: Annotated[
         bool | str,
         doc("`rock pin` has yet to add `commit` or `sha256`. A string is a checksum: `MD5=...`."),
@@ -62,12 +64,27 @@ class Source(Table, frozen=True):
     unpack: Annotated[bool, doc("False makes the downloaded file itself the source.")] = True
     subdir: Annotated[str, doc("The folder of the repository or archive to build.")] = ""
     include: Annotated[Strings, doc("Globs of files outside `subdir` that the build reads.")] = ()
-    exclude: Annotated[Strings, doc("Globs of a pin's files to leave out.")] = ()
+    exclude: Annotated[
+        Strings, doc("Globs of files to leave out, from the top of the source.")
+    ] = ()
+    nested: Annotated[
+        dict[str, Source], doc("Pins to put into the source, each in place of a folder.")
+    ] = {}
     patches: Annotated[Strings, doc("Patch files, applied in order with `-p1` in `subdir`.")] = ()
 
     @property
     def pinned(self) -> bool:
         return self.path is None
+
+    @property
+    def has_pins(self) -> bool:
+        """Whether anything of it must be fetched."""
+        return self.pinned or bool(self.nested)
+
+    @property
+    def content_id(self) -> str:
+        """A pin's commit or checksum, in lower case."""
+        return (self.commit or self.sha256 or self.sha512 or "").lower()
 
     @property
     def urls(self) -> Strings:

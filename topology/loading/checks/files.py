@@ -5,6 +5,7 @@ A missing one fails that artifact's build, but the topology loads, since a check
 
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from topology.errors import KeyPath, Problem
@@ -14,6 +15,9 @@ from topology.names import near
 
 def missing(root: Path, name: str, artifact: Artifact, path: KeyPath) -> Iterator[Problem]:
     source = artifact.source
+    for folder, pin in source.nested.items() if source else ():
+        for fault in missing(root, f"{name}/{folder}", Artifact(source=pin), ()):
+            yield replace(fault, path=(*path, "source", "nested", folder, *fault.path[1:]))
     if source and source.unpinned:
         message = f"the source of {name} is not pinned yet"
         yield Problem((*path, "source", "unpinned"), message, "run `rock pin`")

@@ -19,14 +19,20 @@ from topology.model.affected_rules import EVERY
 from topology.model.artifacts import DEFAULT, Artifact, Source, Topology, split_edge, variants_of
 from topology.names import fold, suggest
 
-# What each kind of source needs, and what else it may have besides `patches`.
-_ARCHIVE = {"unpack", "subdir", "include", "exclude", "unpinned"}
+# What each kind of source needs, and what else it may have besides `_FOR_ANY_SOURCE`.
+_FOR_ANY_SOURCE = {"exclude", "nested", "patches"}
+_ARCHIVE = {"unpack", "subdir", "include", "unpinned"}
 _ORIGINS: dict[str, tuple[set[str], set[str]]] = {
     "path": (set(), set()),
-    "git": ({"commit"}, {"subdir", "include", "exclude", "ref", "unpinned"}),
+    "git": ({"commit"}, {"subdir", "include", "ref", "unpinned"}),
     "mirror": ({"file", "sha256"}, {"url", *_ARCHIVE}),
     "pypi": ({"file", "sha256"}, {"url", *_ARCHIVE}),
     "url": ({"sha256"}, _ARCHIVE),
+}
+_NOT_NESTED = {
+    "path": "put a symlink to that folder into the source, or name it in inputs",
+    "include": "only its subdir is put in place; nest the pin a second time for another folder",
+    "nested": "list it beside this pin, with the longer path",
 }
 _SYSTEM_MIRRORS = ("debian",)
 _BLANK_SOURCE = asdict(Source())
@@ -157,11 +163,13 @@ def _source(topology: Topology, name: str, source: Source, path: KeyPath) -> Ite
         yield Problem(path, f"the source of {name} does not say where it is", hint)
         return
     needed, allowed = _ORIGINS[origin]
+    if "sha512" in given and "sha256" in needed:
+        needed = needed - {"sha256"} | {"sha512"}
     for key in sorted(needed - given - ({"commit", "sha256"} if source.unpinned else set())):
         message = f'the {origin} source of {name} has no "{key}"'
         hint = "add it" if key == "file" else "add it, or add unpinned = true and run `rock pin`"
         yield Problem(path, message, hint)
-    for key in sorted(given - needed - allowed - {origin, "patches"}):
+    for key in sorted(given - needed - allowed - {origin, *_FOR_ANY_SOURCE}):
         yield Problem((*path, key), f'a {origin} source cannot have "{key}"', "remove one of them")
     if is_outside(posixpath.normpath(source.subdir)):
         message = f"the subdir of {name} leaves its source"
@@ -170,6 +178,23 @@ def _source(topology: Topology, name: str, source: Source, path: KeyPath) -> Ite
     if source.mirror is not None and source.mirror not in mirrors:
         message, hint = f'unknown mirror "{source.mirror}"', suggest(source.mirror, mirrors)
         yield Problem((*path, "mirror"), message, hint, source.mirror)
+    yield from _nested(topology, name, source, (*path, "nested"))
+
+
+def _nested(topology: Topology, name: str, source: Source, path: KeyPath) -> Iterator[Problem]:
+    seen = set()
+    for written, pin in source.nested.items():
+        folder, at = posixpath.normpath(written), (*path, written)
+        if folder == "." or is_outside(folder) or "\\" in folder or ".git" in folder.split("/"):
+            hint = 'name a folder inside it, with "/" between folders'
+            yield Problem(at, f'"{written}" is no place for a pin in the source of {name}', hint)
+        elif folder in seen:
+            yield Problem(at, f'the source of {name} has two pins at "{folder}"', "remove one")
+        seen.add(folder)
+        for key, hint in _NOT_NESTED.items():
+            if getattr(pin, key) != _BLANK_SOURCE[key]:
+                yield Problem((*at, key), f'a nested pin cannot have "{key}"', hint)
+        yield from _source(topology, f"{name}/{written}", pin, at)
 
 
 def _recipe(name: str, artifact: Artifact, path: KeyPath) -> Iterator[Problem]:
