@@ -15,7 +15,7 @@ from tasks.fs.manifests import FOLDER, Manifest
 from tasks.fs.synced_dir import Supply
 from tasks.keys.key import Key
 from tasks.secret import Secret
-from tasks.sources.prepare import Sources
+from tasks.sources.prepare import Sources, refuse_blocked_folders
 from tasks.sources.snapshot import Snapshot
 from tasks.steps.events import StepId
 from tasks.steps.step import Context
@@ -163,11 +163,12 @@ class RequestFactory:
 
     def source_files(self, unit: Unit, context: Context) -> SourceFiles:
         source, inputs = self.workspace.selection.table(unit).source, self.scanner.inputs(unit)
-        if source and source.pinned:
+        if source and source.patches and not source.pinned:
+            return SourceFiles(self.sources.patched(source, inputs.files, inputs.patches, context))
+        if source and source.has_pins:
+            refuse_blocked_folders(source, inputs.files)
             prepared = self.sources.pinned(source, inputs.patches, context)
             return SourceFiles(prepared, local=inputs.files)
-        if source and source.patches:
-            return SourceFiles(self.sources.patched(source, inputs.files, inputs.patches, context))
         return SourceFiles(local=inputs.files)
 
     def _compilers(self, unit: Unit) -> dict[str, str]:

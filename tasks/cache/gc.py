@@ -13,7 +13,7 @@ import msgspec
 from tasks.cache import archive, compiled
 from tasks.cache.objects import SCRATCH, SIZE_LOG
 from tasks.cache.store import TREES, Store, decode_record
-from tasks.fs.checksums import sha256_of
+from tasks.fs.checksums import algorithm_of, checksum_of
 from tasks.fs.files import remove
 from tasks.fs.locks import locked
 from tasks.fs.sizes import size_of
@@ -64,7 +64,11 @@ def find_damage(stored: StoredObject) -> str | None:
         elif stored.section == "git":
             git(path.parent, f"--git-dir={path}", "fsck", "--no-dangling", path.name)
         elif stored.section == "downloads":
-            return None if sha256_of(path) == path.name else "it has another checksum"
+            return (
+                None
+                if checksum_of(path, algorithm_of(path.name)) == path.name
+                else "it has another checksum"
+            )
         elif stored.section != "distrusted" and path.suffix != ".part":  # 0.1 left empty files.
             valid = decode_record(path.name, path.read_bytes(), msgspec.Struct) is not None
             return None if valid else "its check does not match"

@@ -93,7 +93,8 @@ def _may_regenerate(table: Artifact) -> bool:
     """A release archive that is not patched comes with current build files."""
     if table.build.autoreconf is not None:
         return table.build.autoreconf
-    return not (table.source and table.source.sha256 and not table.source.patches)
+    source = table.source
+    return not (source and (source.sha256 or source.sha512) and not source.patches)
 
 
 def _words(chosen: str | None, stat_cache: StatCache, variable: str) -> list[str] | None:

@@ -14,7 +14,7 @@ import msgspec
 from tasks.fs.digests import canonical, digest_value
 from topology.graph.units import Unit
 from topology.model.artifacts import Artifact, Source
-from topology.urls import has_secret_url
+from topology.urls import has_secret_url, without_password
 
 RECIPES_VERSION = "2"
 """Raise this when a change to rock alters what a build installs. It empties everyone's cache."""
@@ -106,7 +106,7 @@ def declared_parts(unit: Unit, table: Artifact) -> dict[str, str]:
     chain = table.build.toolchain
     if chain.artifact:
         parts[Kind.TOOLCHAIN.part("provided")] = _text([chain.artifact, chain.cc, chain.cxx])
-    if table.source and table.source.pinned:
+    if table.source and table.source.has_pins:
         parts[Kind.PIN.part()] = pin_of(table.source)
     if table.interface != "full":
         parts[Kind.INTERFACE.part()] = table.interface
@@ -115,14 +115,19 @@ def declared_parts(unit: Unit, table: Artifact) -> dict[str, str]:
 
 
 def pin_of(source: Source) -> str:
-    """Identifies a pinned source by its content, wherever it is fetched from."""
-    content = (source.commit or source.sha256 or "").lower()
+    """Identifies the pins of a source by their content, wherever they are fetched from."""
     name = "" if source.unpack else download_name(source)
-    return digest_value([content, name, source.subdir, source.include, *source.exclude])
+    own = [source.content_id, name, source.subdir, source.include, *source.exclude]
+    if not source.nested:
+        return digest_value(own)
+    # The patches' contents are a part of their own, which does not say where each applies.
+    nested = {folder: [pin_of(pin), pin.patches] for folder, pin in source.nested.items()}
+    return digest_value([own if source.pinned else None, nested, source.patches])
 
 
 def download_name(source: Source) -> str:
-    return (source.file or source.urls[0]).partition("?")[0].rpartition("/")[2] or "download"
+    address = source.file or without_password(source.urls[0])
+    return address.partition("?")[0].rpartition("/")[2] or "download"
 
 
 def _text(value: object) -> str:
