@@ -107,7 +107,7 @@ class RemoteCacheResults(KnownResults):
             with suppress(RockError, OSError):
                 ready = all(each in self.results for each in needs(unit))
                 # The job's fetch step fails if a pin's new address serves other content.
-                if (source := self._selection.table(unit).source) and source.pinned:
+                if (source := self._selection.table(unit).source) and source.has_pins:
                     ready = ready and self._sources.is_checked(source)
                 if ready and (result := self._finder.look_up(unit, self.results).result):
                     self._host_copies.check(unit.name, self._selection.table(unit), result)
