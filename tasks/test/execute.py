@@ -20,6 +20,7 @@ from tasks.host.files import HostFiles
 from tasks.process.commands import end_processes
 from tasks.process.jobserver import Jobserver, JobSlot
 from tasks.recipes.prefix import MergedPrefix
+from tasks.steps.logs import hide_secrets
 from tasks.steps.step import Context
 from tasks.test.cases import Case, CaseResult, any_failed
 from tasks.test.footprints import FILES, PREFIX, UNIT, Usage
@@ -108,8 +109,14 @@ def _executing(
 ) -> Iterator[_Execution]:
     remove(dirs.log)
     commands = ObservedCommands(context, dirs.folder, dirs.log, slot)
-    with commands:
-        yield _Execution(TestEnv(shard, dirs, commands, context))
+    try:
+        with commands:
+            yield _Execution(TestEnv(shard, dirs, commands, context))
+    finally:
+        # The runners' reports quote what the tests printed.
+        for file in (*dirs.scratch.glob("*"), *dirs.scratch.glob("ctest/Testing/Temporary/*")):
+            if file.is_file():
+                hide_secrets(file)
 
 
 def list_cases(
