@@ -41,7 +41,7 @@ def test_steps_keys_and_digests_equal_a_local_builds(workspace, there, tmp_path)
     )
     assert ours == local
     assert set(workspace.rock("build", *TARGETS).statuses.values()) == {"up-to-date"}
-    report = workspace.rock("report", "--simulate", "1,2").json
+    report = workspace.rock("report", "last~1", "--simulate", "1,2").json
     alone, two = (each["seconds"] for each in report["simulations"])
     assert alone > two == report["critical_path"]["seconds"]
 
