@@ -23,7 +23,6 @@ import zstandard
 import topology
 from rock.ci import events, history, runners
 from support import REPOSITORY
-from tasks.build.incremental.ninja import NinjaDirectory, Unreadable
 from tasks.cache import archive, run_manifest
 from tasks.cache.results import Result
 from tasks.cache.store import decode_record, encode_record
@@ -146,10 +145,6 @@ def read_runners(file):
     return runners.Runners(stack, os.fsdecode(file.read_bytes())).gpu
 
 
-def deps_record(body, is_path):
-    return struct.pack("<I", len(body) | (0 if is_path else 1 << 31)) + body
-
-
 RESULT = Result(key="k", parts={"source": "s"}, tree="t", warnings=("w",))
 TREE = {
     "d": manifests.Entry("folder", 0o755),
@@ -204,21 +199,6 @@ READERS = [
         "event.json", b'{"merge_group": {"base_sha": "1", "base_ref": "refs/heads/a"}}', read_event
     ),
     Reader("runners.json", b'{"gfx942": "mi300", "gfx110X-all": ["a", "b"]}', read_runners),
-    Reader(
-        ".ninja_deps",
-        b"# ninjadeps\n\4\0\0\0"
-        + deps_record(b"a.o\0\xff\xff\xff\xff", True)
-        + deps_record(b"a.c\0\xfe\xff\xff\xff", True)
-        + deps_record(struct.pack("<IQI", 0, 5, 1), False),
-        lambda file: NinjaDirectory(file.parent, "ninja").deps(),
-        Unreadable,
-    ),
-    Reader(
-        ".ninja_log",
-        b"# ninja log v7\n1\t20\t30\ta.o\tabc\n",
-        lambda file: NinjaDirectory(file.parent, "ninja").log(),
-        Unreadable,
-    ),
     Reader(
         "build.log",
         b"[1/2] Building a.o\na.c:1:2: error: no\n[2/2] Linking\n",

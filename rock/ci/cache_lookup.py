@@ -35,7 +35,7 @@ class Passes:
     ) -> None:
         self.keys = SuiteKeys(topology, selection, stat_cache)
         self._store = store
-        self._host_files = HostFiles(stat_cache)
+        self._host_files = HostFiles(stat_cache, topology.root)
 
     def pending(
         self,
@@ -75,7 +75,7 @@ class EarlierRunResults(KnownResults):
         self._outputs = outputs
 
     def look_up(self, units: Iterable[Unit]) -> None:
-        self.results |= {u: self._outputs.exactly(u)[1] for u in units if self._outputs.of(u)}
+        self.results |= {u: self._outputs.exactly(u)[1].value for u in units if self._outputs.of(u)}
 
 
 class RemoteCacheResults(KnownResults):
@@ -90,7 +90,7 @@ class RemoteCacheResults(KnownResults):
         self._sources = Sources(topology.root, topology.document.mirrors, store, offline=False)
         scanner = InputScanner(workspace, self._sources)
         self._finder = ResultFinder(
-            workspace, store, scanner, installed, HostFiles(stat_cache), policy
+            workspace, store, scanner, installed, HostFiles(stat_cache, topology.root), policy
         )
         self._selection = selection
         self._passes = Passes(topology, selection, store, stat_cache)

@@ -31,6 +31,7 @@ from rock.ci.suite_jobs import SuiteTask, add_test_jobs
 from rock.ci.workflow import PLANNER_IMAGE
 from rock.options.request import Request
 from tasks.cache import run_manifest
+from tasks.cache.records import Record
 from tasks.cache.run_manifest import Outputs
 from tasks.cache.store import Store
 from tasks.fs.digests import digest_value
@@ -188,7 +189,9 @@ class Planner:
         job_artifacts.begin(root, plan)
         for number, part in enumerate(self.parts, 1):
             file = root / job_artifacts.manifest(job_artifacts.OUT, job_artifacts.PLAN, number)
-            run_manifest.write(file, part.selection, part.known.results)
+            run_manifest.write(
+                file, part.selection, {u: Record(r) for u, r in part.known.results.items()}
+            )
             timings = job_artifacts.timings(job_artifacts.OUT, job_artifacts.PLAN, number)
             write_timings(root / timings, part.times.cases)
         for selector, batch in self._batches.items():

@@ -147,7 +147,7 @@ class _PassFilter:
             plans = plan_suites(self._topology, keys.selection, task.tier, gpus, [task.unit])
             (plan,) = (each for each in plans if str(each) == task.label)
             outputs = self._outputs(task.sources).for_targets([task.target] if task.target else [])
-            results = {unit: outputs.exactly(unit)[1] for unit in keys.units(plan)}
+            results = {unit: outputs.exactly(unit)[1].value for unit in keys.units(plan)}
             return passes.pending(plan, task.machine, results, task.shards, recorded)
         return None
 

@@ -11,7 +11,7 @@ import click
 from rock.options.request import Request, names_option, with_request
 from rock.ui.output import counted, print_json, remark
 from rock.ui.terminal import Terminal
-from tasks.build.source_edits import save_all_edits
+from tasks.build.source_copies import save_all_edits
 from tasks.fs.edits import take_warnings
 from tasks.fs.files import remove
 from tasks.fs.locks import locked

@@ -13,7 +13,7 @@ from rock.session.keep_current import prepare_for_debugger
 from rock.session.running import RunOptions, running, with_run_options
 from rock.session.using import become, mark_in_use, run_in_prefix, the_unit
 from rock.ui.output import remark
-from tasks.build.build_dir import distrust
+from tasks.build.completed import Completed
 from tasks.build.goals import GOAL, GoalBuilder
 from tasks.ide.debuggers import debugger_command
 from tasks.recipes.build_env import BuildEnv
@@ -60,6 +60,6 @@ def _current_build(request: Request, options: RunOptions, name: str, *, views: b
         if views:
             prepare_for_debugger(session)
         env = session.requests.build_env(unit)
-        distrust(env.root)
+        Completed.forget(env.root)
         mark_in_use(env.root)
         return env

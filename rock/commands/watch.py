@@ -1,8 +1,6 @@
 """Build or test again on every save, until interrupted.
 
 Takes the options of `rock build` or `rock test`. For example: rock watch test --only greet
-
-While it runs, other rock commands in this workspace ask it which files have changed.
 """
 
 import os

@@ -8,12 +8,15 @@ import click
 
 from rock.options.request import Request, complete_artifact, name_argument, with_request
 from rock.session.running import RunOptions, manifests_option, running, with_run_options
+from rock.ui.lines import explanation_lines
 from rock.ui.output import print_json
 from tasks.cache.run_manifest import Outputs
 from tasks.doctor.preflight import refuse_absent_files
 from tasks.engine.session import Session
+from tasks.fs import state_file
 from tasks.keys.key import Key
 from tasks.test.last_run import last_runs
+from tasks.workspace.paths import EXPLANATION
 from topology.graph.options import named
 from topology.graph.units import Unit
 
@@ -58,6 +61,8 @@ def _rebuild(request: Request, options: RunOptions, name: str) -> int:
             print(f"  {_KINDS[each['clean']]}")
         for waited in each["waits_for"]:
             print(f"  {waited['unit']} would be built first: {waited['reason']}")
+        for line in explanation_lines(each, "its last build ran "):
+            print(f"  {line}")
         for ran in each["tests"]:
             print(f"  suite {ran['suite']}: {ran['program']} ran because {ran['reason']}")
         for part, value in each["parts"].items() if options.verbose else ():
@@ -68,6 +73,8 @@ def _rebuild(request: Request, options: RunOptions, name: str) -> int:
 def _explain(session: Session, unit: Unit) -> dict[str, Any]:
     lookup = session.predict(unit)
     earlier = {each: session.predict(each) for each in session.selection.prefix(unit)}
+    explanation: dict[str, Any] = {"commands": [], "undeclared_edges": []}
+    explanation |= state_file.load(session.workspace.folder(unit) / EXPLANATION) or {}
     return {
         "artifact": unit.name,
         "variant": unit.variant,
@@ -75,7 +82,8 @@ def _explain(session: Session, unit: Unit) -> dict[str, Any]:
         "status": lookup.status,
         "reason": lookup.reason,
         "clean": lookup.result.clean if lookup.result else None,
-        "changes": session.finder.changes(unit, lookup.key),
+        "changes": session.finder.changes(unit),
+        **explanation,
         "waits_for": [
             {"unit": str(each), "reason": found.reason}
             for each, found in earlier.items()
@@ -119,7 +127,7 @@ def _differences(session: Session, unit: Unit, theirs: Outputs) -> list[str]:
     key = lookup.key or Key(session.scanner.inputs(unit).parts)
     if changes := theirs.differences(unit, key, own_only=not lookup.key):
         return changes
-    trees = {result.tree for _, result in theirs.of(unit)}
+    trees = {record.value.tree for _, record in theirs.of(unit)}
     if lookup.result and lookup.result.tree not in trees:
         return ["the same key gave other bytes, so its build is not reproducible"]
     return []

@@ -189,7 +189,6 @@ def running(
     stream = stream or (sys.stderr if request.json else sys.stdout)
     terminal = Terminal(stream, options.verbose, _selection_options(request, options))
     checker = _current_invocation().checker
-    checker.workspace = str(paths.workspace)
 
     def on_wait(note: Event) -> None:
         checker.forget()  # Files may change during the wait.

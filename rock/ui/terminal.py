@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, TextIO
 
-from rock.ui.lines import Line, label
+from rock.ui.lines import Line, explanation_lines, label
 from rock.ui.output import counted, duration
 from tasks.steps.events import (
     CUT_OFF,
@@ -126,6 +126,8 @@ class Terminal:
             lines += ([(f"    {line}", "")] for line in outcome.excerpt.split("\n"))
         lines += (_labelled("  warning", each) for each in outcome.warnings)
         lines += _compiler_warnings(outcome.compiler_warnings, self._verbose)
+        if self._verbose:
+            lines += ([(f"  {line}", "")] for line in explanation_lines(outcome.details))
         if outcome.status == "failed":
             extras = {"ran because": outcome.ran_because, "hint": outcome.hint, "log": outcome.log}
             extras |= next_commands(step, outcome, self.options)

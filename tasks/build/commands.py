@@ -3,13 +3,16 @@
 import os
 import re
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from tasks.build.diagnostics import UserPaths
+from tasks.build.inplace.commands import NAME_RECIPES
 from tasks.build.request import BuildRequest
 from tasks.build.sandbox import confined, what_to_declare
-from tasks.process.commands import Commands, TimedOut, describe_exit
+from tasks.observe.accesses import Listener
+from tasks.observe.commands import ObservedCommands, why_unavailable
+from tasks.process.commands import TimedOut, describe_exit
 from tasks.recipes.base import Command, Recipe
 from tasks.recipes.build_env import NO_NETWORK, BuildEnv
 from tasks.steps import logs
@@ -28,7 +31,7 @@ class RecipeCommands:
     def __init__(
         self,
         env: BuildEnv,
-        commands: Commands,
+        commands: ObservedCommands,
         context: Context,
         request: BuildRequest,
         recipe: Recipe,
@@ -39,14 +42,19 @@ class RecipeCommands:
         self._context = context
         self._workspace = request.workspace
         self._offline = request.offline
+        self._has_network = env.table.build.network and not request.offline
+        commands.make_variables = f" {NAME_RECIPES}"
         self._goals = request.goals
         self._recipe = recipe
         self._bubblewrap = bubblewrap
         timeout = env.table.build.timeout
         self._deadline = time.monotonic() + seconds(timeout) if timeout else None
 
-    def run(self, phase: str, commands: Iterable[Command]) -> None:
+    def run(self, phase: str, commands: Iterable[Command], listener: Listener) -> None:
         env, log = self._env, self._commands.log
+        listener.options += "b" if self._has_network else "bn"
+        self._commands.listener = None if why_unavailable() else listener
+        is_offline = self._offline or not (self._has_network or self._commands.listener)
 
         def tick() -> None:
             text, done, total = logs.progress(log, self._commands.offset)
@@ -55,27 +63,28 @@ class RecipeCommands:
         for command in commands:
             own = {k: v for k, v in command.variables.items() if k not in env.table.build.env}
             folder, environment = command.folder or env.working_dir, env.environment | own
-            environment |= NO_NETWORK if self._offline else {}
+            environment |= NO_NETWORK if is_offline else {}
             environment["PWD"] = str(folder)
             arguments = command.arguments
             # Ninja quotes its paths, and rock reads them back from its logs.
             if env.alias and not self._recipe.uses_ninja:
                 arguments = list(map(env.by_alias, arguments))
                 environment = {name: env.by_alias(text) for name, text in environment.items()}
+            sandbox = []
             if self._bubblewrap:
                 start, fifo = Path(environment["PWD"]), self._commands.jobserver_folder
-                arguments = (
-                    confined(self._bubblewrap, env, self._workspace, start, fifo) + arguments
-                )
+                sandbox = confined(self._bubblewrap, env, self._workspace, start, fifo)
             try:
-                status = self._commands.run(arguments, folder, environment, self._deadline, tick)
+                status = self._commands.run(
+                    arguments, folder, environment, self._deadline, tick, sandbox
+                )
             except TimedOut:
                 message = f"it was still {phase} after its timeout of {env.table.build.timeout}"
                 raise StepFailed(message, "raise build.timeout", log=str(log)) from None
             if status:
                 raise self._failure(f"{phase} failed with {describe_exit(status)}", status)
 
-    def try_provided_compilers(self) -> None:
+    def try_provided_compilers(self, run: Callable[[str, list[Command]], None]) -> None:
         """They may come from a machine with other libraries, or another CPU."""
         env = self._env
         provider = env.table.build.toolchain.artifact
@@ -83,7 +92,7 @@ class RecipeCommands:
             language = "c" if name == "cc" else "c++"
             trial = [env.program(name), "-x", language, "-c", os.devnull, "-o", "trial.o"]
             try:
-                self.run("trying the compiler", [Command(trial, env.root / "tmp")])
+                run("trying the compiler", [Command(trial, env.root / "tmp")])
             except StepFailed as error:
                 raise StepFailed(
                     f"the compiler {path} of {provider} does not run on this machine",
@@ -100,8 +109,19 @@ class RecipeCommands:
 
     def _hint(self, error: str) -> str:
         env = self._env
-        if self._offline and _DOWNLOAD_FAILED.search(self.last_output()):
-            return "this run is offline: declare what it downloads as an artifact with a source"
+        remedy = "declare what it downloads as an artifact with a pinned source"
+        refused = self._commands.refused
+        if self._offline and (refused or _DOWNLOAD_FAILED.search(self.last_output())):
+            return f"this run is offline: {remedy}"
+        if refused or _DOWNLOAD_FAILED.search(self.last_output()):
+            servers = [each for each in refused if not each.endswith(" port 53")]
+            address = (servers or [f"the name server {each}" for each in refused] or ["a server"])[
+                0
+            ]
+            return (
+                f"it tried to reach {address}, and a build has no network: {remedy} "
+                "(`rock pin` finds the checksum), or set build.network = true"
+            )
         if hint := what_to_declare(error, env, self._workspace, bool(self._bubblewrap)):
             return hint
         if env.cross and "Exec format error" in self.last_output():

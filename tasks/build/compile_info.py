@@ -14,8 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from tasks.build import reports
-from tasks.build.source_edits import CODE_SUFFIXES
+from tasks.build.source_copies import CODE_SUFFIXES
 from tasks.cache.store import Store
 from tasks.fs.digests import canonical
 from tasks.fs.files import entries, names
@@ -69,6 +68,11 @@ def store_compile_info(env: BuildEnv, sources: Collection[str], store: Store) ->
         return tree_digest(store.put_folder(folder))
 
 
+def has_compile_info(outputs: Collection[str]) -> bool:
+    """True if a command that wrote these files may have changed what is stored."""
+    return any(path.endswith((*CODE_SUFFIXES, COVERAGE_NOTES)) for path in outputs)
+
+
 def read_commands(file: Path) -> list[CompileCommand]:
     """Empty if another version of rock wrote them."""
     document = json.loads(file.read_bytes())
@@ -78,7 +82,7 @@ def read_commands(file: Path) -> list[CompileCommand]:
 
 def _commands(env: BuildEnv) -> Iterator[CompileCommand]:
     """The build system's own list also has what is not compiled yet, or not through a wrapper."""
-    found = list(reports.reported_commands(env))
+    found = list(_reported_commands(env))
     with suppress(OSError, ValueError, LookupError, TypeError):  # A script may write anything.
         text = os.fsdecode((env.build / "compile_commands.json").read_bytes())
         for each in json.loads(text, strict=False):
@@ -86,6 +90,14 @@ def _commands(env: BuildEnv) -> Iterator[CompileCommand]:
             found.append((each["directory"], each["file"], words))
     for folder, file, words in found:
         yield CompileCommand(folder, os.path.normpath(os.path.join(folder, file)), words)
+
+
+def _reported_commands(env: BuildEnv) -> Iterator[tuple[str, str, list[str]]]:
+    """The folder, source and words of each compile that a wrapper has noted, oldest first."""
+    for report in sorted(env.reports.glob("*.command"), key=lambda each: each.stat().st_mtime_ns):
+        for command in os.fsdecode(report.read_bytes()).split("\0[end]\0")[:-1]:
+            folder, source, *words = command.split("\0")
+            yield folder, source, words
 
 
 def _split(command: str) -> list[str]:

@@ -1,5 +1,6 @@
 """Executes a build request: compile and install, relocate, store. A worker runs this code too."""
 
+import dataclasses
 import os
 import shutil
 import time
@@ -11,25 +12,31 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from tasks.build.build_dir import built_key, is_clean, run_recipe
+from tasks.build.build_dir import run_recipe
 from tasks.build.commands import OutOfMemory
 from tasks.build.compile_info import store_compile_info
+from tasks.build.completed import Completed
+from tasks.build.given import given_files
 from tasks.build.host_copies import library_name
-from tasks.build.job import BuildJob, BuildStats
-from tasks.build.relocate import RelocationReport, relocate
+from tasks.build.job import BuildJob, BuildStats, Built
+from tasks.build.kept_trees import KeptTrees
+from tasks.build.relocate import FileReport, relocate
 from tasks.build.request import BuildRequest
 from tasks.build.sandbox import find_bubblewrap
-from tasks.build.source_edits import save_source_edits
+from tasks.build.source_copies import save_source_edits
 from tasks.build.trees import TreeFolders
-from tasks.cache.results import RESULTS, Result
-from tasks.cache.store import Store
+from tasks.cache.records import Record
+from tasks.cache.results import Result, put_result
+from tasks.cache.store import TREES, Store
 from tasks.fs import manifests
+from tasks.fs.digests import digest_value
 from tasks.fs.files import make_writable, remove
 from tasks.fs.manifests import Manifest
 from tasks.fs.synced_dir import SyncedDir
 from tasks.host.files import HostFiles
-from tasks.host.toolchain import find_tools
+from tasks.host.toolchain import BUNDLED, find_tools
 from tasks.keys.abi import interface_digest, provides_tools
+from tasks.keys.footprint import BELOW, Tree, differences
 from tasks.process.jobserver import Jobserver
 from tasks.recipes.build_env import BuildEnv
 from tasks.recipes.cross import TOOL_PREFIX
@@ -37,6 +44,7 @@ from tasks.recipes.prefix import MergedPrefix
 from tasks.statcache.cache import StatCache
 from tasks.steps.events import Note
 from tasks.steps.step import Context
+from tasks.workspace.paths import BOUND
 from topology.graph.flags import is_instrumented
 from topology.wording import few
 
@@ -54,40 +62,90 @@ class LocalExecutor:
     stat_cache: StatCache
     host_files: HostFiles
 
-    def execute(self, request: BuildRequest, context: Context) -> tuple[Result, BuildStats]:
-        job = self.prepare(request)
-        stats = self.compile(job, context)
-        context.progress("storing")
-        report = relocate(job.env, job.prefix.manifest)
-        stored, info = None, ""
-        with self._warning_if_not_stored(job, context):
-            stored = self.store.put_folder(job.env.install)
-            info = store_compile_info(job.env, job.files, self.store)
-        manifest = manifests.scan(job.env.install) if stored is None else stored
-        result = replace(_describe(job, manifest, report, stats, context), compile_info=info)
-        # The tree of an incremental build can be found only through this workspace's records.
-        if stored is not None and result.clean:
+    def execute(self, request: BuildRequest, context: Context) -> tuple[Record[Result], BuildStats]:
+        tree = SyncedDir(self.trees.path(request.folder), save_edits=True)
+        job = dataclasses.replace(self.prepare(request), tree=tree)
+        built = self.compile(job, context)
+        if built.reused:
+            record = Record(built.reused, built.footprint)
             with self._warning_if_not_stored(job, context):
-                self.store.put_variant(RESULTS, result.name, result.variant, result)
-        self._move_to_tree(job, manifest, result, context)
-        return result, stats
+                put_result(self.store, record)
+            return record, dataclasses.replace(built.stats, is_reused=True)
+        context.progress("storing")
+        reports = relocate(
+            job.env, job.prefix.manifest, {p: e[1] for p, e in built.unchanged.items()}
+        )
+        stored = None
+        if built.stats.clean:
+            with self._warning_if_not_stored(job, context):
+                stored = self.store.put_folder(job.env.install)
+        known = {path: entry.value for path, (entry, _) in built.unchanged.items()}
+        manifest = manifests.scan(job.env.install, known) if stored is None else stored
+        result = _describe(job, manifest, reports, built, context)
+        result, footprint = (
+            replace(result, compile_info=self._compile_info(job, built, context)),
+            built.footprint,
+        )
+        if result.bound_to:  # Its programs may read any file of the folder when they run.
+            tops = (*request.sources.unkeyed_tops, "prefix")
+            whole = {top + BELOW: job.unpinned.describe(top + BELOW) or "" for top in tops}
+            footprint = replace(footprint, files=footprint.files | whole, configured={})
+        record = Record(result, footprint)
+        # The tree of an incremental build can be found only through this workspace's records.
+        if stored is not None:
+            with self._warning_if_not_stored(job, context):
+                put_result(self.store, record)
+        if built.describe_install:
+            built.describe_install(manifest, reports).save(job.env.root)
+        self._move_to_tree(job, tree, manifest, result, context)
+        return record, built.stats
+
+    def _compile_info(self, job: BuildJob, built: Built, context: Context) -> str:
+        assert built.log
+        summary = built.log.summary
+        known = summary.compile_info
+        if known is None or (known and not self.store.has(TREES, known)):
+            with self._warning_if_not_stored(job, context):
+                summary.compile_info = store_compile_info(job.env, job.files, self.store)
+                built.log.save_summary()
+        return summary.compile_info or ""
 
     def prepare(self, request: BuildRequest) -> BuildJob:
         """Find the tools, sources and dependencies that a request names."""
         table, folder = request.table, self.root / request.folder
         tools = find_tools(table, self.tools_root, self.stat_cache, request.system)
+        files, supply = request.sources.open(self.store)
+        prefix = MergedPrefix(self.trees.restore_all(request.host_trees))
+        for_build = [each.manifest for each in self.trees.restore_all(request.tool_trees).values()]
+        sources = request.sources
+        if sources.local and not sources.uploads:
+            unpinned = sources.local.tree
+        else:
+            unpinned = Tree.of(
+                [("", dataclasses.replace(sources, prepared="").open(self.store)[0])]
+            )
+        visible = given = given_files(unpinned, [prefix.manifest], for_build)
+        if sources.prepared:
+            given = given_files(Tree.of([("", files)]), [prefix.manifest], for_build)
+        programs = (
+            Path(command[0]) for name, command in tools.commands.items() if name not in BUNDLED
+        )
         return BuildJob(
             request,
             BuildEnv(folder, table, request.unit, tools, request.passed, request.patched),
-            *request.sources.open(self.store),
-            prefix=MergedPrefix(self.trees.restore_all(request.host_trees)),
-            stage_prefix=partial(self._stage_prefix, request),
-            host_files=self.host_files,
-            store=self.store,
-            bubblewrap=self._bubblewrap if request.sandbox else None,
+            files,
+            supply,
+            prefix,
+            partial(self._stage_prefix, request),
+            given,
+            visible,
+            self.host_files,
+            any(each.is_relative_to(self.tools_root) for each in programs),
+            self.store,
+            self._bubblewrap if request.sandbox else None,
         )
 
-    def compile(self, job: BuildJob, context: Context) -> BuildStats:
+    def compile(self, job: BuildJob, context: Context) -> Built:
         """Compile and install. Each time that memory runs out, retry with half the jobs."""
         limit = self.jobs.count
         while True:
@@ -113,7 +171,10 @@ class LocalExecutor:
     def is_current(self, job: BuildJob) -> bool:
         """True if the unit's build directory holds a finished build of the job, and no edit."""
         root, request = job.env.root, job.request
-        if built_key(root) != request.key.digest or (request.clean and not is_clean(root)):
+        done = Completed.load(root)
+        if not done or done.key != request.key.digest or (request.clean and not done.clean):
+            return False
+        if differences(done.host, self.host_files.describe):
             return False
         return not save_source_edits(root)
 
@@ -139,7 +200,7 @@ class LocalExecutor:
             context.emit(Note(f"{text}: {error.strerror}", warning=True))
 
     def _move_to_tree(
-        self, job: BuildJob, manifest: Manifest, result: Result, context: Context
+        self, job: BuildJob, tree: SyncedDir, manifest: Manifest, result: Result, context: Context
     ) -> None:
         install = job.env.install
 
@@ -149,49 +210,68 @@ class LocalExecutor:
                 make_writable(folder, os.stat(folder).st_mode)
                 shutil.move(f"{install}/{path}", destination)
 
-        tree = self.trees.path(job.request.folder)
-        with self.trees.locks.holding([tree], context):
-            SyncedDir(tree, save_edits=True).sync(manifest, move, label=result.tree)
+        with self.trees.locks.holding([tree.path], context):
+            tree = tree if tree.is_index_current() else SyncedDir(tree.path, save_edits=True)
+            if not result.clean:
+                KeptTrees(tree).add(result.tree, manifest)
+            KeptTrees(tree).sync(manifest, move, result.tree)
+            self.trees.note_intact(job.request.folder, tree)
         remove(job.env.destination)
 
 
 def _describe(
-    job: BuildJob, manifest: Manifest, report: RelocationReport, stats: BuildStats, context: Context
+    job: BuildJob,
+    manifest: Manifest,
+    reports: Mapping[str, FileReport],
+    built: Built,
+    context: Context,
 ) -> Result:
-    env, key = job.env, job.request.key
-    has_tools = provides_tools(manifest, report.libraries)
+    env, key, stats = job.env, job.request.key, built.stats
+    notable = {path: each for path, each in sorted(reports.items()) if any(each)}
+    libraries = [path for path, each in notable.items() if each.is_library]
+    has_tools = provides_tools(manifest, libraries)
     abi = env.table.interface == "abi" and not has_tools
-    needed = {library_name(so): f"needed by {by}" for so, by in report.host_libraries.items()}
+    needed = {
+        library_name(name): f"needed by {path}"
+        for path, each in reversed(notable.items())
+        for name in each.host_libraries
+    }
+    bound = [path for path, each in notable.items() if each.is_bound]
+    prefixed = [path for path, each in notable.items() if each.is_prefixed]
     return Result(
         key=key.digest,
         parts=dict(key.parts),
+        recipe=job.request.recipe,
         tree=manifests.tree_digest(manifest),
         size=manifests.total_size(manifest),
-        interface=interface_digest(env.install, manifest, report.libraries) if abi else "",
+        interface=interface_digest(env.install, manifest, libraries) if abi else "",
         has_tools=has_tools,
         host_uses=needed | stats.host_uses,
-        bound_to=str(env.root) if report.bound else "",
+        host=digest_value(built.footprint.after_configuring().host),
+        folder=str(env.root),
+        bound_to=str(env.root) if bound or (env.root / BOUND).exists() else "",
         sandboxed=job.request.sandbox,
         clean=stats.clean,
-        host_files=stats.host_files,
-        warnings=stats.warnings + _warnings(report, manifest, env),
+        warnings=stats.warnings + _warnings(bound, prefixed, manifest, env),
         seconds=round(time.monotonic() - (context.began or time.monotonic()), 3),
         peak_memory=stats.peak_memory,
     )
 
 
-def _warnings(report: RelocationReport, manifest: Manifest, env: BuildEnv) -> tuple[str, ...]:
+def _warnings(
+    bound: list[str], prefixed: list[str], manifest: Manifest, env: BuildEnv
+) -> tuple[str, ...]:
     remedy = "fix that in post_install, or list it in build.harmless_paths"
     warnings = []
     # Compilers map neither the paths that sanitizers print nor those of coverage counts.
-    if report.bound and not is_instrumented(env.table.build):
+    if bound and not is_instrumented(env.table.build):
         warnings.append(
-            f"this workspace's path is in {few(report.bound, 5)}, "
+            f"this workspace's path is in {few(bound, 5)}, "
             f"so no other checkout gets this build from a cache; {remedy}"
         )
-    if report.prefixed:
+    if prefixed:
         warnings.append(
-            f"the install prefix is in {few(report.prefixed, 5)}, "
+            f"the install prefix is in {few(prefixed, 5)}, "
             f"and nothing will be found at that path; {remedy}"
         )
     if not manifest:

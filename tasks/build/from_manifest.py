@@ -22,7 +22,8 @@ class ManifestRestorer:
     installed: InstalledTrees
 
     def look_up(self, unit: Unit) -> CacheLookup:
-        file, result = self.given.exactly(unit)
+        file, record = self.given.exactly(unit)
+        result = record.value
         built = result.parts.get(Kind.TOOLCHAIN.part("host"))
         if built != (wanted := self.selection.table(unit).build.toolchain.host):
             raise StepFailed(
@@ -30,17 +31,18 @@ class ManifestRestorer:
                 f"and this run is for {wanted or 'the build machine'}",
                 "use the profile of the run that wrote it",
             )
-        here = self.records.read(unit) == result and self.installed.is_usable(unit, result)
+        own = self.records.read(unit)
+        here = own and own.value == result and self.installed.is_usable(unit, result)
         reason = f"{file} names it"
-        return CacheLookup("up-to-date" if here else "cached", reason, Key(result.parts), result)
+        return CacheLookup("up-to-date" if here else "cached", reason, Key(result.parts), record)
 
     def build_unit(self, unit: Unit, _context: Context) -> Outcome:
         found = self.look_up(unit)
-        assert found.result
+        assert found.record and found.result
         if found.status == "cached":
             self.records.withdraw(unit)
             self.installed.tree(unit, found.result)
-            self.records.write(unit, found.result, None)
+            self.records.write(unit, found.record)
         self.host_copies.check(unit.name, self.selection.table(unit), found.result)
         self.installed.results[unit] = found.result
         return found.outcome()

@@ -1,39 +1,44 @@
-"""The commands for `--goal`."""
+"""The inner targets that `--goal` means."""
 
-import dataclasses
 import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from tasks.build.diagnostics import original_folder
-from tasks.build.incremental.ninja import NinjaDirectory
-from tasks.recipes.base import Command, Recipe
+from tasks.build.inplace.ninja import NinjaDirectory
+from tasks.recipes.base import Recipe
 from tasks.recipes.build_env import BuildEnv
 from tasks.sources.scan import SOURCE, WORKSPACE
 from tasks.steps.step import StepFailed
 from tasks.workspace.paths import view_path
+from topology.names import near
 
 
-def goal_commands(
-    goals: Sequence[str], env: BuildEnv, recipe: Recipe, ninja: NinjaDirectory, workspace: Path
-) -> list[Command]:
-    """The recipe's commands for some targets. An absolute path means the objects of that source."""
-    if not goals:
-        return []
+def goal_targets(
+    goals: Sequence[str],
+    env: BuildEnv,
+    recipe: Recipe,
+    ninja: NinjaDirectory | None,
+    workspace: Path,
+) -> list[str]:
+    """An absolute path means the objects of that source."""
     targets: list[str] = []
     for goal in goals:
-        is_file = os.path.isabs(goal) and recipe.uses_ninja
-        targets += _objects_of(goal, env, ninja, workspace) if is_file else [goal]
-    commands = recipe.compile(_with_goals(env, targets))
-    if commands == recipe.compile(_with_goals(env, [])):
+        targets += (
+            _objects_of(goal, env, ninja, workspace) if ninja and os.path.isabs(goal) else [goal]
+        )
+    if goals and recipe.compile(env.with_goals(targets)) == recipe.compile(env.with_goals([])):
         raise StepFailed("its recipe has no inner targets", "build it without --goal")
     if file := next(filter(os.path.isabs, targets), None):
         raise StepFailed(
             f"only CMake and Meson say which object {file} gives", "name a target of its Makefile"
         )
-    return commands
+    for target in targets if ninja else ():
+        if ninja and target not in ninja.rules and not target.endswith("^"):
+            meant = near(target, ninja.rules.keys())
+            hint = f"did you mean {meant[0]}?" if meant else "name a target, or a source file"
+            raise StepFailed(f'it has no target "{target}"', hint)
+    return targets
 
 
 def _objects_of(file: str, env: BuildEnv, ninja: NinjaDirectory, workspace: Path) -> list[str]:
@@ -52,8 +57,3 @@ def _objects_of(file: str, env: BuildEnv, ninja: NinjaDirectory, workspace: Path
             "name a target, or a source that its build files list",
         )
     return objects
-
-
-def _with_goals(env: BuildEnv, goals: Sequence[str]) -> BuildEnv:
-    table = replace(env.table, build=replace(env.table.build, goals=tuple(goals)))
-    return dataclasses.replace(env, table=table)

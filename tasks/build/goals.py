@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from tasks.build.execute import LocalExecutor
-from tasks.build.pipeline import replanning_on_loss, until_sources_settle
+from tasks.build.pipeline import explain, replanning_on_loss, until_sources_settle
 from tasks.build.request import BuildRequest, RequestFactory
 from tasks.steps.events import Outcome, StepId
 from tasks.steps.step import Context, Step
@@ -48,11 +48,12 @@ class GoalBuilder:
             if not self.goals and self.executor.is_current(job):
                 job.stage_prefix()
                 return Outcome(status="up-to-date", reason="its build directory is current")
-            stats = self.executor.compile(job, context)
+            stats = self.executor.compile(job, context).stats
         return Outcome(
             status="built",
-            reason=f"{request.reason}; {stats.summary}",
-            mode="clean" if stats.clean else "incremental",
+            reason=request.reason + (f"; {stats.summary}" if stats.summary else ""),
+            mode="clean" if stats.is_from_nothing else "incremental",
+            details=explain(stats),
             compiler_warnings=stats.compiler_warnings,
         )
 

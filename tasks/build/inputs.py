@@ -10,7 +10,8 @@ from pathlib import Path
 from tasks.cache.results import Result
 from tasks.fs.digests import digest_value
 from tasks.host import packages
-from tasks.host.toolchain import Tools, find_tools
+from tasks.host.files import own_folders
+from tasks.host.toolchain import BUNDLED, Tools, find_tools
 from tasks.keys.key import Key, Kind, declared_parts
 from tasks.recipes import likely_system
 from tasks.secret import Secret, revealed
@@ -24,6 +25,7 @@ from topology.graph.inputs import input_paths
 from topology.graph.units import Unit, walk
 from topology.model.artifacts import Artifact, System
 
+_SYSTEM_FOLDERS = ("/usr/bin", "/bin", "/usr/sbin", "/sbin")
 _NOT_FETCHED = "not fetched yet"
 """The version stamp of a commit before its fetch step. No result has a key with it."""
 
@@ -41,6 +43,8 @@ class UnitInputs:
     passed: dict[str, Secret | str]
     """The variables that come from outside the topology."""
     parts: dict[str, str]
+    recipe: str
+    """A digest of the parts, but for the files that a footprint covers."""
 
 
 def host_parts(table: Artifact, tools: Tools, stat_cache: StatCache) -> dict[str, str]:
@@ -50,6 +54,18 @@ def host_parts(table: Artifact, tools: Tools, stat_cache: StatCache) -> dict[str
         **{Kind.TOOLCHAIN.part(name): digest for name, digest in tools.fingerprint.items()},
         **{Kind.HOST_PACKAGE.part(name): versions.get(name, "") for name in table.host_packages},
     }
+
+
+def _tool_folders(tools: Tools, root: Path) -> dict[str, str]:
+    """Of the tools outside the system's folders. An equal program elsewhere uses other files."""
+    places = {os.path.realpath(root): "", **{path: name for name, path in own_folders().items()}}
+    folders = {}
+    for name, (program, *_) in tools.commands.items():
+        folder = os.path.realpath(os.path.dirname(program))
+        if folder not in _SYSTEM_FOLDERS and name not in BUNDLED:
+            top = next((each for each in places if f"{folder}/".startswith(f"{each}/")), "")
+            folders[name] = places.get(top, "") + folder.removeprefix(top)
+    return folders
 
 
 def _patched_files(patch: Path) -> list[str]:
@@ -104,7 +120,15 @@ class InputScanner:
             parts[Kind.VARIABLE.part(f"{name} (passed)")] = digest_value(value)
         if table.build.version_stamp:
             parts[Kind.STAMP.part()] = passed["ROCK_VERSION"] = self._stamp(table)
-        return UnitInputs(files, patches, patched, system, tools, passed, parts)
+        if len(table.build.options) > 1 and system != "cmake":  # CMake gets them sorted.
+            parts[Kind.RECIPE.part("order of options")] = " ".join(table.build.options)
+        if folders := _tool_folders(tools, root):
+            parts[Kind.TOOLCHAIN.part("folders")] = digest_value(folders)
+        # A patched folder is prepared as a whole, so no footprint names its files.
+        is_prepared = bool(patches and table.source and not table.source.pinned)
+        place = {} if is_prepared else {Kind.SOURCE.part(): source_in_copy(table.source)}
+        recipe = digest_value(parts | place)
+        return UnitInputs(files, patches, patched, system, tools, passed, parts, recipe)
 
     def _stamp(self, table: Artifact) -> str:
         source = table.source

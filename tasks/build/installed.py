@@ -7,10 +7,13 @@ from collections.abc import Iterable, Iterator, MutableMapping
 from contextlib import contextmanager
 from pathlib import Path
 
+from tasks.build.kept_trees import KeptTrees
 from tasks.build.trees import MissingTree, PathLocks, TreeFolders, TreeRef
 from tasks.cache import compiled
-from tasks.cache.results import RESULTS, Result
+from tasks.cache.records import Record
+from tasks.cache.results import Result, put_result
 from tasks.cache.store import Store
+from tasks.fs.manifests import Manifest
 from tasks.fs.synced_dir import SyncedDir
 from tasks.recipes.prefix import MergedPrefix
 from tasks.steps.step import Replan, StepFailed
@@ -57,16 +60,31 @@ class InstalledTrees:
         self.merged(self._workspace.selection.closure(unit, target)).sync_to(prefix)
         return prefix.path
 
-    def share(self, unit: Unit, result: Result | None = None) -> None:
+    def manifest(self, unit: Unit, result: Result) -> Manifest:
+        """A result's list of files, without its files. Raises `Damaged`."""
+        tree = SyncedDir(self.folders.path(self.reference(unit, result).folder))
+        if tree.label == result.tree:
+            return tree.manifest
+        return KeptTrees(tree).manifest(result.tree) or self._store.manifest(result.tree)
+
+    def has_copy(self, unit: Unit, result: Result) -> bool:
+        """True if the tree can be restored, from a cache or from this workspace's earlier trees."""
+        if result.tree in self.lost:
+            return False
+        kept = KeptTrees(SyncedDir(self.folders.path(self.reference(unit, result).folder)))
+        is_kept = not result.clean and kept.manifest(result.tree) is not None
+        return is_kept or self._store.has_tree(result.tree)
+
+    def share(self, unit: Unit, record: Record[Result] | None = None) -> None:
         """Make sure that the store, and a remote cache that is pushed to, have a unit's result."""
-        result = result or self.results[unit]
+        result = record.value if record else self.results[unit]
         if not self._store.has_tree(result.tree):
             tree = self.tree(unit, result)
             self._store.put_tree(tree.manifest, tree.path)
         if result.compile_info:
             self._store.has_tree(result.compile_info)  # This uploads it.
-        if result.clean:
-            self._store.put_variant(RESULTS, result.name, result.variant, result)
+        if record and result.clean and record.footprint.files:
+            put_result(self._store, record)
         compiled.push_used(self._workspace.folder(unit), self._store)
 
     def note_rebuilt(self, result: Result) -> None:

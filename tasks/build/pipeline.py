@@ -3,6 +3,8 @@
 A dry run, `rock why` and the CI planner stop after the lookup: see `ResultFinder.dry_run`.
 """
 
+import dataclasses
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -17,22 +19,29 @@ from tasks.build.lookup import CacheLookup, ResultFinder
 from tasks.build.records import Records
 from tasks.build.request import BuildRequest, RequestFactory
 from tasks.build.trees import MissingTree
+from tasks.cache.records import Record
 from tasks.cache.results import Result
+from tasks.fs import state_file
+from tasks.fs.files import remove
 from tasks.sources.snapshot import SourceChanged
 from tasks.steps.events import Outcome
 from tasks.steps.step import Context, Replan, StepFailed
+from tasks.workspace.paths import EXPLANATION, LOG
 from topology.graph.units import Selection, Unit
 
 if TYPE_CHECKING:
     from tasks.build.job import BuildStats
 
 _ATTEMPTS = 5
+_NO_BUILD = "[rock] no command ran: "
 
 
 class Executor(Protocol):
     """Builds a unit on this machine or on a worker, and stores its result."""
 
-    def execute(self, request: BuildRequest, context: Context) -> "tuple[Result, BuildStats]": ...
+    def execute(
+        self, request: BuildRequest, context: Context
+    ) -> "tuple[Record[Result], BuildStats]": ...
 
 
 @dataclass(frozen=True)
@@ -64,48 +73,86 @@ class BuildPipeline:
             if self.shares_results
             else self.finder.look_up_record(unit, self.installed.results)
         )
-        if not (found and found.result):
+        if not (found and found.record):
             return None
-        self.host_copies.check(unit.name, self.selection.table(unit), found.result)
-        self._commit(unit, found.result, is_new=False)
+        self.host_copies.check(unit.name, self.selection.table(unit), found.record.value)
+        self._commit(unit, found.record, is_new=False)
         return found.outcome()
 
     def _build_once(self, unit: Unit, context: Context) -> Outcome:
         found = self.look_up(unit)  # Scan inputs, key, look up.
         if found.status != "up-to-date":
             self.records.withdraw(unit)
-        if found.result:
-            result, outcome = found.result, found.outcome()
+        if found.record:
+            record, outcome = found.record, found.outcome()
         else:
-            result, outcome = self._execute(unit, found, context)
-        self.host_copies.check(unit.name, self.selection.table(unit), result)
-        self._commit(unit, result, is_new=found.status != "up-to-date")
+            record, outcome = self._execute(unit, found, context)
+        self.host_copies.check(unit.name, self.selection.table(unit), record.value)
+        self._commit(unit, record, is_new=not found.is_recorded)
+        if found.record and not found.is_recorded:
+            self._note_no_build(unit, found.reason)
         return outcome
 
-    def _execute(self, unit: Unit, found: CacheLookup, context: Context) -> tuple[Result, Outcome]:
+    def _execute(
+        self, unit: Unit, found: CacheLookup, context: Context
+    ) -> tuple[Record[Result], Outcome]:
         assert found.key
         request = self.requests.request(unit, found.key, found.reason, context)
+        request = dataclasses.replace(request, candidate=found.candidate)
         with replanning_on_loss(request, self.installed):
-            result, stats = self.executor().execute(request, context)
-        self.installed.note_rebuilt(result)
+            record, stats = self.executor().execute(request, context)
+        self.installed.note_rebuilt(record.value)
         reason = found.reason + (f"; {stats.summary}" if stats.summary else "")
-        return result, replace(
-            CacheLookup("built", reason, found.key, result).outcome(),
-            mode="clean" if stats.clean else "incremental",
+        if stats.is_reused:
+            return record, CacheLookup("cached", reason, found.key, record).outcome()
+        outcome = CacheLookup("built", reason, found.key, record).outcome()
+        explanation = explain(stats)
+        state_file.save(self.requests.workspace.folder(unit) / EXPLANATION, explanation)
+        return record, replace(
+            outcome,
+            mode="clean" if stats.is_from_nothing else "incremental",
             peak_memory=stats.peak_memory,
             slowest=stats.slowest,
             compiler_warnings=stats.compiler_warnings,
             compiler_cache=stats.compiler_cache,
+            details=outcome.details | explanation,
         )
 
-    def _commit(self, unit: Unit, result: Result, is_new: bool) -> None:
+    def _note_no_build(self, unit: Unit, reason: str) -> None:
+        """The last build's log and explanation are not those of the result any more."""
+        folder = self.requests.workspace.folder(unit)
+        remove(folder / EXPLANATION)
+        if (log := folder / LOG).exists():
+            date, earlier = log.stat().st_mtime_ns, log.with_suffix(".earlier.log")
+            with log.open("rb") as file:
+                if file.read(len(_NO_BUILD)) != _NO_BUILD.encode():
+                    log.replace(earlier)
+            log.write_bytes(
+                os.fsencode(f"{_NO_BUILD}{reason}\n[rock] the last build's log is {earlier}\n")
+            )
+            os.utime(
+                log, ns=(date, date)
+            )  # It tells a person's edits of the source copy from a build's.
+
+    def _commit(self, unit: Unit, record: Record[Result], is_new: bool) -> None:
         if is_new:
             if unit in self.selection.wanted:
-                self.installed.tree(unit, result)
-            self.records.write(unit, result, self.scanner.inputs(unit).files)
+                self.installed.tree(unit, record.value)
+            self.records.write(unit, record)
         if self.shares_results:
-            self.installed.share(unit, result)
-        self.installed.results[unit] = result
+            self.installed.share(unit, record)
+        self.installed.results[unit] = record.value
+
+
+def explain(stats: "BuildStats") -> dict[str, list[dict[str, str]]]:
+    """Why each command ran, and the edges that the project forgot, as `--json` has them."""
+    return {
+        "commands": [{"command": label, "reason": reason} for label, reason in stats.commands],
+        "undeclared_edges": [
+            {"command": label, "file": file, "made_by": maker}
+            for label, file, maker in stats.undeclared
+        ],
+    }
 
 
 def until_sources_settle(

@@ -6,9 +6,9 @@ import re
 import shutil
 import stat
 from collections import Counter
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
 from glob import glob
+from typing import NamedTuple
 
 from tasks.build.host_copies import SYSTEM_LIBRARIES, library_name
 from tasks.capture import capture
@@ -36,36 +36,41 @@ _INDEX = re.compile(
 )
 
 
-@dataclass
-class RelocationReport:
-    bound: list[str] = field(default_factory=list)
-    """Files that hold a path of this workspace."""
-    prefixed: list[str] = field(default_factory=list)
-    """Files that hold the install prefix, where nothing is."""
-    libraries: list[str] = field(default_factory=list)
-    host_libraries: dict[str, str] = field(default_factory=dict)
-    """Needed, and in neither the tree nor the prefix; with a file that needs each."""
+class FileReport(NamedTuple):
+    is_bound: bool = False
+    """Whether it holds a path of this workspace."""
+    is_prefixed: bool = False
+    """Whether it holds the install prefix, where nothing is."""
+    is_elf: bool = False
+    is_library: bool = False
+    host_libraries: tuple[str, ...] = ()
+    """Those that it needs, and that are in neither the tree nor the prefix."""
+    is_changed: bool = False
+    """Whether relocating has rewritten it."""
 
 
-def relocate(env: BuildEnv, prefix_paths: Iterable[str]) -> RelocationReport:
+def relocate(
+    env: BuildEnv, prefix_paths: Iterable[str], done: Mapping[str, FileReport] = {}
+) -> dict[str, FileReport]:
+    """Reports on each file and link. Those that are `done` are from an earlier tree."""
     _refuse_strays(env)
     listed = dict(entries(env.install))
     for path, status in listed.items():
         if stat.S_ISDIR(status.st_mode):
             make_writable(env.install / path, status.st_mode)
-    relocator = _Relocator(env, [*listed, *prefix_paths])
+    relocator, reports = _Relocator(env, [*listed, *prefix_paths]), dict(done)
     names = Counter(status.st_ino for status in listed.values())
-    for path, status in sorted(listed.items()):
-        if stat.S_ISLNK(status.st_mode):
-            relocator.link(path)
+    for path in sorted(listed.keys() - done.keys()):
+        if stat.S_ISLNK((status := listed[path]).st_mode):
+            reports[path] = relocator.link(path)
         elif stat.S_ISREG(status.st_mode):
             if status.st_nlink > names[status.st_ino]:
                 _unshare(f"{env.install}/{path}")
-            relocator.file(path, status)
+            reports[path] = relocator.file(path, status)
     for path, status in reversed(listed.items()):
         if stat.S_ISDIR(status.st_mode):
             os.chmod(env.install / path, status.st_mode & 0o777 | 0o500)
-    return relocator.report
+    return reports
 
 
 def _refuse_strays(env: BuildEnv) -> None:
@@ -95,7 +100,6 @@ class _Relocator:
         for path in sorted(paths, key=lambda each: (not each.startswith("lib"), len(each), each)):
             if ".so" in (name := posixpath.basename(path)):
                 self._folders.setdefault(name, []).append(posixpath.dirname(path))
-        self.report = RelocationReport()
 
     def _relative(self, absolute: str, path: str) -> str | None:
         """The way from a file's folder to a path that lies in the tree or the prefix."""
@@ -103,35 +107,37 @@ class _Relocator:
             return None
         return posixpath.relpath(absolute[match.end() :] or "/", posixpath.dirname(f"/{path}"))
 
-    def link(self, path: str) -> None:
+    def link(self, path: str) -> FileReport:
         absolute = self._env.install / path
         target = os.readlink(absolute)
         if relative := self._relative(target, path):
             absolute.unlink()
             absolute.symlink_to(relative)
-        elif target.startswith(self._homes):
-            self.report.bound.append(path)
+        return FileReport(is_bound=not relative and target.startswith(self._homes))
 
-    def file(self, path: str, status: os.stat_result) -> None:
+    def file(self, path: str, status: os.stat_result) -> FileReport:
         absolute = f"{self._env.install}/{path}"
         # libtool archives are lists of absolute paths, and linkers do without them.
         if path.endswith(".la") or _INDEX.fullmatch(path):
-            return os.unlink(absolute)
+            os.unlink(absolute)
+            return FileReport()
         if not status.st_size:
-            return None
+            return FileReport()
         os.chmod(absolute, status.st_mode & 0o777 | 0o600)
-        if dynamic := read_dynamic(absolute):
-            self._run_path(path, dynamic)
+        dynamic = read_dynamic(absolute)
+        is_changed = bool(dynamic and self._run_path(path, dynamic))
         bound, prefixed = self._holds(absolute)
-        if (bound or prefixed) and not dynamic and self._rewrite(path):
+        if (bound or prefixed) and not dynamic and (is_changed := self._rewrite(path)):
             bound, prefixed = self._holds(absolute)
-        if (bound or prefixed) and not globs.matches(self._env.table.build.harmless_paths, path):
-            if bound:
-                self.report.bound.append(path)
-            # Python replaces the source's path in a .pyc file when it imports that file.
-            elif not path.startswith(_DOCUMENTATION) and not path.endswith(".pyc"):
-                self.report.prefixed.append(path)
-        return os.chmod(absolute, status.st_mode & 0o777 | 0o400)
+        os.chmod(absolute, status.st_mode & 0o777 | 0o400)
+        if (bound or prefixed) and globs.matches(self._env.table.build.harmless_paths, path):
+            bound = prefixed = False
+        # Python replaces the source's path in a .pyc file when it imports that file.
+        prefixed &= not (bound or path.startswith(_DOCUMENTATION) or path.endswith(".pyc"))
+        if not dynamic:
+            return FileReport(bound, prefixed, is_changed=is_changed)
+        from_host = tuple(name for name in dynamic.needed if name not in self._folders)
+        return FileReport(bound, prefixed, True, not dynamic.is_program, from_host, is_changed)
 
     def _holds(self, absolute: str) -> tuple[bool, bool]:
         homes, prefix = list(map(os.fsencode, self._homes)), INSTALL_PREFIX.encode()
@@ -164,11 +170,10 @@ class _Relocator:
         changed = re.sub(assignment, r'\1"$rock_tree"\2', script)
         return script if changed == script else changed.replace("\n", f"\n{_OWN_TREE}\n", 1)
 
-    def _run_path(self, path: str, dynamic: Dynamic) -> None:
-        if not dynamic.is_program:
-            self.report.libraries.append(path)
+    def _run_path(self, path: str, dynamic: Dynamic) -> bool:
+        """True if the file got another one."""
         if not dynamic.needed and not any(map(os.path.isabs, dynamic.run_path)):
-            return
+            return False
         folders = []
         for entry in dynamic.run_path:
             if relative := self._relative(entry, path):
@@ -176,18 +181,17 @@ class _Relocator:
             elif not entry.startswith(self._homes) and not _is_idle_python_lib(entry, dynamic):
                 folders.append(entry.replace("${ORIGIN}", "$ORIGIN"))
         wanted = ["lib"]
-        for name in dynamic.needed:
-            if name not in self._folders:
-                self.report.host_libraries.setdefault(name, path)
-            elif not set(self._folders[name]) & self._reached(path, folders):
+        for name in filter(self._folders.__contains__, dynamic.needed):
+            if not set(self._folders[name]) & self._reached(path, folders):
                 wanted.append(self._folders[name][0])
         for folder in wanted:
             if folder not in self._reached(path, folders):
                 folders.append(f"$ORIGIN/{self._relative(f'{INSTALL_PREFIX}/{folder}', path)}")
         # The tree's own folders come first, or a copy on the host would win.
         folders = sorted(dict.fromkeys(folders), key=lambda each: not each.startswith("$ORIGIN"))
-        if tuple(folders) != dynamic.run_path:
+        if differs := tuple(folders) != dynamic.run_path:
             _patch(f"{self._env.install}/{path}", path, ":".join(folders))
+        return differs
 
     def _reached(self, path: str, folders: list[str]) -> set[str]:
         origin = posixpath.dirname(path) or "."

@@ -10,16 +10,20 @@ from tasks.build.installed import InstalledTrees
 from tasks.build.lookup import ResultPolicy
 from tasks.build.records import Records
 from tasks.build.trees import TreeRef, needing
+from tasks.cache.records import Record
+from tasks.cache.results import Result
 from tasks.cache.store import Store
 from tasks.fs.manifests import FOLDER, Manifest
 from tasks.fs.synced_dir import Supply
 from tasks.keys.key import Key
 from tasks.secret import Secret
 from tasks.sources.prepare import Sources, refuse_blocked_folders
+from tasks.sources.scan import SOURCE, WORKSPACE
 from tasks.sources.snapshot import Snapshot
 from tasks.steps.events import StepId
 from tasks.steps.step import Context
 from tasks.workspace.history import Measures
+from tasks.workspace.paths import BOUND
 from tasks.workspace.workspace import Workspace
 from topology.graph.units import Unit
 from topology.model.artifacts import Artifact, System, split_edge
@@ -41,6 +45,13 @@ class SourceFiles:
     """Files of the uploads that are no longer in the workspace."""
     local: Snapshot | None = None
     """Files to read from the workspace."""
+
+    @property
+    def unkeyed_tops(self) -> tuple[str, ...]:
+        """The folders of the copy whose files no recipe covers. A pin covers its own."""
+        if not self.prepared:
+            return (WORKSPACE, SOURCE)
+        return (WORKSPACE,) if self.local or self.uploads else ()
 
     @property
     def trees(self) -> list[str]:
@@ -85,6 +96,8 @@ class BuildRequest:
     table: Artifact
     system: System
     key: Key
+    recipe: str
+    """The digest of the key without the sources and the dependencies."""
     passed: Mapping[str, Secret | str]
     patched: tuple[str, ...]
     sources: SourceFiles
@@ -99,7 +112,7 @@ class BuildRequest:
     was_bound: bool
     """Whether the unit's last tree held the path of its folder."""
     clean: bool
-    """Whether to reuse nothing of an earlier build."""
+    """Whether only the result of a clean build will do."""
 
     @property
     def tool_trees(self) -> list[TreeRef]:
@@ -112,6 +125,10 @@ class BuildRequest:
 
     goals: tuple[str, ...] | None = None
     """If given, the build compiles only these, which may be none, and stops."""
+    fresh: bool = False
+    """Whether to start from an empty directory, whatever is there."""
+    candidate: Record[Result] | None = None
+    """A stored result that stands if configuring writes the files that its build used."""
 
 
 @dataclass(frozen=True)
@@ -136,6 +153,7 @@ class RequestFactory:
             table=table,
             system=inputs.system,
             key=key,
+            recipe=inputs.recipe,
             passed=inputs.passed,
             patched=inputs.patched,
             sources=self.source_files(unit, context),
@@ -145,7 +163,8 @@ class RequestFactory:
             memory_per_job=size_in_bytes(declared) if declared else measured,
             sandbox=self.policy.sandboxed,
             offline=self.sources.offline,
-            was_bound=bool(last and last.bound_to),
+            was_bound=bool(last and last.value.bound_to)
+            or (workspace.folder(unit) / BOUND).exists(),
             clean=self.policy.clean,
         )
 

@@ -11,6 +11,8 @@ from pathlib import Path
 
 from tasks.capture import capture
 from tasks.host.errors import HostError
+from tasks.observe.commands import why_unavailable
+from tasks.observe.program import compiled_observer
 from tasks.recipes.build_env import BuildEnv
 from tasks.sources.scan import WORKSPACE
 
@@ -37,8 +39,8 @@ def confined(
     bubblewrap: str, env: BuildEnv, workspace: Path | None, folder: Path, jobserver: str | None
 ) -> list[str]:
     """What to put before a command's arguments."""
-    arguments = [bubblewrap, "--unshare-net", "--dev", "/dev", "--tmpfs", "/tmp"]
-    arguments += ("--bind", "/proc", "/proc")
+    arguments = [bubblewrap, "--dev", "/dev", "--tmpfs", "/tmp"]
+    arguments += ("--bind", "/proc", "/proc", "--unshare-net")
     for each in _SYSTEM:
         arguments += ("--ro-bind-try", each, each)
     if workspace:
@@ -64,7 +66,11 @@ def confined(
 def _installations(env: BuildEnv, workspace: Path | None) -> set[str]:
     """Each tool with what is installed beside it, unless that would show the workspace or home."""
     private = [Path.home(), *([workspace] if workspace else [])]
-    shown = {sys.prefix, sys.base_prefix}
+    shown = {
+        sys.prefix,
+        sys.base_prefix,
+        *([] if why_unavailable() else [str(compiled_observer())]),
+    }
     if env.cross and env.cross.tools.system_root:
         shown.add(env.cross.tools.system_root)
     for command in env.tools.commands.values():

@@ -8,6 +8,7 @@ from contextvars import copy_context
 from pathlib import Path
 from typing import NamedTuple
 
+from tasks.build.kept_trees import KeptTrees
 from tasks.cache.archive import Damaged
 from tasks.cache.store import Store
 from tasks.fs.synced_dir import SyncedDir
@@ -79,6 +80,9 @@ class TreeFolders:
             return True
         return False
 
+    def note_intact(self, folder: str, tree: SyncedDir) -> None:
+        self._checked[folder] = tree
+
     @contextmanager
     def holding(self, trees: Sequence[TreeRef]) -> Iterator[dict[str, SyncedDir]]:
         """Restore trees, and keep other steps from replacing them. Raises `MissingTree`."""
@@ -111,8 +115,12 @@ class TreeFolders:
     def _unpack(self, tree: TreeRef) -> None:
         folder = SyncedDir(self.path(tree.folder), save_edits=True)
         try:
-            with self._store.open_tree(tree.digest) as reader:
-                folder.sync(reader.manifest, reader.extract, label=tree.digest)
+            kept = KeptTrees(folder)
+            if (manifest := kept.manifest(tree.digest)) is not None:
+                kept.sync(manifest, None, tree.digest)
+            else:
+                with self._store.open_tree(tree.digest) as reader:
+                    kept.sync(reader.manifest, reader.extract, tree.digest)
         except OSError as error:
             raise StepFailed(
                 f"cannot restore {tree.unit}: {error.strerror or error}",

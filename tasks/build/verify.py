@@ -10,7 +10,7 @@ from tasks.build.pipeline import replanning_on_loss
 from tasks.build.records import Records
 from tasks.build.relocate import relocate
 from tasks.build.request import RequestFactory
-from tasks.cache.results import RESULTS, Result
+from tasks.cache.records import Record, withdraw
 from tasks.fs import manifests
 from tasks.steps.events import Outcome
 from tasks.steps.step import Context
@@ -29,23 +29,23 @@ class Verifier:
 
     def verify(self, unit: Unit, context: Context) -> Outcome:
         result, tree = self.installed.results[unit], self.installed.tree(unit)
-        request = replace(self.requests.repeat(unit, "--verify", context), clean=True)
+        record = self.records.read(unit) or Record(result)
+        request = replace(self.requests.repeat(unit, "--verify", context), fresh=True)
         with replanning_on_loss(request, self.installed):
             job = self.executor.prepare(request)
-            stats = self.executor.compile(job, context)
+            built = self.executor.compile(job, context)
         relocate(job.env, job.prefix.manifest)
         had, clean = tree.manifest, manifests.scan(job.env.install)
         differing = sorted({path for path, _ in had.items() ^ clean.items()})
         if not differing:
-            if not result.clean:
-                self._promote(
-                    unit, structs.replace(result, clean=True, host_files=stats.host_files)
-                )
+            if not result.clean:  # It is now known to be that of a clean build, and may be shared.
+                record = Record(structs.replace(result, clean=True), built.footprint)
+                self.records.write(unit, record)
+                self.installed.share(unit, record)
             return Outcome(status="passed", reason="a clean build gives the same tree")
 
-        self.records.forget(unit, result)
-        if result.clean:
-            self.executor.store.drop(self.executor.store.path(RESULTS, result.name))
+        self.records.withdraw(unit)
+        withdraw(self.executor.store, record, "--verify found that a clean build differs from it")
         lines = [f"{p}: {_ONLY_IN.get((p in had, p in clean), 'differs')}" for p in differing]
         return Outcome(
             status="failed",
@@ -55,8 +55,3 @@ class Verifier:
             "the build reads something undeclared, or is not reproducible",
             details={"differing": differing},
         )
-
-    def _promote(self, unit: Unit, result: Result) -> None:
-        """The result is now known to be that of a clean build, so it may be shared."""
-        self.records.write(unit, result, self.requests.scanner.inputs(unit).files)
-        self.installed.share(unit, result)

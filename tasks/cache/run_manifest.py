@@ -10,8 +10,10 @@ from pathlib import Path
 
 import msgspec
 
+from tasks.cache.records import Record
 from tasks.cache.results import Result
 from tasks.fs.state_file import write_atomically
+from tasks.keys.footprint import Footprint
 from tasks.keys.key import Key
 from tasks.steps.events import Emit, Note
 from tasks.steps.step import StepFailed
@@ -28,6 +30,9 @@ class Output(msgspec.Struct, frozen=True):
     variant: str
     target: str | None
     result: Result
+    footprint: Footprint = Footprint()
+    """The host's part only, since a baseline serves only under the same key."""
+    id: str = ""
 
     @property
     def unit(self) -> Unit:
@@ -47,14 +52,17 @@ class RunManifest(_Versioned, frozen=True):
     outputs: tuple[Output, ...]
 
 
-def write(file: Path, selection: Selection, results: Mapping[Unit, Result]) -> None:
+def write(file: Path, selection: Selection, records: Mapping[Unit, Record[Result]]) -> None:
     manifest = RunManifest(
         VERSION,
         selection.choices.profile_name,
         tuple(selection.choices.targets),
         selection.choices.variants,
         tuple(dict.fromkeys(unit.name for unit in selection.roots)),
-        tuple(Output(*unit, results[unit]) for unit in selection.units if unit in results),
+        tuple(
+            Output(*unit, each.value, Footprint(host=each.footprint.host), each.id)
+            for unit, each in records.items()
+        ),
     )
     # Through `json`, which keeps file names that are not UTF-8.
     text = json.dumps(msgspec.to_builtins(manifest), indent=2, sort_keys=True)
@@ -86,10 +94,12 @@ class Outputs:
 
     def __init__(self, manifests: Mapping[Path, RunManifest]) -> None:
         self.manifests = manifests
-        self._by_unit: dict[Unit, list[tuple[Path, Result]]] = {}
+        self._by_unit: dict[Unit, list[tuple[Path, Record[Result]]]] = {}
         for file, manifest in manifests.items():
             for each in manifest.outputs:
-                self._by_unit.setdefault(each.unit, []).append((file, each.result))
+                self._by_unit.setdefault(each.unit, []).append(
+                    (file, Record(each.result, each.footprint, each.id))
+                )
 
     @classmethod
     def read(cls, paths: Iterable[Path], warn: Emit | None = None) -> "Outputs":
@@ -135,10 +145,10 @@ class Outputs:
             chosen._by_unit[unit] = own or found
         return chosen
 
-    def of(self, unit: Unit) -> list[tuple[Path, Result]]:
+    def of(self, unit: Unit) -> list[tuple[Path, Record[Result]]]:
         return self._by_unit.get(unit, [])
 
-    def exactly(self, unit: Unit) -> tuple[Path, Result]:
+    def exactly(self, unit: Unit) -> tuple[Path, Record[Result]]:
         """Raises unless the manifests name one tree for the unit."""
         if not (found := self.of(unit)):
             others = [str(each) for each in self._by_unit if each.name == unit.name]
@@ -148,8 +158,8 @@ class Outputs:
                 if others
                 else "add the manifest of the run that built it, or narrow this one with --only",
             )
-        for file, result in found:
-            if result.tree != found[0][1].tree:
+        for file, record in found:
+            if record.value.tree != found[0][1].value.tree:
                 raise RockError(
                     f"{found[0][0]} and {file} name different builds of {unit}",
                     "give only one of them, or choose with --target",
@@ -158,7 +168,7 @@ class Outputs:
 
     def differences(self, unit: Unit, key: Key, own_only: bool = False) -> list[str]:
         """How `key` differs from the most similar key among the unit's outputs."""
-        keys = (Key(each.parts) for _, each in self.of(unit))
+        keys = (Key(each.value.parts) for _, each in self.of(unit))
         parts = ((each.without_dependencies() if own_only else each).parts for each in keys)
         changes = map(key.describe_changes, parts)
         return min(changes, key=len, default=["that run did not build it"])

@@ -10,6 +10,7 @@ from tasks.build.job import BuildStats
 from tasks.build.lookup import CacheLookup
 from tasks.build.request import BuildRequest, SourceFiles
 from tasks.build.trees import TreeRef, needing
+from tasks.cache.records import Record
 from tasks.cache.results import Result
 from tasks.cluster import machine
 from tasks.cluster.client import Cluster
@@ -19,6 +20,7 @@ from tasks.fs import state_file
 from tasks.fs.manifests import Manifest
 from tasks.fs.synced_dir import Supply
 from tasks.host.toolchain import find_tools
+from tasks.keys.footprint import differences
 from tasks.steps.events import Note
 from tasks.steps.step import Context, StepFailed
 from tasks.workspace.paths import LOG
@@ -36,13 +38,13 @@ class ClusterExecutor:
     """Takes the builds whose trees hold a path of this workspace, and so work on no worker."""
     installed: InstalledTrees
 
-    def execute(self, request: BuildRequest, context: Context) -> tuple[Result, BuildStats]:
+    def execute(self, request: BuildRequest, context: Context) -> tuple[Record[Result], BuildStats]:
         bound = next((each.unit for each in request.prefix if each.bound), None)
         if not (bound or request.was_bound):
-            result, stats = self._execute_on_worker(request, context)
-            if not result.bound_to:
-                self._warn_of_other_host_files(result, context)
-                return result, stats
+            record, stats = self._execute_on_worker(request, context)
+            if not record.value.bound_to:
+                self._warn_of_other_host_files(record, context)
+                return record, stats
             del context.details["worker"]
         why = f"{f'the tree of {bound}' if bound else 'its tree'} holds its build's path"
         context.emit(Note(f"{request.unit} is built on this machine, since {why}"))
@@ -96,23 +98,23 @@ class ClusterExecutor:
 
     def _execute_on_worker(
         self, request: BuildRequest, context: Context
-    ) -> tuple[Result, BuildStats]:
+    ) -> tuple[Record[Result], BuildStats]:
         folder, store = self.local.root / request.folder, self.local.store
         task, needs = self.for_worker(request, context)
         try:
-            result, stats = self.cluster.perform(task, needs, request.reason, folder / LOG, context)
+            record, stats = self.cluster.perform(task, needs, request.reason, folder / LOG, context)
         finally:
             if context.began and (worker := context.details.get("worker")):
                 state_file.save(folder / _LAST_WORKER, worker)
-        if result.tree not in store.arrived_damaged and not store.has_tree(result.tree):
+        if record.value.tree not in store.arrived_damaged and not store.has_tree(record.value.tree):
             raise StepFailed(
                 f"{context.details['worker']} built it, and the cache does not have the tree",
                 "the cache's URL must lead to the same place from every machine",
             )
-        return result, stats
+        return record, stats
 
-    def _warn_of_other_host_files(self, result: Result, context: Context) -> None:
-        if differing := self.local.host_files.changed(result.host_files):
-            text = f"{context.details['worker']} built {context.step.unit} with its own"
-            consequence = "which this machine does not match, so the next run builds it again"
-            context.emit(Note(f"{text} {few(differing)}, {consequence}", warning=True))
+    def _warn_of_other_host_files(self, record: Record[Result], context: Context) -> None:
+        if differing := differences(record.footprint.host, self.local.host_files.describe):
+            text = f"{context.details['worker']} built {context.step.unit} with files of its own"
+            consequence = f"so the next run builds it again: here {few(differing)}"
+            context.emit(Note(f"{text}, {consequence}", warning=True))

@@ -15,6 +15,7 @@ from tasks.build.request import BuildRequest
 from tasks.build.sandbox import find_bubblewrap
 from tasks.build.trees import PathLocks, TreeFolders
 from tasks.cache import gc
+from tasks.cache.records import Record
 from tasks.cache.results import Result
 from tasks.cache.store import Store
 from tasks.cluster import machine
@@ -79,7 +80,13 @@ class WorkerExecutor:
                 raise WorkerMismatch(f"it cannot use {store.remote.url} ({store.remote.failure})")
             task, trees = work.task, TreeFolders(self.folder, store, self._locks)
             executor = LocalExecutor(
-                self.folder, self.folder, store, trees, self.jobs, stat_cache, HostFiles(stat_cache)
+                self.folder,
+                self.folder,
+                store,
+                trees,
+                self.jobs,
+                stat_cache,
+                HostFiles(stat_cache, self.folder),
             )
             try:
                 with self._locks.holding([self.folder / task.folder], context):
@@ -99,10 +106,11 @@ class WorkerExecutor:
 
     def _build(
         self, request: BuildRequest, work: WorkRequest, executor: LocalExecutor, context: Context
-    ) -> tuple[Result, BuildStats]:
+    ) -> tuple[Record[Result], BuildStats]:
         """The result is in the cache before the reply is sent, so it survives a lost client."""
         store = executor.store
-        result, stats = executor.execute(request, context)
+        record, stats = executor.execute(request, context)
+        result = record.value
         if result.tree in work.damaged:
             store.distrust(result.tree)
         stored = store.has_tree(result.tree)
@@ -111,7 +119,7 @@ class WorkerExecutor:
             raise WorkerMismatch(f"it cannot push to {store.remote.url} ({cause})")
         if not stored:
             raise WorkerMismatch(f"it cannot keep results in {store.root}")
-        return result, stats
+        return record, stats
 
     def _test(
         self,

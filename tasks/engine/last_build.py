@@ -40,7 +40,6 @@ class LastBuild:
             return {}
         variables, shared, entries, _ = last
         checker = stat_cache.checker
-        checker.all_unchanged(noop.stat_sets(last))  # A watcher answers for all of them at once.
         if not checker.all_unchanged(shared):
             return {}
         reached: set[Unit] = set()

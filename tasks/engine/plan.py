@@ -48,7 +48,8 @@ class UnitRecord:
 
     def read(self) -> dict[str, str]:
         pipeline = self.pipeline
-        result = pipeline.installed.results.get(self.unit) or pipeline.records.read(self.unit)
+        if not (result := pipeline.installed.results.get(self.unit)):
+            result = record.value if (record := pipeline.records.read(self.unit)) else None
         return {"key": result.key, "digest": result.tree} if result else {}
 
     def reuse(self) -> Outcome | None:

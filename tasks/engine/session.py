@@ -80,7 +80,7 @@ class Session:
         sources = Sources(topology.root, topology.document.mirrors, store, settings.offline)
         self.scanner = scanner = InputScanner(workspace, sources)
         self.installed = installed = InstalledTrees(workspace, store, not manifests.given)
-        self.host_files = HostFiles(workspace.stat_cache)
+        self.host_files = HostFiles(workspace.stat_cache, workspace.root)
         shares = store.pushing or bool(manifests.manifest or settings.cluster)
         policy = ResultPolicy(settings.sandbox, shares or settings.clean, manifests.baseline)
         self.finder = ResultFinder(workspace, store, scanner, installed, self.host_files, policy)
@@ -109,7 +109,12 @@ class Session:
     @cached_property
     def local(self) -> "LocalExecutor":
         from tasks.build.execute import LocalExecutor
+        from tasks.observe.commands import why_unavailable
 
+        if why := why_unavailable():
+            text = f"rock cannot observe commands on this machine, since {why}"
+            consequence = "so every build is clean, and counts the host's packages as a whole"
+            self.emit(Note(f"{text}; {consequence}", warning=True))
         workspace, trees = self.workspace, self.installed.folders
         return LocalExecutor(
             workspace.paths.root,
@@ -153,7 +158,8 @@ class Session:
             find_bubblewrap()
         if self.manifests.given:
             for unit in self._wanted:
-                file, result = self.manifests.given.exactly(unit)
+                file, record = self.manifests.given.exactly(unit)
+                result = record.value
                 if self.settings.clean and not result.clean:
                     raise StepFailed(
                         f"{unit} of {file} is not known to be a clean build",
@@ -306,7 +312,9 @@ class Session:
                     f"{file} is not written, since the remote cache lacks what it would name",
                     "run this again when the cache works; nothing will be compiled twice",
                 )
-            run_manifest.write(file, self.selection, self.installed.results)
+            built = (unit for unit in self.selection.units if unit in self.installed.results)
+            records = {unit: record for unit in built if (record := self.records.read(unit))}
+            run_manifest.write(file, self.selection, records)
 
     def _trim_store(self) -> None:
         from tasks.cache import gc

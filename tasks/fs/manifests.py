@@ -34,9 +34,11 @@ def source_mode(mode: int) -> int:
     return 0o755 if mode & 0o100 else 0o644
 
 
-def scan(root: Path) -> Manifest:
+def scan(root: Path, known: Mapping[str, str] = {}) -> Manifest:
+    """The files whose digests are `known` are not read."""
     manifest = list_files(root)
-    return with_digests(manifest, dict(read_files(root, content_sizes(manifest))))
+    sizes = {path: size for path, size in content_sizes(manifest).items() if path not in known}
+    return with_digests(manifest, {**known, **dict(read_files(root, sizes))})
 
 
 def list_files(root: Path) -> Manifest:

@@ -14,7 +14,7 @@ from typing import Any
 
 from tasks.fs import state_file
 from tasks.fs.edits import save_if_edited
-from tasks.fs.files import entries, make_writable, names, remove
+from tasks.fs.files import entries, make_writable, remove
 from tasks.fs.manifests import FILE, FOLDER, LINK, Entry, Manifest, from_tuples, parents
 
 Supply = Callable[[Mapping[str, str]], None]
@@ -25,7 +25,6 @@ SOURCE_DATE_EPOCH = 315532800
 
 Mark = tuple[int, ...]
 _PLAIN_FOLDER = Entry(FOLDER, 0o755)
-_VALUE = Entry._fields.index("value")
 
 
 def mark(status: os.stat_result) -> Mark:
@@ -72,9 +71,10 @@ class SyncedDir:
         return from_tuples(self._index["entries"])
 
     @property
-    def values(self) -> dict[str, str]:
-        """The `value` of each entry of the manifest."""
-        return {path: fields[_VALUE] for path, fields in self._index["entries"].items()}
+    def entries(self) -> Mapping[str, tuple[Any, ...]]:
+        """The manifest as plain tuples, which cost nothing to get."""
+        entries: dict[str, tuple[Any, ...]] = self._index["entries"]
+        return entries
 
     @property
     def marks(self) -> Mapping[str, Mark]:
@@ -86,10 +86,6 @@ class SyncedDir:
         found = {path: self._mark(status) for path, status in entries(self.path)}
         changed = [path for path, known in self.marks.items() if found.get(path) != known]
         return changed, sorted(found.keys() - self.marks.keys())
-
-    def added(self) -> set[str]:
-        """What has been added since the last `sync`."""
-        return {path for path, _ in names(self.path)}.difference(self.marks)
 
     def digest_of(self, path: str) -> str:
         """The digest of what the last `sync` put at a path. Empty if that was not a file."""
@@ -109,18 +105,21 @@ class SyncedDir:
         label: str = "",
         *,
         shared: bool = False,
+        spare: Callable[[str, os.stat_result], bool] = lambda *_: False,
     ) -> None:
-        """`shared` files are hard links of other files, so their mode and mtime are left alone."""
-        wanted = dict(manifest)
-        for path in manifest:
-            for parent in parents(path):
-                if parent in wanted:
-                    break
-                wanted[parent] = _PLAIN_FOLDER
-        self.path.mkdir(parents=True, exist_ok=True)
-        marks = self._remove_what_differs(wanted)
+        """`shared` files are hard links of other files, so their mode and mtime are left alone.
 
-        missing = {path: f"{self.path}/{path}" for path in sorted(wanted.keys() - marks.keys())}
+        `spare` is asked before a path that differs is removed, and may have it left as it is.
+        """
+        wanted = dict(manifest)
+        for folder in {path.rpartition("/")[0] for path in manifest} - {""}:
+            for each in (folder, *parents(folder)):
+                wanted.setdefault(each, _PLAIN_FOLDER)
+        self.path.mkdir(parents=True, exist_ok=True)
+        marks, spared = self._remove_what_differs(wanted, spare)
+
+        absent = sorted(wanted.keys() - marks.keys() - spared)
+        missing = {path: f"{self.path}/{path}" for path in absent}
         for path, absolute in missing.items():
             if wanted[path].kind == FOLDER:
                 os.mkdir(absolute)
@@ -140,7 +139,7 @@ class SyncedDir:
             elif entry.kind == FILE and not shared:
                 os.chmod(absolute, entry.mode)
                 os.utime(absolute, ns=(now, now))
-        folders = [path for path, entry in wanted.items() if entry.kind == FOLDER]
+        folders = [p for p, entry in wanted.items() if entry.kind == FOLDER and p not in spared]
         for path in [*sorted(folders, reverse=True), ""]:
             os.chmod(f"{self.path}/{path}", wanted.get(path, _PLAIN_FOLDER).mode)
             if self._fixed_mtime_ns:
@@ -148,29 +147,35 @@ class SyncedDir:
         marks |= {
             path: self._mark(os.lstat(f"{self.path}/{path}")) for path in {*missing, *folders}
         }
-        stored = {path: tuple(entry) for path, entry in wanted.items()}
-        self._index = {"label": label, "entries": stored, "marks": marks}
-        state_file.save(self._index_file, self._index)
-        self._index_mark = self._stat_index()
+        if missing or marks != self.marks or label != self.label:
+            stored = dict(zip(wanted, map(tuple, wanted.values()), strict=True))
+            self._index = {"label": label, "entries": stored, "marks": marks}
+            state_file.save(self._index_file, self._index)
+            self._index_mark = self._stat_index()
 
-    def _remove_what_differs(self, wanted: Manifest) -> dict[str, Mark]:
-        known = self._index["entries"]
-        kept = {}
+    def _remove_what_differs(
+        self, wanted: Manifest, spare: Callable[[str, os.stat_result], bool]
+    ) -> tuple[dict[str, Mark], set[str]]:
+        known, marks, mark_of = self._index["entries"], self.marks, self._mark
+        kept, spared = {}, set()
         for path, status in entries(self.path):
-            entry, absolute = wanted.get(path), f"{self.path}/{path}"
-            if stat.S_ISDIR(status.st_mode) and entry and entry.kind == FOLDER:
-                make_writable(absolute, status.st_mode)
-                kept[path] = self._mark(status)
-            elif entry and known.get(path) == entry and self.is_unaltered(path, status):
-                kept[path] = self.marks[path]
+            entry, now = wanted.get(path), mark_of(status)
+            if entry and entry.kind == FOLDER and stat.S_ISDIR(status.st_mode):
+                make_writable(f"{self.path}/{path}", status.st_mode)
+                kept[path] = now
+            elif entry and known.get(path) == entry and marks.get(path) == now:
+                kept[path] = now
+            elif spare(path, status):
+                spared.add(path)
             else:
+                absolute = f"{self.path}/{path}"
                 if self._save_edits and path in known and not self.is_unaltered(path, status):
                     save_if_edited(absolute, self.digest_of(path))
                 remove(absolute)
         for path in [p for p in kept if wanted[p].twin and wanted[p].twin not in kept]:
             remove(f"{self.path}/{path}")
             del kept[path]
-        return kept
+        return kept, spared
 
     def discard(self) -> None:
         remove(self._index_file)

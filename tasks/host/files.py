@@ -1,68 +1,142 @@
-"""Digests of the host's files that steps have used: system headers, libraries, CMake modules.
+"""Describes the host: its files, the libraries that its loader would pick, its CPU, its packages.
 
-A result records them, and is reused only on a machine where they are the same.
+The name of a fact is an absolute path, or starts with one of the names below.
 """
 
+import os
+import re
+import shutil
+import stat
+import sys
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection
+from pathlib import Path
 
+from tasks.capture import capture
 from tasks.fs import state_file
-from tasks.fs.digests import digest_file
+from tasks.fs.digests import digest_file, digest_value
+from tasks.fs.manifests import FILE, FOLDER, LINK
+from tasks.host import gpus, packages
+from tasks.keys.footprint import ABSENT, KIND, NAMES, SIZE, UNSETTLED, split
 from tasks.statcache.cache import StatCache
-from tasks.statcache.stat_set import mark
+from tasks.statcache.stat_set import StatSet, mark
 
-_UNKNOWN = "changed while in use"
+LOADER, CPU, PACKAGES = "<loader>", "<CPU>", "<packages>"
+UNOBSERVED = "<ability to observe>"
+"""In the footprint of a machine that cannot observe, so that only another such one accepts it."""
+WORKSPACE, OWN_ENVIRONMENT, OWN_PYTHON = "<workspace>", "<rock>", "<python>"
+"""Folders that are at another path on each machine."""
+
+LOADER_CACHE = "/etc/ld.so.cache"
+_CPU_FIELDS = re.compile(r"(?m)^(?:vendor_id|cpu family|model|flags|Features|CPU part)\s*:.*")
+
+
+def own_folders() -> dict[str, str]:
+    """rock's virtual environment, and its Python unless that is the system's."""
+    folders = {OWN_ENVIRONMENT: sys.prefix} if sys.prefix != sys.base_prefix else {}
+    if sys.base_prefix not in ("/", "/usr", "/usr/local"):
+        folders[OWN_PYTHON] = sys.base_prefix
+    return {name: os.path.realpath(path) for name, path in folders.items()}
 
 
 class HostFiles:
-    """Looks at each file once, so an instance lasts for one run."""
+    """Describes each fact once, so an instance lasts for one run."""
 
-    def __init__(self, stat_cache: StatCache) -> None:
+    def __init__(self, stat_cache: StatCache, workspace: Path) -> None:
+        self.folders = own_folders() | {WORKSPACE: os.path.realpath(workspace)}
         self._stat_cache = stat_cache
         self._file = stat_cache.file_for("host files")
-        self._lock = threading.Lock()
-        self._stored: dict[str, tuple[bytes, str]] | None = None
-        self._digests: dict[str, str] = {}
+        self._lock = threading.RLock()
+        self._digests: dict[str, tuple[bytes, str]] | None = None
+        self._has_learned = False
+        self._values: dict[str, str] = {}
 
-    def changed(self, used: Mapping[str, str]) -> list[str]:
-        """The files that differ from their recorded digests, or are gone."""
+    def describe(self, names: Collection[str]) -> list[str]:
         with self._lock:
-            self._look_at(path for path in used if path not in self._digests)
-            return [path for path, digest in used.items() if self._digests[path] != digest]
+            if unknown := [name for name in names if name not in self._values]:
+                self.look_again(unknown)
+            return list(map(self._values.__getitem__, names))
 
-    def record(self, paths: Iterable[str], since_ns: int) -> dict[str, str]:
-        """Digests of the files that a step has used since a time of the file system's clock.
-
-        A file that changed meanwhile gets a value that matches no content.
-        """
+    def look_again(self, names: Collection[str], since_ns: int = sys.maxsize) -> dict[str, str]:
+        """The facts of a step that began at a time of the file system's clock."""
         with self._lock:
-            ctimes = self._look_at(paths)
-            return {
-                path: self._digests[path] if ctime < since_ns else _UNKNOWN
-                for path, ctime in sorted(ctimes.items())
-            }
+            stats = self._stat_cache.new_stat_set()
+            facts = {name: self.look_at(name, since_ns, stats) for name in names}
+            self._stat_cache.keep(stats)
+            if self._has_learned:
+                self._has_learned = False
+                state_file.save(self._file, self._digests)
+            return facts
 
-    def _look_at(self, paths: Iterable[str]) -> dict[str, int]:
-        """Update the digests, and give the ctime of each file that can be read."""
-        if not (pending := list(paths)):
-            return {}
-        if self._stored is None:
-            self._stored = state_file.load(self._file) or {}
-        stats, ctimes, learned = self._stat_cache.new_stat_set(), {}, False
-        for path in pending:
-            self._digests[path] = ""
-            if not (status := stats.stat(path)):
-                continue
-            known_mark, digest = self._stored.get(path, (b"", ""))
+    def look_at(self, name: str, since_ns: int, stats: StatSet | None = None) -> str:
+        """A file that has changed since that time gets a value that nothing matches."""
+        with self._lock:
+            value, changed_ns = self._value(name, stats or self._stat_cache.new_stat_set())
+            if stats:
+                self._values[name] = value
+            return value if changed_ns < since_ns else UNSETTLED
+
+    def digest(self, path: str, status: os.stat_result) -> str:
+        """A file is read again only when its stat data changes."""
+        with self._lock:
+            if self._digests is None:
+                self._digests = state_file.load(self._file) or {}
+            known_mark, digest = self._digests.get(path, (b"", ""))
             if known_mark != mark(status):
-                try:
-                    digest = digest_file(path)
-                except OSError:
-                    continue
-                if not stats.is_recent(status):
-                    self._stored[path], learned = (mark(status), digest), True
-            self._digests[path], ctimes[path] = digest, status.st_ctime_ns
-        self._stat_cache.keep(stats)
-        if learned:
-            state_file.save(self._file, self._stored)
-        return ctimes
+                digest = digest_file(path)
+                if not self._stat_cache.new_stat_set().is_recent(status):
+                    self._digests[path], self._has_learned = (mark(status), digest), True
+            return digest
+
+    def _value(self, name: str, stats: StatSet) -> tuple[str, int]:
+        path, aspect = split(name)
+        top, separator, rest = path.partition("/")
+        if top and top not in self.folders:
+            return self._property(top, rest, stats), 0
+        path = self.folders.get(top, "") + separator + rest
+        status = stats.stat(path)
+        try:
+            if os.path.islink(path):
+                return f"{LINK} {os.readlink(path)}", 0
+            if not status:
+                return ABSENT, 0
+            if stat.S_ISDIR(status.st_mode):
+                if aspect != NAMES:
+                    return FOLDER, 0
+                names = sorted(set(os.listdir(path)) - {"__pycache__"})
+                return digest_value(names)[:32], status.st_ctime_ns
+            kind = f"{FILE} {755 if status.st_mode & 0o111 else 644}"
+            if aspect == KIND or not stat.S_ISREG(status.st_mode):
+                return kind, 0
+            detail = status.st_size if aspect == SIZE else self.digest(path, status)[:32]
+            return f"{kind} {detail}", status.st_ctime_ns
+        except OSError:
+            return "unreadable", 0
+
+    def _property(self, name: str, library: str, stats: StatSet) -> str:
+        if name == LOADER:
+            return self._stat_cache.remembered("libraries", _cached_libraries).get(library, ABSENT)
+        if name == PACKAGES:
+            return digest_value(packages.installed(self._stat_cache))[:32]
+        if name == CPU:
+            stats.stat("/proc/cpuinfo")  # Its times differ on each machine, and after each boot.
+            fields = sorted(set(_CPU_FIELDS.findall(Path("/proc/cpuinfo").read_text())))
+            return digest_value([fields, sorted({e.target for e in gpus.of_this_machine()})])[:32]
+        if name == UNOBSERVED:
+            from tasks.observe.commands import why_unavailable
+
+            stats.complete = False
+            return "no" if why_unavailable() else "yes"
+        return ABSENT
+
+
+def _cached_libraries(stats: StatSet) -> dict[str, str]:
+    """The loader's cache counts by its answers, so that an unrelated library changes nothing."""
+    program = shutil.which("ldconfig", path="/sbin:/usr/sbin:/bin:/usr/bin")
+    if not (stats.stat(LOADER_CACHE) and program):
+        return {}
+    listing = os.fsdecode(capture([program, "-p"], env={"LC_ALL": "C"}).stdout)
+    answers: dict[str, str] = {}
+    for name, path in re.findall(r"(?m)^\t(\S+) \(.*\) => (.*)$", listing):
+        answers[name] = f"{answers[name]}:{path}" if name in answers else path
+    return answers

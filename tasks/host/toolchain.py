@@ -30,6 +30,7 @@ INTERPRETER = "interpreter"
 """The name of a `python` recipe's Python among the tools."""
 PROVIDED_TO_PYTHON = ("build", "packaging", "pyproject_hooks", "setuptools", "tomli", "wheel")
 """All that a `python` recipe sees of the packages that are installed beside rock."""
+BUNDLED = ("cmake", "ctest", "meson", "ninja", "patchelf")
 _LAUNCHERS = ("ccache", "sccache", "distcc")
 _COMMON = ("ar", "as", "ld", "make", "nm", "objcopy", "pkg-config", "ranlib", "strip")
 _AUTOTOOLS = ("autoreconf", "autoconf", "automake", "libtoolize")
@@ -49,8 +50,6 @@ class Tools:
     fingerprint: dict[str, str]
     missing: tuple[str, ...]
     """Programs that were asked for by name and not found."""
-    linker_lists_inputs: bool
-    """Whether the linker has `--dependency-file`, as GNU ld has since 2.35."""
     cross: CrossTools | None = None
 
 
@@ -80,7 +79,7 @@ def find_tools(table: Artifact, root: Path, stat_cache: StatCache, system: Syste
     if system == "python":
         asked[INTERPRETER] = [chain.python or sys.executable]
     folders = [each for each in (stat_cache.getenv("PATH") or "").split(os.pathsep) if each]
-    question = ("tools", asked, folders, str(root), sys.executable)
+    question = ("programs", asked, folders, str(root), sys.executable)
     found = stat_cache.remembered(question, lambda stats: _Probe(root, folders, stats).run(asked))
     tools = Tools(*found)
     if not chain.host:
@@ -142,9 +141,8 @@ class _Probe:
 
     def run(
         self, asked: dict[str, list[str] | None]
-    ) -> tuple[dict[str, tuple[str, ...]], dict[str, str], tuple[str, ...], bool]:
-        own = ("cmake", "ctest", "meson", "ninja", "patchelf")
-        commands: dict[str, tuple[str, ...]] = {name: (bundled(name),) for name in own}
+    ) -> tuple[dict[str, tuple[str, ...]], dict[str, str], tuple[str, ...]]:
+        commands: dict[str, tuple[str, ...]] = {name: (bundled(name),) for name in BUNDLED}
         missing = []
         for name, words in asked.items():
             plain = name.removesuffix("-for-build")
@@ -164,8 +162,7 @@ class _Probe:
         fingerprint["libc"] = digest_value(sorted(map(self._content, self._loads("/bin/sh"))))
         if INTERPRETER in commands:
             commands[INTERPRETER], fingerprint[INTERPRETER] = self._python(commands[INTERPRETER])
-        linker = [*commands["cc"], "-Wl,--help"] if "cc" in commands else ["ld", "--help"]
-        return commands, fingerprint, tuple(missing), "--dependency-file" in self._ask(linker)
+        return commands, fingerprint, tuple(missing)
 
     def _python(self, command: tuple[str, ...]) -> tuple[tuple[str], str]:
         """The interpreter behind a shim or a virtual environment, and the packages it gets."""

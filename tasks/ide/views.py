@@ -15,7 +15,7 @@ from tasks.build.compile_info import COMMANDS, UNIT, store_compile_info
 from tasks.build.diagnostics import original_folder
 from tasks.build.execute import LocalExecutor
 from tasks.build.request import RequestFactory
-from tasks.build.source_edits import CODE_SUFFIXES
+from tasks.build.source_copies import CODE_SUFFIXES
 from tasks.build.trees import MissingTree
 from tasks.cache.archive import Damaged
 from tasks.fs import manifests, state_file

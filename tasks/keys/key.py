@@ -16,7 +16,7 @@ from topology.graph.units import Unit
 from topology.model.artifacts import Artifact, Source
 from topology.urls import has_secret_url, without_password
 
-RECIPES_VERSION = "2"
+RECIPES_VERSION = "3"
 """Raise this when a change to rock alters what a build installs. It empties everyone's cache."""
 
 # Not hashed: these fields only limit a build, and cannot change what it installs.

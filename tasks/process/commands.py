@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from types import TracebackType
+from typing import TypeVar
 
 from tasks.process.jobserver import JobSlot
 from tasks.secret import hide
@@ -22,6 +23,7 @@ from tasks.steps.logs import hide_secrets
 from tasks.steps.step import Context, Stopped
 
 MARKER = "ROCK_STEP"
+_Commands = TypeVar("_Commands", bound="Commands")
 _TICK_SECONDS = 0.1
 _GRACE_SECONDS = 0.4
 _KILL_SECONDS = 20
@@ -44,8 +46,10 @@ class Commands:
         self.offset = 0
         """Where the last command's output starts in the log."""
         self.peak_memory = 0
+        self.make_variables = ""
+        """Appended to `MAKEFLAGS`."""
 
-    def __enter__(self) -> "Commands":
+    def __enter__(self: "_Commands") -> "_Commands":
         self.log.parent.mkdir(parents=True, exist_ok=True)
         self._file = self.log.open("ab", buffering=0)
         self._context.log = str(self.log)
@@ -81,18 +85,19 @@ class Commands:
         environment: Mapping[str, str],
         deadline: float | None = None,
         tick: Callable[[], bool | None] = lambda: None,
+        wrapper: Sequence[str] = (),
     ) -> int:
         """The exit status, negative for a signal. Raises `TimedOut` and `Stopped`.
 
         `deadline` is on `time.monotonic`'s clock. `tick` is called now and then from another
-        thread, and times the command out by returning True.
+        thread, and times the command out by returning True. `wrapper` starts a sandbox.
         """
         self.say(shlex.join(map(hide, arguments)))
         self.offset = self._file.seek(0, os.SEEK_END)
-        jobserver = {"MAKEFLAGS": self._slot.makeflags} if self._slot else {}
+        jobserver = {"MAKEFLAGS": self._slot.makeflags + self.make_variables} if self._slot else {}
         marked = {**environment, **jobserver, MARKER: str(self._owner)}
         try:
-            pid, wait = self._start(arguments, folder, marked)
+            pid, wait = self._start(wrapper, arguments, folder, marked)
         except (FileNotFoundError, PermissionError) as error:
             self.say(f"error: cannot run {arguments[0]}: {error.strerror}")
             return 127
@@ -125,20 +130,14 @@ class Commands:
         return status
 
     def _start(
-        self, arguments: Sequence[str], folder: Path, environment: Mapping[str, str]
+        self,
+        wrapper: Sequence[str],
+        arguments: Sequence[str],
+        folder: Path,
+        environment: Mapping[str, str],
     ) -> tuple[int, Callable[[], int]]:
         """Start a session leader. Returns its pid, and a function that waits for its status."""
-        process = subprocess.Popen(
-            arguments,
-            cwd=folder,
-            env=environment,
-            stdin=subprocess.DEVNULL,
-            stdout=self._file,
-            stderr=subprocess.STDOUT,
-            pass_fds=self._slot.pool.fds if self._slot else (),
-            start_new_session=True,
-            umask=0o022,
-        )
+        process = self._spawn([*wrapper, *arguments], folder, environment)
 
         def wait() -> int:
             _, status, usage = os.wait4(process.pid, 0)
@@ -147,6 +146,21 @@ class Commands:
             return process.returncode
 
         return process.pid, wait
+
+    def _spawn(
+        self, arguments: Sequence[str], folder: Path, environment: Mapping[str, str], *passed: int
+    ) -> "subprocess.Popen[bytes]":
+        return subprocess.Popen(
+            arguments,
+            cwd=folder,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=self._file,
+            stderr=subprocess.STDOUT,
+            pass_fds=(*passed, *(self._slot.pool.fds if self._slot else ())),
+            start_new_session=True,
+            umask=0o022,
+        )
 
 
 def end_processes(owner: Path, sessions: Iterable[int] = ()) -> None:

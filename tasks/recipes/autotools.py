@@ -24,7 +24,7 @@ _REFUSES_BUILD_DIR = re.compile(
 
 
 class Autotools(Recipe):
-    has_configure_step = True
+    rebuilds_in_place = True
 
     def regeneration(self, env: BuildEnv) -> Regeneration | None:
         """No mtime says whether shipped files are current, so the kind of source decides."""
@@ -62,7 +62,7 @@ class Autotools(Recipe):
     def compile(self, env: BuildEnv) -> list[Command]:
         return [Command([env.program("make"), *env.table.build.goals])]
 
-    def install(self, env: BuildEnv) -> list[Command]:
+    def install(self, env: BuildEnv, skip_unchanged: bool) -> list[Command]:
         # Install rules are seldom safe in parallel.
         return [Command([env.program("make"), "-j1", "install", f"DESTDIR={env.destination}"])]
 
@@ -76,13 +76,6 @@ class Autotools(Recipe):
         if _REFUSES_BUILD_DIR.search(error) or _misses_a_source(env, error):
             return "if the project builds only in its source, set build.in_source = true"
         return ""
-
-    def is_script(self, name: str) -> bool:
-        return name == "configure"
-
-    def unobserved_uses(self, scripts: str) -> tuple[bool, str]:
-        """Any line of a shell script may run a program."""
-        return False, " ".join(set(scripts.split()))
 
 
 def _misses_a_source(env: BuildEnv, error: str) -> bool:

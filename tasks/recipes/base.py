@@ -35,19 +35,21 @@ class Regeneration(NamedTuple):
 
 
 class Recipe:
+    rebuilds_in_place = False
+    """Whether `compile` is one run of Ninja or make. Otherwise every build is a clean build."""
     uses_ninja = False
-    """Only Ninja records what each output was made from, so only its outputs can be reused."""
-    has_configure_step = False
-    """Whether a configuration is worth saving. Without one, every build is a clean build."""
-    saved_after_scripts = ""
-    """A file that the build system renames into the build directory once the project's scripts
-    have ended. From then on, configuring reads nothing of a shared library but its SONAME."""
+    skips_unchanged = False
+    """Whether `install` can leave a file alone that has the date of its source."""
+    scripts_end_at: str | None = None
+    """Set if one process interprets the project's scripts. It is the file that this process writes
+    in the unit's folder once they have ended, if there is such a file."""
 
     def regeneration(self, env: BuildEnv) -> Regeneration | None:
         return None
 
-    def prepare(self, env: BuildEnv) -> None:
-        """Writes what configuring expects to find in the build directory."""
+    def prepare(self, env: BuildEnv) -> list[Path]:
+        """Writes what configuring expects to find in the build directory, and gives those files."""
+        return []
 
     def configure(self, env: BuildEnv) -> list[Command]:
         """Runs once in a build directory, never twice."""
@@ -56,19 +58,23 @@ class Recipe:
     def compile(self, env: BuildEnv) -> list[Command]:
         return []
 
-    def install(self, env: BuildEnv) -> list[Command]:
-        """Fills `env.install`, which is empty."""
+    def install(self, env: BuildEnv, skip_unchanged: bool) -> list[Command]:
+        """Fills `env.install`, which is empty unless `skip_unchanged` is set."""
         return []
 
     def unpack(self, env: BuildEnv) -> None:
         """Adds to `env.install` what no command can, before `post_install`."""
+
+    def unpacks_project(self, env: BuildEnv) -> bool:
+        """Whether `unpack` reads the project's folder, which no observer sees."""
+        return False
 
     def host_uses(self, env: BuildEnv) -> dict[str, str]:
         """After configuring: what was found outside the prefix, and where."""
         return {}
 
     def configure_warnings(self, env: BuildEnv, output: str) -> list[str]:
-        """After configuring: options that had no effect, and inputs that are not in the key."""
+        """After configuring: the options that had no effect."""
         return []
 
     def failure_hint(self, env: BuildEnv, error: str) -> str:
@@ -83,12 +89,9 @@ class Recipe:
         """Whether a file of this name is a part of the project's build description."""
         return False
 
-    def unobserved_uses(self, scripts: str) -> tuple[bool, str]:
-        """Whether the scripts ask for a file's size, and their commands that run a program.
-
-        Either can depend on a file without opening it.
-        """
-        return False, ""
+    def asks_sizes(self, script: str) -> bool:
+        """Whether a script may have the build system tell it a file's size."""
+        return False
 
 
 def unused_option(name: str, known: Iterable[str]) -> str:

@@ -5,10 +5,12 @@ Nothing of the caller's environment reaches them unless it is in the key.
 
 import os
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+
+from msgspec import structs
 
 from tasks.fs.files import remove
 from tasks.fs.synced_dir import SOURCE_DATE_EPOCH
@@ -46,7 +48,7 @@ NO_NETWORK = {
     "NO_PROXY": "",
     "GIT_ALLOW_PROTOCOL": "file",
 }
-"""Stops the downloads of CMake, curl, wget, git and Python. Only a sandbox stops every program."""
+"""Stops the downloads of CMake, curl, wget, git and Python, from loopback and with no observer."""
 
 
 def expand_variables(text: str, variables: Mapping[str, str], pass_env: tuple[str, ...]) -> str:
@@ -128,23 +130,13 @@ class BuildEnv:
 
     @property
     def reports(self) -> Path:
-        """Where the compiler wrappers list the files that each command used."""
+        """Where the compiler wrappers leave each compile command, for editors."""
         return self.root / "reports"
-
-    @property
-    def archives(self) -> Path:
-        """Where the archiver's wrappers list the archives that they wrote."""
-        return self.reports / "archives"
-
-    @property
-    def ninja_depfiles(self) -> Path:
-        """Names the depfiles that the wrappers leave for Ninja to read."""
-        return self.reports / "ninja-depfiles"
 
     @property
     def undeclared(self) -> Path:
         """Lists the compilers that the build tried to run, though they are not in its key."""
-        return self.root / "tmp/undeclared-compilers"
+        return self.root / "reports/undeclared-compilers"
 
     @property
     def compilers(self) -> Path:
@@ -236,13 +228,29 @@ class BuildEnv:
         cxx = chain.cxx or ("bin/c++" if (self.prefix / "bin/c++").exists() else None)
         return {"cc": chain.cc or "bin/cc", **({"c++": cxx} if cxx else {})}
 
+    def with_goals(self, goals: Sequence[str]) -> "BuildEnv":
+        build = structs.replace(self.table.build, goals=tuple(goals))
+        return replace(self, table=structs.replace(self.table, build=build))
+
     def prepare(self) -> None:
-        """Empty every folder that a build writes to. A shell that is in one of them stays valid."""
-        scratch = (self.build, self.root / "home", self.root / "tmp", self.reports)
-        for folder in (*scratch, self.programs, self.compilers, self.destination, self.install):
-            if folder.is_symlink() or not folder.is_dir():
-                remove(folder)
-                folder.mkdir()
-            folder.chmod(0o755)  # Whatever the caller's umask is.
-            for path in folder.iterdir():
-                remove(path)
+        """Empty every folder that a build writes to."""
+        _empty(self.reports, self.programs, self.compilers)
+        self.empty_scratch_folders()
+
+    def empty_scratch_folders(self) -> None:
+        _empty(self.build, self.root / "home", self.root / "tmp")
+        self.empty_install_folder()
+
+    def empty_install_folder(self) -> None:
+        _empty(self.destination, self.install)
+
+
+def _empty(*folders: Path) -> None:
+    """A shell that is in one of them stays valid."""
+    for folder in folders:
+        if folder.is_symlink() or not folder.is_dir():
+            remove(folder)
+            folder.mkdir()
+        folder.chmod(0o755)  # Whatever the caller's umask is.
+        for path in folder.iterdir():
+            remove(path)

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-from collections.abc import Iterator
 from glob import glob
 from pathlib import Path
 
@@ -23,30 +22,27 @@ _DEFAULTS = {
     "CMAKE_FIND_USE_PACKAGE_REGISTRY": "OFF",
     "CMAKE_FIND_USE_SYSTEM_PACKAGE_REGISTRY": "OFF",
     "CMAKE_INSTALL_MESSAGE": "NEVER",
-    # rock's wrapper asks the linker for its inputs, and a linker writes only one such list.
-    "CMAKE_LINK_DEPENDS_USE_LINKER": "OFF",
 }
 _FILE_API = ".cmake/api/v1"
-_ASKS_SIZE = re.compile(r"\b(?i:file)\s*\(\s*(SIZE|[\"$])")
-_RUNS_PROGRAM = re.compile(r"\b(?i:execute_process|exec_program|try_run)\s*\([^)]*")
+_ASKS_SIZE = re.compile(r"\b(?i:file)\s*\(\s*(SIZE|[\"$\[])|\bCALL\s+\S+\s+SIZE\b")
 _CACHE_ENTRY = re.compile(r"^([^#/\s][^:\n]*):(\w+)=(/.*)$", re.MULTILINE)
 _CACHE_NAME = re.compile(r"^([\w.+-]+):(?!UNINITIALIZED|INTERNAL|STATIC)", re.MULTILINE)
 _UNUSED = re.compile(r"variables were not used by the project:\n\n((?: +\S.*\n)+)")
 _OWN_OPTIONS = ".cmake/rock-options.cmake"
-_DOWNLOAD_SCRIPT = re.compile(r"download-(.+)\.cmake|(.+)-(?:git|hg)clone\.cmake")
 
 
 class CMake(Recipe):
-    uses_ninja = has_configure_step = True
-    saved_after_scripts = "CMakeCache.txt"
+    rebuilds_in_place = uses_ninja = skips_unchanged = True
+    scripts_end_at = "build/CMakeFiles/cmake.check_cache"
 
-    def prepare(self, env: BuildEnv) -> None:
+    def prepare(self, env: BuildEnv) -> list[Path]:
         query = env.build / _FILE_API / "query/client-rock/cmakeFiles-v1"
         query.parent.mkdir(parents=True)
         query.touch()
         # CMake warns of each -D that nothing reads. This script reads those that rock adds.
         own = sorted(self._settings(env).keys() - env.table.build.options.keys())
         (env.build / _OWN_OPTIONS).write_text("".join(f'set(_ "${{{name}}}")\n' for name in own))
+        return [query, env.build / _OWN_OPTIONS]
 
     def _settings(self, env: BuildEnv) -> dict[str, str]:
         build = env.table.build
@@ -75,7 +71,7 @@ class CMake(Recipe):
         arguments = [
             *(env.program("cmake"), "-S", str(env.project), "-B", str(env.build), "-G", "Ninja"),
             *(["--preset", build.preset] if build.preset else []),
-            *(f"-D{name}={value}" for name, value in self._settings(env).items()),
+            *(f"-D{name}={value}" for name, value in sorted(self._settings(env).items())),
             *("-C", str(env.build / _OWN_OPTIONS)),
             *map(env.expand, build.args),
         ]
@@ -84,9 +80,10 @@ class CMake(Recipe):
     def compile(self, env: BuildEnv) -> list[Command]:
         return [Command([env.program("ninja"), *env.table.build.goals])]
 
-    def install(self, env: BuildEnv) -> list[Command]:
+    def install(self, env: BuildEnv, skip_unchanged: bool) -> list[Command]:
         arguments = [env.program("cmake"), "--install", str(env.build)]
-        return [Command(arguments, variables={"DESTDIR": str(env.destination)})]
+        always = {"CMAKE_INSTALL_ALWAYS": "0"} if skip_unchanged else {}
+        return [Command(arguments, variables={"DESTDIR": str(env.destination), **always})]
 
     def host_uses(self, env: BuildEnv) -> dict[str, str]:
         cache = os.fsdecode((env.build / "CMakeCache.txt").read_bytes())
@@ -112,20 +109,12 @@ class CMake(Recipe):
         given = " ".join([*env.table.build.options, *env.table.build.args])
         unused = dict.fromkeys(" ".join(_UNUSED.findall(output)).split())
         return [
-            *(
-                unused_option(name, known)
-                for name in unused
-                if re.search(rf"(?:^| |-D){re.escape(name)}(?:$|[ :=])", given)
-            ),
-            *(
-                f"it downloads {name} with FetchContent or ExternalProject, which is outside its "
-                "key; declare that as an artifact with a pinned source"
-                for name in sorted(set(_downloads(env.build)))
-            ),
+            unused_option(name, known)
+            for name in unused
+            if re.search(rf"(?:^| |-D){re.escape(name)}(?:$|[ :=])", given)
         ]
 
     def configure_inputs(self, env: BuildEnv) -> list[str]:
-        """CMake's own modules are left out, since the key has the CMake that they come with."""
         replies = (env.build / _FILE_API / "reply").glob("cmakeFiles-v1-*.json")
         documents = (json.loads(os.fsdecode(each.read_bytes())) for each in replies)
         return [e["path"] for each in documents for e in each["inputs"] if not e.get("isCMake")]
@@ -133,17 +122,8 @@ class CMake(Recipe):
     def is_script(self, name: str) -> bool:
         return name == "CMakeLists.txt" or name.endswith(".cmake")
 
-    def unobserved_uses(self, scripts: str) -> tuple[bool, str]:
-        return bool(_ASKS_SIZE.search(scripts)), "".join(_RUNS_PROGRAM.findall(scripts))
-
-
-def _downloads(build: Path) -> Iterator[str]:
-    """CMake writes a script for each download or clone, and none for a local archive or folder."""
-    for folder, _, names in os.walk(build):
-        if folder.endswith(("-stamp", "/tmp")) or "/CMakeFiles/fc-" in folder:
-            for found in filter(None, map(_DOWNLOAD_SCRIPT.fullmatch, names)):
-                if os.path.getsize(f"{folder}/{found[0]}"):
-                    yield (found[1] or found[2]).removesuffix("-populate")
+    def asks_sizes(self, script: str) -> bool:
+        return bool(_ASKS_SIZE.search(script))
 
 
 RECIPE = CMake()

@@ -6,10 +6,12 @@ from tasks.workspace.paths import INSTALL_PREFIX
 
 
 class Make(Recipe):
+    rebuilds_in_place = True
+
     def compile(self, env: BuildEnv) -> list[Command]:
         return [_make(env, *env.table.build.goals)]
 
-    def install(self, env: BuildEnv) -> list[Command]:
+    def install(self, env: BuildEnv, skip_unchanged: bool) -> list[Command]:
         return [_make(env, "-j1", "install", f"DESTDIR={env.destination}")]
 
 

@@ -7,7 +7,6 @@ from tasks.recipes.build_env import BuildEnv
 from tasks.workspace.paths import INSTALL_PREFIX
 
 _ASKS_SIZE = re.compile(r"\.\s*size\s*\(")
-_RUNS_PROGRAM = re.compile(r"(?:run_command|configure_file|\.run)\s*\([^)]*")
 _BUILD_TYPES = {
     "Release": "release",
     "Debug": "debug",
@@ -18,7 +17,8 @@ _BUILD_TYPES = {
 
 
 class Meson(Recipe):
-    uses_ninja = has_configure_step = True
+    rebuilds_in_place = uses_ninja = skips_unchanged = True
+    scripts_end_at = ""
 
     def configure(self, env: BuildEnv) -> list[Command]:
         build = env.table.build
@@ -43,15 +43,16 @@ class Meson(Recipe):
     def compile(self, env: BuildEnv) -> list[Command]:
         return [Command([env.program("ninja"), *env.table.build.goals])]
 
-    def install(self, env: BuildEnv) -> list[Command]:
+    def install(self, env: BuildEnv, skip_unchanged: bool) -> list[Command]:
         options = ["--no-rebuild", "--quiet", "--destdir", str(env.destination)]
+        options += ["--only-changed"] if skip_unchanged else []
         return [Command([env.program("meson"), "install", *options])]
 
     def is_script(self, name: str) -> bool:
         return name == "meson.build"
 
-    def unobserved_uses(self, scripts: str) -> tuple[bool, str]:
-        return bool(_ASKS_SIZE.search(scripts)), "".join(_RUNS_PROGRAM.findall(scripts))
+    def asks_sizes(self, script: str) -> bool:
+        return bool(_ASKS_SIZE.search(script))
 
 
 RECIPE = Meson()

@@ -4,8 +4,8 @@ The build sees the standard library, its prefix, setuptools and wheel, and downl
 """
 
 import os
-from importlib import metadata
 
+from tasks.host.python_packages import package_files
 from tasks.host.toolchain import INTERPRETER, PROVIDED_TO_PYTHON
 from tasks.recipes import DETECTED_BY
 from tasks.recipes.base import Command, Recipe, option_text
@@ -27,7 +27,7 @@ class Python(Recipe):
         return [
             Command([env.program(INTERPRETER), "-Im", "venv", "--without-pip", "python"]),
             Command(["mkdir", "provided"]),
-            Command(["ln", "-s", *_provided_packages(), "provided"]),
+            Command(["ln", "-s", *package_files(PROVIDED_TO_PYTHON), "provided"]),
         ]
 
     def compile(self, env: BuildEnv) -> list[Command]:
@@ -49,6 +49,9 @@ class Python(Recipe):
         )
         return [Command(arguments, variables={"PYTHONPATH": packages})]
 
+    def unpacks_project(self, env: BuildEnv) -> bool:
+        return not _has_project(env)
+
     def unpack(self, env: BuildEnv) -> None:
         folder = env.build / "wheels" if _has_project(env) else env.project
         wheels = sorted(folder.glob("*.whl"))
@@ -63,15 +66,6 @@ class Python(Recipe):
 
 def _has_project(env: BuildEnv) -> bool:
     return any((env.project / name).exists() for name in DETECTED_BY["python"])
-
-
-def _provided_packages() -> list[str]:
-    """The top folders and modules of the packages that a build may use."""
-    tops = set()
-    for package in map(metadata.distribution, PROVIDED_TO_PYTHON):
-        names = {each.parts[0] for each in package.files or ()} - {"..", "__pycache__"}
-        tops |= {str(package.locate_file(name)) for name in names}
-    return sorted(tops)
 
 
 RECIPE = Python()

@@ -1,7 +1,6 @@
 """The programs of a unit's toolchain, as its build finds them on `PATH`."""
 
 import os
-import re
 import shlex
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,119 +12,43 @@ from tasks.recipes.prefix import library_folders
 from tasks.sources.scan import SOURCE, WORKSPACE
 from tasks.workspace.paths import view_path
 
-# Flags go in through a wrapper, because projects overwrite CFLAGS or bake it into what they
-# install. The wrapper also has each command list what it reads: see `tasks/build/reports.py`.
+# Flags go in through a wrapper, because projects overwrite CFLAGS or put it into what they install.
 _COMPILER = """\
 #!/bin/sh
 {preamble}
 {naming}
-previous= output= source= depfile= links=yes compiles= inputs= lists= partial= several=
-hidden={hidden}
+previous= source= links=yes compiles= inputs=
 for argument; do
-    case $previous in
-        -o) output=$argument previous=; continue ;;
-        -MF) depfile=$argument previous=; continue ;;
-    esac
+    case $previous in -o | -MF | -MT | -MQ | -X*) previous=; continue ;; esac
     case $argument in
         -c) links= compiles=yes ;;
         -E | -S | -fsyntax-only | --precompile) links= ;;
         -M | -MM) exec {command} "$@" {flags} ;;
-        -MD) lists=yes ;;
-        -MMD) lists=yes partial=yes ;;
-        -Wp,-MD,* | -Wp,-MMD,*) lists=yes partial=yes depfile=${{argument#-Wp,*,}} ;;
-        -MF?*) depfile=${{argument#-MF}} ;;
-        -o?*) output=${{argument#-o}} ;;
-        -x*) several=yes ;;
-        @*) inputs=yes several=yes
-            if [ -f "${{argument#@}}" ] && command -p grep -qE {hides_options} <"${{argument#@}}"
-            then hidden=yes; fi ;;
-        - | -l?* | *.o | *.obj | *.a | *.so | *.so.*) inputs=yes ;;
+        - | @* | -l?* | *.o | *.obj | *.a | *.so | *.so.*) inputs=yes ;;
         -*) ;;
         *.[cCsSm] | *.cc | *.cp | *.cpp | *.CPP | *.cxx | *.c++ | *.sx | *.mm | *.hip | *.cu | \\
         *.[fF] | *.[fF][0-9][0-9] | *.for | *.FOR)
-            inputs=yes several=$several$source source=$argument ;;
+            inputs=yes source=$argument ;;
     esac
     previous=$argument
 done
-# -MMD leaves out system headers, and the prefix is a system folder.
-[ -z "$partial" ] || for argument; do
-    shift
-    case $argument in -MMD) argument=-MD ;; -Wp,-MMD,*) argument=-Wp,-MD,$depfile ;; esac
-    set -- "$@" "$argument"
-done
 {mapping}
+[ -z "$links" ] || [ -z "$inputs" ] || set -- "$@" {link_flags}
+# CMake and Meson list their own compile commands.
+[ -z "$source" ] || [ "$PWD" = {ninja_folder} ] ||
+    printf '%s\\0' "$PWD" "$source" "$0" "$@" '[end]' 2>/dev/null >>{reports}/$$.command
 # No compiler cache sees what the assembler includes, or which modules Fortran uses.
 case $source in *.[sSfF] | *.[fF][0-9][0-9] | *.for | *.FOR) compiles= ;; esac
-launcher=
-[ ! -x {launcher} ] || launcher={launcher}
-if [ "$compiles" ] && [ "$depfile$hidden" = "$output.d" ] && [ "$PWD" = {ninja_folder} ]; then
-    printf '%s\\0' "$depfile" 2>/dev/null >>{ninja_depfiles}
-    exec ${{launcher:+"$launcher"}} {command} "$@" {flags}
-fi
-
-[ -z "$links" ] || [ -z "$inputs" ] || set -- "$@" {link_flags}
-report={reports}/$$
-while [ -e "$report" ]; do report=$report+; done
-: 2>/dev/null >"$report" || exec {command} "$@" {flags} ${{links:+{libraries}}}
-[ -z "$source" ] || printf '%s\\0' "$PWD" "$source" "$0" "$@" >"$report.command"
-set -- "$@" {flags}
-{listing}
-if [ "$compiles" ] && [ "$launcher" ]; then
-    [ "$lists" ] || set -- -MD -MF "$report.depfile" "$@"
-    "$launcher" {command} "$@"
-else
-    [ -z "$links" ] || set -- {list_link_inputs} "$@" {libraries}
-    SUNPRO_DEPENDENCIES=$report.depfile CC_PRINT_HEADERS=1 CC_PRINT_HEADERS_FILE=$report.headers \\
-        {command} "$@"
-fi || exit
-[ -z "$lists" ] || [ ! -f "$depfile" ] || /bin/cat -- "$depfile" >>"$report.depfile"
-if [ "$links" ] && [ "$PWD" = {ninja_folder} ] && [ -f "$output" ]; then
-    {describe_output} >"$report.output" || :
-fi
+[ -z "$compiles" ] || [ ! -x {launcher} ] || exec {launcher} {command} "$@" {flags}
+exec {command} "$@" {flags} ${{links:+{libraries}}}
 """
 
-# A command that writes a depfile makes GCC ignore SUNPRO_DEPENDENCIES, and a compiler cache honours
-# only the depfile. That is enough for one source and a depfile of known name. Any other such
-# command is also run with -M. That comes first, as it empties an output named in a response file.
-# Of all options for depfiles, the last -Wp,-MD wins.
-_LISTING = """\
-[ "$links" ] || [ -z "$output" ] || several=
-[ "$depfile" ] || [ -z "$compiles" ] || case $output in
-    '') depfile=${{source##*/}} depfile=${{depfile%.*}}.d ;;
-    *.o) depfile=${{output%.o}}.d ;;
-esac
-uncovered=$hidden
-[ -z "$lists${{compiles:+$launcher}}" ] || uncovered=$uncovered$several
-[ -z "$lists" ] || case $depfile in '' | - | /dev/*) uncovered=$uncovered$source ;; esac
-[ -z "$uncovered" ] || (
-    previous=
-    for argument; do
-        shift
-        case $previous in -o | -MF) previous=; continue ;; esac
-        [ ! -p "${{argument#@}}" ] || argument=/dev/null  # A pipe can be read only once.
-        case $argument in -o* | -MF* | -MD | -MMD | -Wp,-M*) ;; *) set -- "$@" "$argument" ;; esac
-        previous=$argument
-    done
-    CC_PRINT_HEADERS=1 CC_PRINT_HEADERS_FILE=$report.headers exec {command} "$@" -M -Wp,-MD,-
-) </dev/null >"$report-M.depfile" 2>/dev/null"""
-_HIDES_OPTIONS = """(^|[ \t"',])(-M|@)"""
-"""Matches flags that may hold an option for depfiles, which the wrapper does not parse."""
-
-_ARCHIVER = """\
-#!/bin/sh
-{command} "$@" || exit
-[ "$PWD" != {ninja_folder} ] || for output; do
-    case $output in *.a) {describe_output} 2>/dev/null >>{archives}; exit 0 ;; esac
-done
-"""
-_DESCRIBE_OUTPUT = """command -p stat -c '%i %s %.9Y %n' -- "$output\""""
 _UNDECLARED = """\
 #!/bin/sh
 echo {name} >>{list}
 echo {name}: error: this compiler is not in build.tools >&2
 exit 127
 """
-_LIST_LINK_INPUTS = '${inputs:+-Xlinker "--dependency-file=$report.link"}'
 
 # Debug information and __FILE__ get paths that open from the workspace's root: a workspace file's
 # own, or else one in the artifact's view. A debugger joins such a path to the compiler's folder, so
@@ -187,8 +110,6 @@ def provide_programs(env: BuildEnv, providers: Mapping[str, str], uses_ninja: bo
         file = Path(env.program(name))
         if is_compiler(name):
             _write(file, _compiler(env, name, command, providers, uses_ninja))
-        elif uses_ninja and name in ("ar", "ranlib"):
-            _write(file, _archiver(env, command))
         elif os.path.dirname(command[0]) in SYSTEM_PATH:
             file.symlink_to(command[0])
         else:
@@ -213,15 +134,6 @@ def _write(file: Path, text: str) -> None:
     file.chmod(0o755)
 
 
-def _archiver(env: BuildEnv, command: tuple[str, ...]) -> str:
-    return _ARCHIVER.format(
-        command=shlex.join(command),
-        ninja_folder=shlex.quote(str(env.build)),
-        describe_output=_DESCRIBE_OUTPUT,
-        archives=shlex.quote(str(env.archives)),
-    )
-
-
 def _compiler(
     env: BuildEnv,
     name: str,
@@ -243,14 +155,8 @@ def _compiler(
     return _COMPILER.format(
         preamble=preamble,
         naming=_HIP_UNIT_ID.format(homes=shlex.join(homes)),
-        # Ninja keeps the depfile of a compile that it runs in its own folder.
         ninja_folder=shlex.quote(str(env.build) if uses_ninja else ""),
-        # GCC splits SUNPRO_DEPENDENCIES at a space.
-        reports=shlex.quote(env.by_alias(str(env.reports))),
-        ninja_depfiles=shlex.quote(str(env.ninja_depfiles)),
-        hidden="yes" if re.search(_HIDES_OPTIONS, " ".join(flags)) else "",
-        hides_options=shlex.quote(_HIDES_OPTIONS),
-        listing=_LISTING.format(command=shlex.join(command)),
+        reports=shlex.quote(str(env.reports)),
         launcher=shlex.quote(str(env.launcher)),
         mapping=_MAPPING.format(
             homes=shlex.join(homes), view=view, workspace=WORKSPACE, source=SOURCE
@@ -258,7 +164,5 @@ def _compiler(
         command=shlex.join(command),
         flags=shlex.join(map(env.expand, flags)),
         link_flags=shlex.join(map(env.expand, link_flags)),
-        list_link_inputs=_LIST_LINK_INPUTS if env.tools.linker_lists_inputs else "",
         libraries=shlex.join(libraries),
-        describe_output=_DESCRIBE_OUTPUT,
     )

@@ -12,6 +12,7 @@ from blake3 import blake3
 from tasks.fs import state_file
 from tasks.fs.digests import CHUNK, digest_file
 from tasks.fs.manifests import FILE, LINK, Entry, Manifest, source_mode, tree_digest
+from tasks.keys.footprint import Tree
 from tasks.sources import lfs
 from tasks.sources.scan import IgnoredNames, list_inputs
 from tasks.statcache.cache import StatCache
@@ -45,9 +46,9 @@ class Snapshot:
     def manifest(self) -> Manifest:
         return {path: Entry._make(each[0]) for path, each in self._details.items()}
 
-    def summary(self) -> dict[str, tuple[int, str]]:
-        """Enough to name, later, the files that have changed."""
-        return {path: (entry.mode, entry.value) for path, entry in self.manifest.items()}
+    @cached_property
+    def tree(self) -> Tree:
+        return Tree.of([("", self.manifest)])
 
     def supply(self, destinations: Mapping[str, str]) -> None:
         """Copy files, making sure that they are still what the digest says."""

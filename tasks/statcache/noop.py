@@ -34,7 +34,6 @@ def answer(arguments: list[str], checker: StatChecker) -> tuple[str, str] | None
     while not (saved := load(arguments, folder, workspace)):
         if workspace == (workspace := os.path.dirname(workspace)):
             return None
-    checker.workspace = workspace
     if not checker.all_unchanged(stat_sets(saved), may_fork=True):
         return None
     stdout, stderr, file, record = saved[3]

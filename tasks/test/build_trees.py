@@ -5,18 +5,16 @@ A file that a test leaves in a build tree is in no key, so no later build or tes
 
 import stat
 import threading
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from tasks.build.build_dir import built_key, distrust
+from tasks.build.completed import Completed
 from tasks.build.execute import LocalExecutor
-from tasks.build.incremental.state import Completed
 from tasks.build.pipeline import replanning_on_loss
 from tasks.build.request import RequestFactory, SourceFiles
-from tasks.build.source_edits import mark_idle, save_source_edits
+from tasks.build.source_copies import SourceCopies, mark_idle
 from tasks.fs.files import entries, remove
-from tasks.fs.synced_dir import Mark, SyncedDir, mark
+from tasks.fs.synced_dir import Mark, mark
 from tasks.recipes.build_env import BuildEnv
 from tasks.sources.scan import SOURCE, WORKSPACE
 from tasks.steps.step import Context
@@ -38,7 +36,7 @@ class BuildTreeSnapshot:
     @classmethod
     def of(cls, env: BuildEnv, key: str) -> "BuildTreeSnapshot":
         completed = Completed.load(env.root)
-        distrust(env.root)  # In case this run is killed.
+        Completed.forget(env.root)  # In case this run is killed.
         return cls(env, key, completed, _marks(env.root))
 
     def restore(self) -> None:
@@ -97,20 +95,13 @@ class BuildTrees:
         root = self._requests.workspace.folder(unit)
         result = self._requests.installed.results[unit]
         with self._locks[unit]:
-            if result.bound_to != str(root) or built_key(root) == result.key:
+            done = Completed.load(root)
+            if result.bound_to != str(root) or (done and done.key == result.key):
                 return
-            distrust(root)
-            save_source_edits(root)
+            Completed.forget(root)
             sources = self._requests.source_files(unit, context) if available else SourceFiles()
             files, supply = sources.open(self._executor.store)
-            for top in (WORKSPACE, SOURCE):
-                inside = (each for each in files.items() if each[0].startswith(f"{top}/"))
-                manifest = {path.removeprefix(f"{top}/"): entry for path, entry in inside}
-
-                def supply_below(paths: Mapping[str, str], top: str = top) -> None:
-                    supply({f"{top}/{path}": to for path, to in paths.items()})
-
-                SyncedDir(root / top).sync(manifest, supply_below)
+            SourceCopies(root, files, supply).sync()
             mark_idle(root)
 
     def restore(self) -> None:

@@ -9,7 +9,7 @@ import dataclasses
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from functools import cache
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -20,17 +20,20 @@ from tasks.host.files import HostFiles
 from tasks.process.commands import end_processes
 from tasks.process.jobserver import Jobserver, JobSlot
 from tasks.recipes.prefix import MergedPrefix
+from tasks.steps.events import Note
 from tasks.steps.logs import hide_secrets
 from tasks.steps.step import Context
+from tasks.test.build_trees import TOPS
 from tasks.test.cases import Case, CaseResult, any_failed
+from tasks.test.commands import Accesses, TestCommands
 from tasks.test.footprints import FILES, PREFIX, UNIT, Usage
 from tasks.test.locks import lock_gpus, lock_resources
-from tasks.test.observe.commands import Accesses, ObservedCommands
-from tasks.test.observe.usage import UsageCollector, linked_libraries
 from tasks.test.runners import runner_class
 from tasks.test.test_env import Shard, ShardDirs, ShardReport, TestEnv
+from tasks.test.usage import UsageCollector
 from topology.model.suites import CaseRule
 from topology.testing.filters import covers
+from topology.wording import few
 
 
 def set_up(shard: Shard, dirs: ShardDirs, trees: Mapping[str, SyncedDir], supply: Supply) -> None:
@@ -68,17 +71,19 @@ class _Execution:
         if dirs.build_env:
             units[env.tree.parent] = f"{UNIT}{env.shard.artifact}"
         private = [dirs.folder, *(folder / "tests" for folder in units)]
-        self.collector = UsageCollector({dirs.prefix: PREFIX, dirs.files: FILES, **units}, private)
+        trees = {dirs.prefix: PREFIX, dirs.files: FILES, **units}
+        watched = {
+            Path(each, top): name for name, each in env.shard.built_in.items() for top in TOPS
+        }
+        self.collector = UsageCollector(trees, private, watched)
         if dirs.cross and dirs.cross.is_windows:
             env.commands.stop_observing("Wine's server opens the files of a Windows program")
         elif env.suite.observe and not env.wrapper:
-            # Only the paths that a test uses can tell whether it relies on a stale folder.
-            watch_paths = self.runner.scope == "libraries" and env.shard.stale_folders
-            env.commands.observe("files" if watch_paths else self.runner.scope)
+            env.commands.observe(self.runner.runs_cases_as_children)
 
     def list_cases(self, listing: str) -> tuple[Case, ...]:
         cases = tuple(self.runner.list_cases(listing))
-        self.collector.add([listing], Accesses([], set()))
+        self.collector.add([listing], Accesses([]))
         for _, accesses in self.runner.attribute(self.env.commands.take_accesses(), ()):
             self.collector.add([listing], accesses)
         return cases
@@ -90,17 +95,7 @@ class _Execution:
         return results
 
     def usage(self, host_files: HostFiles) -> dict[str, Usage]:
-        env = self.env
-        if env.wrapper:
-            return {}
-
-        @cache
-        def linked() -> set[str]:
-            own = env.own_files.items()
-            files = (path for path, entry in own if entry.mode & 0o100 or ".so" in path)
-            return linked_libraries((env.tree / path for path in files), env.environment)
-
-        return self.collector.usage(host_files, self._since_ns, linked)
+        return {} if self.env.wrapper else self.collector.usage(host_files, self._since_ns)
 
 
 @contextmanager
@@ -108,7 +103,7 @@ def _executing(
     shard: Shard, dirs: ShardDirs, context: Context, slot: JobSlot | None
 ) -> Iterator[_Execution]:
     remove(dirs.log)
-    commands = ObservedCommands(context, dirs.folder, dirs.log, slot)
+    commands = TestCommands(context, dirs.folder, dirs.log, slot)
     try:
         with commands:
             yield _Execution(TestEnv(shard, dirs, commands, context))
@@ -153,11 +148,13 @@ def _rerun_unobserved(
     failed = {name for name, each in results.items() if each.status == "failed"}
     is_outside_cases = bool(failed - {case.name for case in cases})
     suspects = {case.program for case in cases if is_outside_cases or case.name in failed}
-    disturbed = set(filter(execution.collector.was_disturbed, suspects))
+    disturbed = {each: why for each in suspects if (why := execution.collector.why_disturbed(each))}
     if not disturbed or env.expired:
         return results
     env.commands.stop_observing("observing it may have made it fail")
-    env.commands.say("running again without observation, which may have caused the failure")
+    text = "running again without observation, which may have caused the failure"
+    env.commands.say(text := f"{text}: {few(sorted(set(disturbed.values())))}")
+    env.context.emit(Note(f"{env.context.step}: {text}", warning=True))
     if is_outside_cases:
         return _run_once(execution, cases)
     groups = {case.group for case in cases if case.group and case.program in disturbed}

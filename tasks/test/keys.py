@@ -20,7 +20,7 @@ from topology.model.artifacts import Topology
 from topology.model.suites import Suite
 from topology.testing.plan import SuitePlan, prefix_units
 
-TESTS_VERSION = "2"
+TESTS_VERSION = "3"
 """Raise this when a change to rock alters how a case is run or judged."""
 
 RUNNER = "ROCK_TEST_RUNNER"
@@ -106,7 +106,9 @@ class SuiteKeys:
         for unit in self.needed_build_trees(plan, results):
             trees = [results[each].tree for each in self.selection.prefix(unit) if each in results]
             name = "the build" if unit == plan.unit else f"the build of {unit.name_for(plan.unit)}"
-            parts[name] = digest_value([results[unit].key, trees])
+            parts[name] = digest_value(
+                [results[unit].key, results[unit].tree, results[unit].host, trees]
+            )
         if suite.kind == "pytest" and not suite.python:
             parts["Python"] = "{}.{}".format(*sys.version_info)
         return Key(parts)

@@ -6,8 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from tasks.build.execute import LocalExecutor
+from tasks.build.records import Records
 from tasks.build.request import RequestFactory
 from tasks.build.trees import MissingTree
+from tasks.cache.records import withdraw
 from tasks.fs.digests import digest_value
 from tasks.fs.manifests import Manifest
 from tasks.fs.synced_dir import Supply
@@ -17,13 +19,15 @@ from tasks.steps.step import Context, Replan, StepFailed
 from tasks.test.build_trees import TOPS, BuildTrees, BuildTreeSnapshot
 from tasks.test.emulation import find_emulator
 from tasks.test.execute import list_cases, reserve, run_shard, set_up
-from tasks.test.footprints import FILES, PREFIX, UNIT, TestedFiles, TestedTree, UnitFolder, outline
+from tasks.test.footprints import FILES, PREFIX, UNIT, TestedFiles, UnitFolder, merged, outline
 from tasks.test.keys import SOURCE_PARTS, SuiteKeys, reads_source
 from tasks.test.runners import runner_class
 from tasks.test.shards import ShardWork
 from tasks.test.test_env import Shard, ShardDirs, ShardReport
+from tasks.workspace.paths import BOUND
 from topology.graph.units import Unit
 from topology.testing.plan import SuitePlan, prefix_units
+from topology.wording import few
 
 
 class LocalTestExecutor:
@@ -44,8 +48,8 @@ class LocalTestExecutor:
             snapshots, digests = self._acquire(plan, context), self._local.host_files
             manifests = [self._requests.installed.tree(u).manifest for u in self._units(plan)]
             trees = {
-                PREFIX: TestedTree(manifests),
-                FILES: TestedTree([self._files(plan, context)[0]]),
+                PREFIX: merged(manifests),
+                FILES: merged([self._files(plan, context)[0]]),
             }
         for unit, each in snapshots.items():
             trees[f"{UNIT}{unit.name_for(plan.unit)}"] = UnitFolder(
@@ -69,6 +73,31 @@ class LocalTestExecutor:
         return tuple(
             unit.name_for(plan.unit) for unit in bound if unit not in self._current_units(plan)
         )
+
+    def _unbound(self, plan: SuitePlan) -> dict[Unit, str]:
+        """Where each of the suite's trees was built, unless that folder is known to be used."""
+        results = self._requests.installed.results
+        units = (u for u in self._units(plan) if u != plan.unit or plan.suite.tree != "build")
+        return {
+            u: results[u].folder for u in units if results[u].folder and not results[u].bound_to
+        }
+
+    def bind_to_folders(self, plan: SuitePlan, report: ShardReport) -> None:
+        """A compiler may store a path in pieces, which no search of the tree finds.
+
+        Raises `Replan` if a test has used such a path, since that tree then works nowhere else.
+        """
+        reached = {name for usage in report.usage.values() for name in usage.reached}
+        units = [unit for unit in self._unbound(plan) if unit.name_for(plan.unit) in reached]
+        if not (units and self._can_build):
+            return
+        workspace = self._requests.workspace
+        for unit in units:
+            (workspace.folder(unit) / BOUND).touch()
+            if record := Records(workspace).read(unit):
+                why = "a test showed that it uses the folder in which it was built"
+                withdraw(self._local.store, record, why)
+        raise Replan(f"a test used the build folder of {few(units)}, so its result stays here")
 
     def _current_units(self, plan: SuitePlan) -> list[Unit]:
         needed = self._keys.needed_build_trees(plan, self._requests.installed.results)
@@ -115,6 +144,7 @@ class LocalTestExecutor:
             passed,
             plan.expected,
             self.stale_folders(plan),
+            {u.name_for(plan.unit): folder for u, folder in self._unbound(plan).items()},
         )
         return shard, supply
 

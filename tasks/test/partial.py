@@ -14,17 +14,17 @@ from msgspec import structs
 
 from tasks.build.execute import LocalExecutor
 from tasks.build.goals import GoalBuilder
-from tasks.build.incremental.ninja import NinjaDirectory, Unreadable
-from tasks.build.incremental.state import BuildDirState
+from tasks.build.inplace.ninja import NinjaDirectory, Unreadable
 from tasks.build.pipeline import BuildPipeline
 from tasks.cache.results import Result
 from tasks.fs.digests import digest_value
+from tasks.keys.footprint import NAMES, display
 from tasks.recipes.build_env import BuildEnv
 from tasks.steps.events import Outcome
 from tasks.steps.step import Context, Replan, Step
 from tasks.test.build_trees import BuildTrees
 from tasks.test.cases import any_failed
-from tasks.test.footprints import NAMES, PREFIX, UNIT, Usage, display
+from tasks.test.footprints import PREFIX, UNIT, Usage
 from tasks.test.keys import SuiteKeys
 from tasks.test.runners.ctest_programs import outputs_of_cases
 from tasks.test.test_env import ShardReport
@@ -119,12 +119,10 @@ class PartialBuilds:
         can_narrow = unit in self._suites and requests.scanner.inputs(unit).system == "cmake"
         if not can_narrow or self._pipeline.look_up(unit).result:
             return step.action(context)
-        configured = GoalBuilder(requests, self._executor, ()).build(unit, context)
+        GoalBuilder(requests, self._executor, ()).build(unit, context)
         env = requests.build_env(unit)
         ninja = NinjaDirectory(env.build, env.tools.commands["ninja"][0])
         if not (programs := self._programs(unit, env, ninja)):
-            if configured.mode == "clean":  # So the result is of a clean build, and is shared.
-                BuildDirState.forget(env.root)
             return step.action(context)
         goals = (*programs, *_custom_commands(ninja, env.table.build.goals or ["all"]))
         outcome = GoalBuilder(requests, self._executor, goals).build(unit, context)
@@ -164,7 +162,7 @@ def _custom_commands(ninja: NinjaDirectory, goals: Sequence[str]) -> list[str]:
     """Those that a whole build runs for their own sake. They may write files that no rule names."""
     seen, phony = set(goals), list(goals)
     while phony := [each for each in phony if ninja.rules.get(each) == "phony"]:
-        inputs = {p for e in ninja.edges(phony).values() for p in (*e.inputs, *e.order_only)}
+        inputs = ninja.inputs_of(phony)
         phony = list(inputs - seen)
         seen |= inputs
     return sorted(each for each in seen if ninja.rules.get(each, "").startswith("CUSTOM_COMMAND"))

@@ -3,15 +3,15 @@
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from statistics import fmean
 
 from tasks.cache.archive import Damaged
+from tasks.cache.records import Present
 from tasks.cache.results import Result
 from tasks.cache.store import Store
 from tasks.host.files import HostFiles
 from tasks.test.cases import Case, SuitePathMissing
-from tasks.test.footprints import FILES, PREFIX, Footprint, TestedFiles, TestedTree, changed_on_host
+from tasks.test.footprints import FILES, PREFIX, TestedFiles, merged
 from tasks.test.keys import SuiteKeys, reads_source, without_trees
 from tasks.test.programs import ProgramCache
 from tasks.test.results_cache import TestCache, joined
@@ -46,12 +46,12 @@ def pending_work(
     if plan.missing_gpus or not all(each in results for each in keys.units(plan)):
         return None
     key = keys.key(plan, results)
-    changes = partial(_host_changes, host_files)
-    cache = TestCache(store, key.digest, changes)
+    present = Present(store, host_files.describe if host_files else None)
+    cache = TestCache(present, key.digest)
     if listing := cache.get_cases():
-        chosen = _chosen(plan, listing.cases)
-        passes = cache.get_passes(plan, listing.cases, chosen, shards)
-        if passes and {case.name for case in chosen} <= set(joined(passes.values()).cases):
+        chosen = _chosen(plan, listing.value.cases)
+        passes = cache.get_passes(plan, listing.value.cases, chosen, shards)
+        if passes and {case.name for case in chosen} <= set(joined(passes.values()).value.cases):
             return PendingWork({}, {case.name: 0.0 for case in chosen})
     if sys.platform != "linux":  # The runners need Linux, and planning does not.
         return None
@@ -65,7 +65,7 @@ def pending_work(
         names = runner.listings(plan.suite, files.own)
     except (Damaged, SuitePathMissing):
         return None
-    programs = ProgramCache(store, plan, without_trees(key).digest, files, changes)
+    programs = ProgramCache(present, plan, without_trees(key).digest, files)
     return _by_program(programs, plan, names, timings or {})
 
 
@@ -74,7 +74,7 @@ def _by_program(
 ) -> PendingWork | None:
     valid = programs.get_listings(names)
     unlisted = [name for name in names if name not in valid]
-    listed = [case for record in valid.values() for case in record.cases]
+    listed = [case for record in valid.values() for case in record.value.cases]
     chosen = _chosen(plan, listed)
     if not chosen and not unlisted:
         return None
@@ -84,7 +84,7 @@ def _by_program(
     # An outdated list of cases still serves as an estimate.
     outdated = programs.get_listings(unlisted, valid_only=False)
     for name in unlisted:
-        cases = _chosen(plan, outdated[name].cases) if name in outdated else []
+        cases = _chosen(plan, outdated[name].value.cases) if name in outdated else []
         pending += cases
         if not cases:
             work.programs[name] = average
@@ -98,18 +98,12 @@ def _chosen(plan: SuitePlan, cases: Sequence[Case]) -> list[Case]:
     return [case for case in cases if not plan.why_excluded(case.name)]
 
 
-def _host_changes(host_files: HostFiles | None, footprint: Footprint) -> list[str]:
-    if footprint.workspace:
-        return ["it ran in an incremental build tree"]
-    return changed_on_host(footprint, host_files) if host_files else []
-
-
 def _stored_files(
     store: Store, keys: SuiteKeys, plan: SuitePlan, results: Mapping[Unit, Result]
 ) -> TestedFiles:
     units = prefix_units(keys.topology, keys.selection, plan)
     manifests = [store.manifest(results[unit].tree) for unit in units]
-    trees = {PREFIX: TestedTree(manifests)}
+    trees = {PREFIX: merged(manifests)}
     if not reads_source(plan.suite):
-        trees[FILES] = TestedTree([keys.inputs(plan.suite).manifest])
+        trees[FILES] = merged([keys.inputs(plan.suite).manifest])
     return TestedFiles(trees, PREFIX, manifests[0])

@@ -157,7 +157,7 @@ class TestSteps:
         if plan.missing_gpus and plan.suite.tree == "build":
             return Outcome(status="skipped", reason=plan.missing_gpus)
         if given:  # Under --from, build-only dependencies have no step.
-            built = {u: built.get(u) or given.exactly(u)[1] for u in self._keys.units(plan)}
+            built = {u: built.get(u) or given.exactly(u)[1].value for u in self._keys.units(plan)}
         self.results[context.step], outcome = suite.run_shard(built, index, context)
         return outcome
 

@@ -2,15 +2,16 @@
 
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import TypeVar
 
-from tasks.cache.store import Store
+from tasks.cache.records import Present, Record
 from tasks.fs.digests import digest_value
+from tasks.keys.footprint import Footprint
 from tasks.steps.progress import AT_ONCE
 from tasks.test.cases import Case, CaseResult, any_failed
-from tasks.test.footprints import Footprint, TestedFiles, Usage
+from tasks.test.footprints import TestedFiles, Usage
 from tasks.test.results_cache import COMPLETE, CaseList, Pass, TestCache, joined
 from topology.testing.plan import SuitePlan
 
@@ -35,7 +36,7 @@ def _parts(shards: Iterable[Sequence[Case]]) -> dict[str, list[list[Case]]]:
 
 @dataclass
 class ProgramLookup:
-    passes: dict[str, Pass] = field(default_factory=dict)
+    passes: dict[str, Record[Pass]] = field(default_factory=dict)
     pending: list[Case] = field(default_factory=list)
     """The cases of the programs that have no pass."""
     stale: dict[str, list[str]] = field(default_factory=dict)
@@ -43,22 +44,13 @@ class ProgramLookup:
 
 
 class ProgramCache:
-    def __init__(
-        self,
-        store: Store,
-        plan: SuitePlan,
-        key: str,
-        files: TestedFiles,
-        host_changes: Callable[[Footprint], list[str]],
-    ) -> None:
+    def __init__(self, present: Present, plan: SuitePlan, key: str, files: TestedFiles) -> None:
         """`key` is the suite's key without its trees."""
-        self._store = store
+        self._store = present.store
+        self._present = replace(present, files=files.describe_all)
         self._plan = plan
         self._key = digest_value([key, files.environment])
         self.files = files
-        self._changes: Callable[[Footprint], list[str]] = lambda footprint: (
-            files.changes(footprint) or host_changes(footprint)
-        )
 
     def version(self, program: str) -> str:
         """Changes with the program's bytes, if the program is a file of the tree."""
@@ -66,12 +58,12 @@ class ProgramCache:
 
     def _listing_cache(self, listing: str, valid_only: bool = True) -> TestCache:
         key = digest_value([self._key, "listing", listing])
-        return TestCache(self._store, key, self._changes if valid_only else lambda _: [])
+        return TestCache(self._present if valid_only else Present(self._store, None), key)
 
     def _pass_cache(self, program: str) -> TestCache:
         """With the bytes in the key, the passes of many branches do not evict each other."""
         key = digest_value([self._key, program, self.version(program)])
-        return TestCache(self._store, key, self._changes)
+        return TestCache(self._present, key)
 
     def _each(self, function: Callable[[str], T], names: Iterable[str]) -> dict[str, T]:
         """Lookups in a remote cache overlap."""
@@ -80,13 +72,15 @@ class ProgramCache:
             values = (pool.map if self._store.remote else map)(function, names)
             return dict(zip(names, values, strict=True))
 
-    def get_listings(self, names: Iterable[str], valid_only: bool = True) -> dict[str, CaseList]:
+    def get_listings(
+        self, names: Iterable[str], valid_only: bool = True
+    ) -> dict[str, Record[CaseList]]:
         found = self._each(lambda name: self._listing_cache(name, valid_only).get_cases(), names)
         return {name: record for name, record in found.items() if record}
 
     def put_listing(self, name: str, cases: Sequence[Case], usage: Usage) -> None:
         if isinstance(footprint := self.files.footprint(usage), Footprint):
-            self._listing_cache(name).put_cases(CaseList(tuple(cases), footprint))
+            self._listing_cache(name).put_cases(Record(CaseList(tuple(cases)), footprint))
 
     def look_up(
         self,
@@ -104,9 +98,13 @@ class ProgramCache:
             chosen, count = list(chain(*parts_of[program])), len(parts_of[program])
             passes = cache.get_passes(self._plan, listed_of[program], chosen, count)
             record = joined(passes.values())
-            if names <= set(record.cases) and not any(name in failed for name in names):
-                results = tuple(e for e in record.results if e.name in names or e.name == program)
-                lookup.passes[program] = Pass(tuple(sorted(names)), results, record.footprint)
+            if names <= set(record.value.cases) and not any(name in failed for name in names):
+                results = tuple(
+                    e for e in record.value.results if e.name in names or e.name == program
+                )
+                lookup.passes[program] = Record(
+                    Pass(tuple(sorted(names)), results), record.footprint
+                )
             elif cache.stale:
                 lookup.stale[program] = cache.stale
 
@@ -120,6 +118,12 @@ class ProgramCache:
             lookup.passes = {p: record for p, record in lookup.passes.items() if p not in tied}
         lookup.pending = [case for case in cases if case.program not in lookup.passes]
         return lookup
+
+    def withdraw(self, listed: Sequence[Case], chosen: Sequence[Case], failed: set[str]) -> None:
+        listed_of, chosen_of = by_program(listed), by_program(chosen)
+        for program in {case.program for case in chosen if case.name in failed}:
+            cache = self._pass_cache(program)
+            cache.withdraw_passes(self._plan, listed_of[program], chosen_of[program], failed)
 
     def record(
         self,
@@ -143,6 +147,8 @@ class ProgramCache:
             elif not any_failed(own):
                 parts = parts_of[program]
                 part = parts.index(cases_of[program]) + 1 if parts[1:] else COMPLETE
-                record = Pass(tuple(each.name for each in cases_of[program]), tuple(own), footprint)
+                record = Record(
+                    Pass(tuple(each.name for each in cases_of[program]), tuple(own)), footprint
+                )
                 self._pass_cache(program).put_pass(record, list(chain(*parts)), part)
         return unknown

@@ -2,23 +2,24 @@
 
 It has two levels, which use the same records. A suite's key covers its entire trees, so a hit costs
 one lookup. A program's key leaves the trees out, and its record has the footprint in their place.
-At both levels a record names the host's libraries, and a key has one variant for each kind of host.
+At both levels a record has the host's facts, and a key has one record for each kind of host.
 
 A pass is filed under all the cases that were selected with it, so a filtered run never counts as a
 pass of the suite.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from itertools import count
 from typing import TypeVar
 
 import msgspec
 
-from tasks.cache.store import Store
+from tasks.cache import records
+from tasks.cache.records import Present, Record
 from tasks.fs.digests import digest_value
+from tasks.keys.footprint import UNSETTLED, Footprint
 from tasks.test.cases import Case, CaseResult
-from tasks.test.footprints import Footprint
 from topology.testing.plan import TIERS, SuitePlan, is_below
 
 SECTION = "tests"
@@ -28,26 +29,23 @@ COMPLETE = 0
 
 class CaseList(msgspec.Struct, frozen=True):
     cases: tuple[Case, ...]
-    footprint: Footprint
 
 
 class Pass(msgspec.Struct, frozen=True):
     cases: tuple[str, ...] = ()
     results: tuple[CaseResult, ...] = ()
-    footprint: Footprint = Footprint()
 
 
-TestRecord = TypeVar("TestRecord", CaseList, Pass)
+T = TypeVar("T", CaseList, Pass)
 
 
-def joined(passes: Iterable[Pass]) -> Pass:
-    """One pass of a suite, from passes of its parts. Only the host's files are kept."""
+def joined(passes: Iterable[Record[Pass]]) -> Record[Pass]:
+    """One pass of a suite, from passes of its parts. Only the host's facts are kept."""
     passes = list(passes)
-    return Pass(
-        tuple(dict.fromkeys(name for each in passes for name in each.cases)),
-        tuple({result.name: result for each in passes for result in each.results}.values()),
-        of_host(each.footprint for each in passes),
-    )
+    names = dict.fromkeys(name for each in passes for name in each.value.cases)
+    results = {result.name: result for each in passes for result in each.value.results}
+    whole = Pass(tuple(names), tuple(results.values()))
+    return Record(whole, of_host(each.footprint for each in passes))
 
 
 def of_host(footprints: Iterable[Footprint]) -> Footprint:
@@ -55,32 +53,30 @@ def of_host(footprints: Iterable[Footprint]) -> Footprint:
     workspace = ""
     for footprint in footprints:
         workspace = workspace or footprint.workspace
-        for path, digest in footprint.host.items():
+        for name, value in footprint.host.items():
             # Shards may have run on machines that differ.
-            host[path] = digest if host.get(path, digest) == digest else "several"
+            host[name] = value if host.get(name, value) == value else UNSETTLED
     return Footprint(host=host, workspace=workspace)
 
 
 class TestCache:
     """The records under one key, of a suite or of a program."""
 
-    def __init__(self, store: Store, key: str, changes: Callable[[Footprint], list[str]]) -> None:
-        """`changes` says what differs here from a footprint."""
-        self._store = store
+    def __init__(self, present: Present, key: str) -> None:
+        self._present = present
         self._key = key
-        self._changes = changes
         self.stale: list[str] = []
-        """Of the records that were found and rejected, the shortest list of differences."""
+        """Of the records that were found and rejected, the shortest list of reasons."""
 
-    def get_cases(self) -> CaseList | None:
+    def get_cases(self) -> Record[CaseList] | None:
         return self._get(self._key, CaseList)
 
-    def put_cases(self, record: CaseList) -> None:
+    def put_cases(self, record: Record[CaseList]) -> None:
         self._put(self._key, record)
 
     def get_passes(
         self, plan: SuitePlan, listed: Sequence[Case], chosen: Sequence[Case], parts: int = 1
-    ) -> dict[int, Pass]:
+    ) -> dict[int, Record[Pass]]:
         """A complete pass of the chosen cases or of a higher tier, or else the passes of shards.
 
         `parts` is the number of shards now. Passes of any other number are found too.
@@ -99,22 +95,44 @@ class TestCache:
                 break
         return found
 
-    def put_pass(self, record: Pass, chosen: Sequence[Case], part: int = COMPLETE) -> None:
+    def put_pass(self, record: Record[Pass], chosen: Sequence[Case], part: int = COMPLETE) -> None:
         self._put(digest_value([self._selection(chosen), part]), record)
+
+    def withdraw_passes(
+        self, plan: SuitePlan, listed: Sequence[Case], chosen: Sequence[Case], failed: set[str]
+    ) -> None:
+        """Some cases have failed, so no pass that holds here and has one of them is true."""
+        tiers = ([c for c in listed if not plan.why_excluded(c.name, tier)] for tier in TIERS)
+        for selection in dict.fromkeys(map(self._selection, [chosen, *tiers])):
+            for part in count(COMPLETE):
+                name = digest_value([selection, part])
+                if not self._withdraw(name, failed) and part > COMPLETE:
+                    break
+
+    def _withdraw(self, name: str, failed: set[str]) -> bool:
+        """False if there is no record under the name."""
+        present, found = self._present, []
+
+        def withdraw(record: Record[Pass]) -> list[str]:
+            if not (present.why_not(record) or failed.isdisjoint(record.value.cases)):
+                records.withdraw(present.store, record, "it has failed since it passed")
+            found.append(record.id)
+            return found
+
+        records.find(present.store, SECTION, name, Pass, withdraw)
+        return bool(found)
 
     def _selection(self, cases: Iterable[Case]) -> str:
         return digest_value([self._key, sorted((each.name, each.definition) for each in cases)])
 
-    def _get(self, name: str, kind: type[TestRecord]) -> TestRecord | None:
-        def is_valid(record: TestRecord) -> bool:
-            changes = self._changes(record.footprint)
-            if changes and not 0 < len(self.stale) <= len(changes):
-                self.stale = changes
-            return not changes
+    def _get(self, name: str, kind: type[T]) -> Record[T] | None:
+        found, reasons = records.find(
+            self._present.store, SECTION, name, kind, self._present.why_not
+        )
+        if reasons and not 0 < len(self.stale) <= len(reasons):
+            self.stale = reasons
+        return found
 
-        return self._store.get_variant(SECTION, name, kind, is_valid)
-
-    def _put(self, name: str, record: CaseList | Pass) -> None:
-        variant = digest_value(msgspec.to_builtins(record.footprint))
+    def _put(self, name: str, record: Record[T]) -> None:
         with suppress(OSError):  # A store that cannot be written to only costs a second run.
-            self._store.put_variant(SECTION, name, variant, record)
+            records.put(self._present.store, SECTION, name, record)

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from tasks.cache.records import Record
 from tasks.keys.key import Key
 from tasks.test.cases import Case, CaseResult, any_ran
 from tasks.test.last_run import ALL, LastRun
@@ -76,38 +77,42 @@ class ShardAssignment:
 
         may_reuse = options.reuses_passes and not plan.missing_gpus
         self._earlier = cache.get_passes(plan, listed, self.chosen, count) if may_reuse else {}
-        self._passed: dict[int, Pass] = {}
+        self._passed: dict[int, Record[Pass]] = {}
         self._has_news = len(self._earlier) > 1
         self._lock = threading.Lock()
 
-    def cached_pass(self, index: int, key: Key) -> Pass | None:
+    def cached_pass(self, index: int, key: Key) -> Record[Pass] | None:
         """A shard's part of the earlier passes, however the cases were split then."""
         mine, record = (
             {case.name for case in self.shards[index - 1]},
             joined(self._earlier.values()),
         )
         failed_since = any(self._last_run.failed.get(name) == key.digest for name in (ALL, *mine))
-        is_known = mine <= set(record.cases) if mine else self._earlier.keys() & {COMPLETE, index}
+        is_known = (
+            mine <= set(record.value.cases) if mine else self._earlier.keys() & {COMPLETE, index}
+        )
         if failed_since or not is_known:
             return None
         # A result that is no listed case belongs to no shard, so the first reports it.
         listed = {case.name for case in self.listed}
         results = (
-            e for e in record.results if e.name in mine or (index == 1 and e.name not in listed)
+            e
+            for e in record.value.results
+            if e.name in mine or (index == 1 and e.name not in listed)
         )
-        return Pass(tuple(sorted(mine)), tuple(results), record.footprint)
+        return Record(Pass(tuple(sorted(mine)), tuple(results)), record.footprint)
 
-    def add_pass(self, index: int, record: Pass, is_new: bool = False) -> None:
+    def add_pass(self, index: int, record: Record[Pass], is_new: bool = False) -> None:
         """A new pass is stored only if a case ran. The last shard stores the complete pass."""
         count = len(self.shards)
-        if is_new and (any_ran(record.results) or not record.cases):
+        if is_new and (any_ran(record.value.results) or not record.value.cases):
             self.cache.put_pass(record, self.chosen, index if count > 1 else COMPLETE)
         with self._lock:
             self._passed[index] = record
             self._has_news |= is_new
             if count > 1 and len(self._passed) == count and self._has_news:
                 complete = joined(self._passed.values())
-                if any_ran(complete.results):
+                if any_ran(complete.value.results):
                     self.cache.put_pass(complete, self.chosen)
 
 

@@ -9,15 +9,17 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from tasks.build.installed import InstalledTrees
+from tasks.cache.records import Present, Record
 from tasks.cache.results import Result
 from tasks.cache.store import Store
 from tasks.host.files import HostFiles
+from tasks.keys.footprint import Footprint, split
 from tasks.keys.key import Key
 from tasks.steps.events import Outcome
 from tasks.steps.step import Context, StepFailed
 from tasks.test import outcomes, reasons
 from tasks.test.cases import Case, CaseResult, any_failed, any_ran
-from tasks.test.footprints import UNIT, Footprint, Usage, changed_on_host
+from tasks.test.footprints import UNIT, Usage
 from tasks.test.keys import SuiteKeys, without_trees
 from tasks.test.last_run import LastRun, suite_folder
 from tasks.test.missing_libraries import with_remedies
@@ -48,11 +50,9 @@ class TestServices:
     check_usage: "Callable[[SuitePlan, ShardReport], None]"
     """Called before a shard's results count. It may raise `Replan`."""
 
-    def host_changes(self, footprint: Footprint) -> list[str]:
-        if footprint.workspace not in ("", str(self.workspace.root)):
-            return ["its pass is from an incremental build tree of another workspace"]
-        changed = changed_on_host(footprint, self.host_files)
-        return [f"the host's {path} changed" for path in changed]
+    @property
+    def present(self) -> Present:
+        return Present(self.store, self.host_files.describe, workspace=str(self.workspace.root))
 
 
 class SuiteRun:
@@ -94,13 +94,13 @@ class SuiteRun:
         services = self._services
         with self._lock:
             if key.digest not in self.assignments:
-                cache = TestCache(services.store, key.digest, services.host_changes)
+                cache = TestCache(services.present, key.digest)
                 try:
                     listing = None if services.options.rerun else cache.get_cases()
                     listing = listing or self._list_cases(key, cache, folder, context)
                     self.assignments[key.digest] = ShardAssignment(
                         self.plan,
-                        listing.cases,
+                        listing.value.cases,
                         cache,
                         self.last_run,
                         services.options,
@@ -112,7 +112,9 @@ class SuiteRun:
                     self.assignments[key.digest] = error
             return self.assignments[key.digest]
 
-    def _list_cases(self, key: Key, cache: TestCache, folder: Path, context: Context) -> CaseList:
+    def _list_cases(
+        self, key: Key, cache: TestCache, folder: Path, context: Context
+    ) -> Record[CaseList]:
         """Starts only the programs whose own lists are not cached."""
         from tasks.test.runners import runner_class
 
@@ -128,16 +130,19 @@ class SuiteRun:
             reason = self._reason(key, cache)
             work = ShardWork(None, frozenset(found))
             report = self._services.executor().execute(self.plan, work, folder, reason, context)
+            self._services.executor().bind_to_folders(self.plan, report)
             for name, cases in report.listings.items():
-                found[name] = CaseList(cases, Footprint(host=report.usage[name].host))
+                found[name] = Record(CaseList(cases), Footprint(host=report.usage[name].host))
                 if programs:
                     programs.put_listing(name, cases, report.usage[name])
             recordable = not self._uses_stale_folder(report.usage)
-        by_name = {case.name: case for _, each in sorted(found.items()) for case in each.cases}
+        by_name = {
+            case.name: case for _, each in sorted(found.items()) for case in each.value.cases
+        }
         if not by_name and self.plan.suite.kind != "install":
             raise StepFailed("it finds no test")
         footprints = [each.footprint for each in found.values()]
-        listing = CaseList(tuple(by_name.values()), self._suite_footprint(footprints))
+        listing = Record(CaseList(tuple(by_name.values())), self._suite_footprint(footprints))
         if recordable:
             cache.put_cases(listing)
         return listing
@@ -159,9 +164,9 @@ class SuiteRun:
             return results, outcomes.ran(plan, results, reason, folder)
         names, listed = [case.name for case in cases], [case.name for case in assignment.listed]
         if record := assignment.cached_pass(index, key):
-            self.last_run.update(key, names, record.results, listed)
+            self.last_run.update(key, names, record.value.results, listed)
             assignment.add_pass(index, record)
-            results = [replace(each, cached=True) for each in record.results] + excluded
+            results = [replace(each, cached=True) for each in record.value.results] + excluded
             return results, outcomes.cached(plan, results, self.last_run.parts == key.parts)
         results, outcome = self._run_pending(key, assignment, index, context)
         self.last_run.update(key, names, results, listed)
@@ -183,15 +188,17 @@ class SuiteRun:
         last.note_programs(versions, why)
 
         ran, usage = self._run(lookup.pending, folder, reason, context)
-        reused = [result for record in lookup.passes.values() for result in record.results]
+        reused = [result for record in lookup.passes.values() for result in record.value.results]
         if programs and any_ran(reused + ran):
             unknown = programs.record(assignment.shards, lookup.pending, ran, usage)
             reason += reasons.whole_tree_note(unknown)
-        if not any_failed(ran) and not self._uses_stale_folder(usage):
+        if any_failed(ran):
+            self._withdraw_passes(assignment, programs, lookup.pending, ran)
+        elif not self._uses_stale_folder(usage):
             footprints = [Footprint(host=each.host) for each in usage.values()]
             footprints += (each.footprint for each in lookup.passes.values())
             names = tuple(case.name for case in cases)
-            record = Pass(names, (*reused, *ran), self._suite_footprint(footprints))
+            record = Record(Pass(names, (*reused, *ran)), self._suite_footprint(footprints))
             assignment.add_pass(index, record, is_new=True)
 
         results = [replace(each, cached=True) for each in reused] + ran
@@ -203,6 +210,20 @@ class SuiteRun:
             reason = f"{count} of {len(versions)} programs ran, since {reason}"
         return results, outcomes.ran(plan, results, reason, folder)
 
+    def _withdraw_passes(
+        self,
+        assignment: ShardAssignment,
+        programs: ProgramCache | None,
+        cases: Sequence[Case],
+        results: Sequence[CaseResult],
+    ) -> None:
+        """A failure outside any case counts against all that ran."""
+        failed = {each.name for each in results if each.status == "failed"}
+        failed = failed if failed <= (names := {case.name for case in cases}) else names
+        assignment.cache.withdraw_passes(self.plan, assignment.listed, assignment.chosen, failed)
+        if programs:
+            programs.withdraw(assignment.listed, assignment.chosen, failed)
+
     def _run(
         self, cases: list[Case], folder: Path, reason: str, context: Context
     ) -> tuple[list[CaseResult], dict[str, Usage]]:
@@ -211,6 +232,7 @@ class SuiteRun:
         services, options = self._services, self._services.options
         work = ShardWork(tuple(cases), verbose=options.verbose, wrapper=options.wrapper)
         report = services.executor().execute(self.plan, work, folder, reason, context)
+        services.executor().bind_to_folders(self.plan, report)
         services.check_usage(self.plan, report)
         workspace, installed = services.workspace, services.installed
         return [
@@ -225,9 +247,7 @@ class SuiteRun:
                 cache = None
                 if files := services.executor().tested_files(self.plan, context):
                     base = without_trees(key).digest
-                    cache = ProgramCache(
-                        services.store, self.plan, base, files, services.host_changes
-                    )
+                    cache = ProgramCache(services.present, self.plan, base, files)
                 self._programs[key.digest] = cache
             return self._programs[key.digest]
 
@@ -240,10 +260,9 @@ class SuiteRun:
     def _uses_stale_folder(self, usage: Mapping[str, Usage]) -> bool:
         """True if a program may have used a unit's folder that was not brought up to date."""
         folders = tuple(f"{UNIT}{e}/" for e in self._services.executor().stale_folders(self.plan))
-        paths = (path for each in usage.values() for path in each.files)
-        if folders and any(each.unknown for each in usage.values()):
+        if any(each.reached or (folders and each.unknown) for each in usage.values()):
             return True
-        return any(path.startswith(folders) and not path.endswith("/") for path in paths)
+        return any(split(name)[0].startswith(folders) for e in usage.values() for name in e.files)
 
     def _reason(self, key: Key, cache: TestCache) -> str:
         if self.plan.missing_gpus:

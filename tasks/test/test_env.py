@@ -24,10 +24,10 @@ from tasks.secret import Secret, revealed
 from tasks.sources.scan import WORKSPACE
 from tasks.steps.step import Context, StepFailed
 from tasks.test.cases import Case, CaseResult, SuitePathMissing
+from tasks.test.commands import TestCommands
 from tasks.test.emulation import Emulation
 from tasks.test.failures import first_failure_in
 from tasks.test.footprints import Usage, outline
-from tasks.test.observe.commands import ObservedCommands
 from tasks.test.wrapper import Wrapper
 from topology.model.fields import seconds
 from topology.model.suites import CaseRule, Suite
@@ -37,7 +37,7 @@ LOG = "test.log"
 
 @dataclass(frozen=True)
 class Shard:
-    """Everything that a shard's results depend on. It can be pickled, and has no absolute path."""
+    """Everything that a shard's results depend on. It can be pickled."""
 
     artifact: str
     name: str
@@ -53,6 +53,8 @@ class Shard:
     expected: tuple[CaseRule, ...] = ()
     stale_folders: tuple[str, ...] = ()
     """The names in `ShardDirs.unit_folders` that were not brought up to date."""
+    built_in: Mapping[str, str] = field(default_factory=dict)
+    """By artifact, where each tree was built that seems to hold no path of that folder."""
     cases: tuple[Case, ...] = ()
     listed: frozenset[str] = frozenset()
     """When listing cases: the names of `Runner.listings` that are cached."""
@@ -119,7 +121,7 @@ class CommandResult(NamedTuple):
 
 class TestEnv:
     def __init__(
-        self, shard: Shard, dirs: ShardDirs, commands: ObservedCommands, context: Context
+        self, shard: Shard, dirs: ShardDirs, commands: TestCommands, context: Context
     ) -> None:
         self.shard = shard
         self.suite = suite = shard.suite

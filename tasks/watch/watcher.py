@@ -1,28 +1,29 @@
 """Forks a process for each run, and starts the next one when an input of the last has changed.
 
 A fork starts with everything imported, can be cancelled by a signal, and takes its memory and
-descriptors with it when it ends. All the while, the watcher answers other rock commands.
+descriptors with it when it ends. Other rock commands do not ask the watcher what has changed,
+since inotify does not report a write through `mmap`.
 """
 
 import gc
 import os
 import select
 import signal
-import socket
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
-from tasks.statcache import checker
+from tasks.fs.locks import locked
 from tasks.statcache.checker import StatChecker
 from tasks.statcache.stat_set import Frozen, StatSet
 from tasks.watch.stat_mirror import StatMirror
+from tasks.workspace.paths import WorkspacePaths
 from topology.errors import RockError
 from topology.wording import few
 
@@ -51,13 +52,12 @@ class Watcher:
         self._workspace = topology_file.parent
         self._own_code = own_code
         self._say = say
-        self._listener = socket.socket(socket.AF_UNIX)
+        self._lock = ExitStack()
+        (paths := WorkspacePaths(self._workspace)).create()
         try:
-            self._listener.bind(checker.address(str(self._workspace)))
-        except OSError:
-            self._listener.close()
+            self._lock.enter_context(locked(paths.root / "watch.lock", wait=False))
+        except BlockingIOError:
             raise RockError("another rock watch is running in this workspace") from None
-        self._listener.listen()
         self._mirror = StatMirror(lambda text: say(f"warning: {text}"))
         self._run = _ForkedRun()
         self._handed_over: list[Frozen] = []
@@ -73,7 +73,7 @@ class Watcher:
                 self._serve_until_changed()
             return stat_checker
         finally:
-            self._listener.close()
+            self._lock.close()
             self._mirror.close()
             if self._run.reports:
                 self._cancel()
@@ -112,19 +112,10 @@ class Watcher:
     def _serve_until_changed(self) -> None:
         run, polled = self._run, time.monotonic()
         while run.reports or not run.changed:
-            sources: list[Any] = [
-                self._mirror,
-                self._listener,
-                *([run.reports] if run.reports else []),
-            ]
-            ready = select.select(sources, [], [], _POLL_SECONDS)[0]
-            # Accept first: the barrier must come after the request.
-            client = self._listener.accept()[0] if self._listener in ready else None
+            sources: list[Any] = [self._mirror, *([run.reports] if run.reports else [])]
+            select.select(sources, [], [], _POLL_SECONDS)
             poll_is_due = time.monotonic() - polled > _POLL_SECONDS
-            needs_all = client or poll_is_due
-            invalidated = self._mirror.synchronize() if needs_all else self._mirror.read_events()
-            if client:
-                self._answer(client)
+            invalidated = self._mirror.synchronize() if poll_is_due else self._mirror.read_events()
             while run.reports and run.reports.poll():
                 self._read_report(run.reports)
             if poll_is_due:
@@ -137,13 +128,6 @@ class Watcher:
         files = [each for each in run.changed if not os.path.isdir(each)] or run.changed
         names = (os.path.relpath(os.fsdecode(each), self._workspace) for each in files)
         self._say(f"\nchanged: {few(sorted(names))}")
-
-    def _answer(self, client: socket.socket) -> None:
-        with client, suppress(OSError):
-            client.settimeout(checker.TIMEOUT_SECONDS)
-            checker.refuse_other_users(client)
-            sets = cast(list[Frozen], checker.receive(client))
-            checker.send(client, [not self._mirror.changed(each) for each in sets])
 
     def _read_report(self, reports: Connection) -> None:
         try:

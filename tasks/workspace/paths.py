@@ -18,6 +18,10 @@ from topology.model.artifacts import DEFAULT, Profile
 
 STATE = ".rock"
 LOG = "build.log"
+BOUND = "bound"
+"""Is in a unit's folder if a test has shown that the unit's programs use that folder."""
+EXPLANATION = "explanation"
+"""The state file that says why each command of a unit's last build ran."""
 INSTALL_PREFIX = "/rock-prefix"
 """The prefix that every project is configured for. Nothing is ever there."""
 VIEWS = f"{STATE}/files"

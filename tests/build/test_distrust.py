@@ -1,5 +1,6 @@
 """`--sandbox` and `--verify`, which find what a build reads without declaring it."""
 
+import os
 import shutil
 
 import pytest
@@ -65,13 +66,16 @@ def test_verify_passes_an_incremental_result(workspace):
 
 
 def test_verify_lists_what_differs_and_the_next_build_mends_it(workspace):
-    reading(workspace, workspace.write("data/table.txt", "1"))
-    workspace.rock("build")
-    workspace.write("data/table.txt", "2")
+    os.mkfifo(service := workspace.root / "service")  # No footprint has what is not a file.
+    workspace.script("reader", f'stat -c %a "{service}" > "$ROCK_INSTALL/read"')
+    remote = ("--remote-cache", workspace.root.with_name("remote"))
+    workspace.rock("build", "--push", *remote)
+    service.chmod(0o700)
 
-    assert workspace.rock("build", "--verify", code=1).step("reader", "verify")["differing"] == [
-        "read"
-    ]
+    verified = workspace.rock("build", "--verify", *remote, code=1).step("reader", "verify")
 
-    assert workspace.rock("build").status("reader") == "built"
+    assert verified["differing"] == ["read"]
+    step = workspace.rock("build", *remote).step("reader")
+    assert step["status"] == "built"
+    assert "--verify found that a clean build differs" in step["reason"]
     assert workspace.rock("build", "--verify").status("reader", "verify") == "passed"

@@ -51,13 +51,14 @@ def without_modes():
     )
 
 
-def without(prefix):
+def ignoring(is_ignored):
     def sabotage():
-        import tasks.build.inputs
+        from tasks.build import lookup
+        from tasks.cache import records
 
-        whole = tasks.build.inputs.Key
-        tasks.build.inputs.Key = lambda parts: whole(
-            {name: value for name, value in parts.items() if not name.startswith(prefix)}
+        whole = records.differences
+        records.differences = lookup.differences = lambda facts, describe: whole(
+            {name: seen for name, seen in facts.items() if not is_ignored(name, seen)}, describe
         )
 
     return sabotage
@@ -65,22 +66,26 @@ def without(prefix):
 
 @pytest.mark.parametrize(
     "sabotage",
-    [without_modes, without("toolchain"), without("dependency")],
-    ids=["a file's mode", "the toolchain", "a dependency's digest"],
+    [
+        without_modes,
+        ignoring(lambda name, seen: seen == "absent" or name.endswith("//names")),
+        ignoring(lambda name, seen: name.startswith("prefix")),
+    ],
+    ids=["a file's mode", "the paths that were missing", "a dependency's files"],
 )
-def test_the_changes_expose_a_key_that_lacks(sabotage):
+def test_the_changes_expose_a_record_that_lacks(sabotage):
     broken = type("Broken", (Stack,), {"sabotage": staticmethod(sabotage)})
     with pytest.raises(NotAsClean):
         explore(broken, 200)
 
 
-def without_hidden_inputs():
-    from tasks.build.incremental.hidden_inputs import HiddenInputs
+def without_audit():
+    from tasks.build.inplace import rounds
 
-    HiddenInputs.may_affect = lambda self, action: False
+    rounds.Audit = lambda scene, order, commands, audit=rounds.Audit: audit(scene, order, [])
 
 
-def test_the_sloppy_projects_expose_a_broken_rule_of_reuse_and_only_in_their_workspace():
-    settings = {"sabotage": staticmethod(without_hidden_inputs), "systems": {"cmake": 1}}
+def test_the_sloppy_projects_expose_a_broken_audit_and_only_in_their_workspace():
+    settings = {"sabotage": staticmethod(without_audit), "systems": {"cmake": 1}}
     with pytest.raises(NotAsClean, match="the workspace"):
         explore(type("Broken", (Sloppy,), settings), 400)

@@ -28,7 +28,7 @@ def test_a_source_is_what_git_tracks_or_would_track(workspace):
     workspace.write("a/junk.o", "changed")
     assert workspace.rock("build").status("a") == "up-to-date"
     workspace.write(".gitignore", "*.o\n")
-    assert workspace.rock("build").step("a")["reason"] == "a/out/junk was added"
+    assert workspace.rock("build").step("a")["reason"] == "a/out was added"
 
 
 def test_a_source_that_git_ignores_whole_counts_with_all_its_files(workspace):

@@ -33,18 +33,18 @@ def hanging(workspace, name, **table):
     workspace.script(name, hang, 'touch "$ROCK_INSTALL/done"', **table)
 
 
-def test_after_a_kill_finished_steps_are_kept_and_orphans_are_ended(workspace):
+def test_after_a_kill_finished_steps_are_kept_and_no_command_lives_on(workspace):
     workspace.script("first")
     hanging(workspace, "second", artifact_deps=["first"])
     process = workspace.start("build")
     orphan = wait_for(workspace.root / "pid")
     process.kill()
     process.communicate()
-    assert alive(orphan)
+    while alive(orphan):  # Its observer ends it. The test's timeout is the limit.
+        time.sleep(0.02)
 
     workspace.write("go", "")
     assert workspace.rock("build").statuses == {"first": "up-to-date", "second": "built"}
-    assert not alive(orphan)
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
@@ -68,8 +68,8 @@ def test_a_timeout_ends_the_build(workspace):
 
 def test_two_runs_in_one_workspace_take_turns(workspace):
     root = workspace.root
-    wait = f'echo ran >> "{root}/runs"; until test -e "{root}/go"; do sleep 0.05; done'
-    workspace.script("a", wait)
+    os.mkfifo(root / "go")  # A file that appears would be an input that has changed.
+    workspace.script("a", f'echo ran >> "{root}/runs"; cat "{root}/go"')
     first = workspace.start("build")
     wait_for(root / "runs")
     second = workspace.start("build")
@@ -171,7 +171,7 @@ def test_the_tokens_of_a_killed_make_come_back(workspace):
 
 def test_the_longest_chain_starts_first(workspace):
     for name in ("a", "b", "y", "z"):
-        workspace.script(name, f'echo {name} >> "{workspace.root}/order"')
+        workspace.script(name, f'ls "$ROCK_SOURCE"; echo {name} >> "{workspace.root}/order"')
     workspace.script("long", "sleep 1", artifact_deps=["y"])
     workspace.rock("build", "-j1")
     for name in ("a", "b", "y", "z"):

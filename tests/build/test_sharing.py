@@ -2,20 +2,21 @@
 
 import json
 import shutil
+import sys
 
 import pytest
 
-from support import unavailable
+from support import REPOSITORY, unavailable
 from support.forked import forked_rock
 from support.sloppy import KINDS, Project
 from support.workspace import Workspace
 
 
 def break_reuse():
-    """Every object and link of the last build is then taken to be current."""
-    from tasks.build.incremental.reuse import Reuse
+    """Every command of the last build is then taken to be current."""
+    from tasks.build.inplace.audit import Audit
 
-    Reuse._is_same = lambda self, path: True
+    Audit._check = lambda *_: None
 
 
 def checkout(workspace, name, store=None):
@@ -32,7 +33,10 @@ def build(workspace, *arguments, **options):
 
 
 def set_value(workspace, value):
+    """The second source is never compiled again, so a build in the same folder keeps an output."""
     workspace.program("app", value, build={"options": {"CMAKE_C_COMPILER_FORCED": True}})
+    workspace.write("app/spare.c", "int spare;\n")
+    workspace.append("app/CMakeLists.txt", "target_sources(app PRIVATE spare.c)\n")
 
 
 @pytest.fixture
@@ -122,7 +126,7 @@ def test_a_result_is_for_the_host_files_that_it_used(workspace, tmp_path, path, 
         project.write(path, number)
         step = build(workspace, "--push", *remote).step("p")
         digests[number] = step["digest"]
-    assert step["reason"] == f"the host's {project.file(path)} changed"
+    assert step["reason"].startswith(f"the host's {project.file(path)} changed")
     assert digests[1] != digests[2]
 
     for number in (1, 2):
@@ -155,5 +159,6 @@ def test_a_result_names_no_file_of_rocks_own_installation(workspace):
 
     (named,) = json.loads((workspace.root / "m.json").read_text())["outputs"]
 
-    assert "/usr/include/stdio.h" in named["result"]["host_files"]
-    assert not [path for path in named["result"]["host_files"] if "site-packages" in path]
+    own = (sys.prefix, str(REPOSITORY), str(workspace.root))
+    assert "/usr/include/stdio.h" in named["footprint"]["host"]
+    assert not [path for path in named["footprint"]["host"] if path.startswith(own)]

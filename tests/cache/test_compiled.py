@@ -21,6 +21,7 @@ def compiles(workspace, *sources, flags="", launcher="ccache", compiler="cc"):
         f'cc {flags} -c "$ROCK_SOURCE/{each}" -o {each}.o; cp {each}.o "$ROCK_INSTALL"'
         for each in sources
     ]
+    commands.append('cat "$ROCK_SOURCE/app.txt"')  # An edit of it builds again.
     workspace.script("app", *commands, build={"toolchain": {"launcher": launcher, "cc": compiler}})
 
 
@@ -164,6 +165,7 @@ def test_hip_objects_are_shared_and_equal_those_of_a_compile(workspace, remote):
           "--rocm-device-lib-path=${{CMAKE_SOURCE_DIR}}/bitcode"
           "-include${{CMAKE_SOURCE_DIR}}/../sources/forced.h")
         install(TARGETS app)
+        add_custom_target(reads ALL cat ${{CMAKE_SOURCE_DIR}}/app.txt)
         """,
     )
     workspace.write("app/app.txt", "")

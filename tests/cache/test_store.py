@@ -190,15 +190,15 @@ def test_gc_goes_by_last_use_and_spares_what_a_running_build_has_used(workspace,
 
 def test_a_build_keeps_the_store_within_its_bound(workspace, tmp_path):
     store = Store(workspace.store)
-    stored(store, tmp_path / "old", size=6000, age=2)
-    gc.keep_within(store, 10_000)
-    recent = stored(store, tmp_path / "recent", size=5000, age=1)
+    stored(store, tmp_path / "old", size=600_000, age=2)
+    gc.keep_within(store, 1_000_000)
+    recent = stored(store, tmp_path / "recent", size=500_000, age=1)
     workspace.script("lib")
 
-    run = workspace.rock("build", env={"ROCK_CACHE_MAX_SIZE": "10K"})
+    run = workspace.rock("build", env={"ROCK_CACHE_MAX_SIZE": "1M"})
 
     assert objects(workspace.store).keys() == {recent, run.step("lib")["digest"]}
-    assert "to keep the store within 10.0 KiB" in run.stderr
+    assert "to keep the store within 1.0 MiB" in run.stderr
 
 
 def test_two_kinds_of_machine_keep_their_variants_under_one_key(tmp_path):

@@ -79,7 +79,8 @@ def test_a_client_that_dies_loses_no_finished_step_and_leaves_nothing_running(
     workspace, there, cache, tmp_path
 ):
     stall, stalled = stalling(tmp_path)
-    wait = f"touch {tmp_path}/begun; until [ -e {tmp_path}/go ]; do sleep 0.05; done"
+    os.mkfifo(tmp_path / "go")  # A file that appears would be an input that has changed.
+    wait = f"touch {tmp_path}/begun; cat {tmp_path}/go"
     workspace.script("quick", wait, 'touch "$ROCK_INSTALL/quick"')
     workspace.script("slow", stall)
     client = workspace.start("build", *there)
@@ -88,7 +89,7 @@ def test_a_client_that_dies_loses_no_finished_step_and_leaves_nothing_running(
 
     # The client never hears that the step has finished.
     client.send_signal(signal.SIGSTOP)
-    (tmp_path / "go").touch()
+    (tmp_path / "go").write_text("")
     try:
         eventually(lambda: list(cache.glob("v1/results/*/*")))
     finally:
@@ -103,7 +104,7 @@ def test_a_client_that_dies_loses_no_finished_step_and_leaves_nothing_running(
 def test_without_its_scheduler_a_worker_ends_with_its_commands(workspace, cache, tmp_path, victim):
     """The client of a local cluster is its scheduler too."""
     stall, stalled = stalling(tmp_path)
-    workspace.script("slow", f"echo $PPID > {tmp_path}/worker; {stall}")
+    workspace.script("slow", f"cut -d' ' -f4 /proc/$PPID/stat > {tmp_path}/worker; {stall}")
     if victim == "client":
         client = workspace.start("build", "--cluster", "local")
         compiler = stalled()

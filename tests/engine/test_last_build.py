@@ -81,7 +81,8 @@ def test_a_failed_unit_is_not_taken_for_up_to_date(stack):
 def test_a_lost_tree_that_is_rebuilt_differently_reaches_skipped_units(workspace):
     workspace.script("tool", 'date +%N > "$ROCK_INSTALL/stamp"')
     for name in ("one", "two"):
-        workspace.script(name, artifact_deps=["tool"], runtime_deps=[])
+        copy = 'cp "$ROCK_PREFIX/stamp" "$ROCK_SOURCE"/* "$ROCK_INSTALL"'
+        workspace.script(name, copy, artifact_deps=["tool"], runtime_deps=[])
     arguments = ("build", "--only", "one,two")
     for _ in range(2):
         forked_rock(workspace, *arguments)

@@ -1,7 +1,7 @@
 """`rock watch` builds what each save reaches, and never gives a stale answer."""
 
+import mmap
 import os
-import signal
 import time
 
 import psutil
@@ -9,7 +9,6 @@ import pytest
 
 from support.forked import forked_rock
 from support.watching import Watching
-from tasks.statcache import checker
 
 
 @pytest.fixture
@@ -31,7 +30,9 @@ def installed(workspace, name):
 
 def test_a_save_builds_what_it_reaches_and_errors_do_not_end_the_watch(workspace, watch):
     workspace.script("low")
-    workspace.script("high", artifact_deps=["low"])
+    workspace.script(
+        "high", 'cp "$ROCK_PREFIX/low.txt" "$ROCK_INSTALL/high.txt"', artifact_deps=["low"]
+    )
     workspace.script("apart")
     watching = watch()
     watching.until("3 built")
@@ -89,27 +90,17 @@ def test_a_stale_build_is_cancelled_but_not_for_a_swap_file(workspace, watch):
     assert not compiler.is_running()
 
 
-def test_other_commands_ask_it_and_do_without_it(workspace, watch, monkeypatch):
+def test_another_command_sees_a_write_that_the_watcher_cannot(workspace, watch):
     workspace.script("a")
-    workspace.script("b")
-    watching = watch("--only", "b")
-    watching.until("1 built")
+    watch().until("1 built")
+    assert forked_rock(workspace, "build").status("a") == "up-to-date"
 
-    def never_stat():
-        checker.which_unchanged = checker.is_unchanged = None
-        checker.TIMEOUT_SECONDS = 60
+    with (workspace.root / "a/a.txt").open("r+b") as file, mmap.mmap(file.fileno(), 0) as mapped:
+        mapped[:1] = b"b"
+        mapped.flush()
+        assert forked_rock(workspace, "build").code == 0
 
-    assert forked_rock(workspace, "build", before=never_stat).status("a") == "built"
-    for edition in "xyz":
-        assert forked_rock(workspace, "build", before=never_stat).status("a") == "up-to-date"
-        workspace.write("a/a.txt", edition)
-        assert forked_rock(workspace, "build", before=never_stat).status("a") == "built"
-
-    for number in (signal.SIGSTOP, signal.SIGKILL):
-        watching.process.send_signal(number)
-        workspace.write("a/a.txt", number.name)
-        assert forked_rock(workspace, "build").status("a") == "built"
-        assert installed(workspace, "a") == number.name
+        assert installed(workspace, "a") == "b\n"
 
 
 def test_builds_leave_no_descriptor_in_the_watcher(workspace, watch):

@@ -45,7 +45,7 @@ def test_no_key_or_digest_has_moved_by_accident(workspace, stored):
 
     expected = portable(stored) | {"recipe name": "a"}  # Version 2 added this part.
     assert (portable(now), now["tree"]) == (expected, stored["tree"])
-    assert now["parts"]["rock"] == "2"
+    assert now["parts"]["rock"] == "3"
 
 
 def test_an_earlier_releases_result_is_not_taken_for_a_clean_build(workspace, stored):

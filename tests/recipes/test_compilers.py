@@ -100,7 +100,7 @@ def test_a_compiler_cache_does_not_serve_the_objects_of_another_compiler(tmp_pat
 def test_sccache_keeps_its_objects_from_one_build_to_the_next(tmp_path):
     workspace = cached(tmp_path / "workspace", "sccache", tmp_path)
     workspace.write("app/app.c", "int x;\n")
-    workspace.script("app", 'cc -c "$ROCK_SOURCE/app.c"')
+    workspace.script("app", 'cat "$ROCK_SOURCE/app.txt"; cc -c "$ROCK_SOURCE/app.c"')
     for edit, expected in enumerate(["misses", "local_hits"]):
         workspace.write("app/app.txt", str(edit))
         assert workspace.rock("build").step("app")["compiler_cache"] == {expected: 1}

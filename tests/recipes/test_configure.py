@@ -116,22 +116,14 @@ def fetching(url):
     return declare + "FetchContent_MakeAvailable(dep)\n"
 
 
-@pytest.mark.parametrize("version", ["3.24", "3.30"])
-def test_a_download_is_stopped_offline_and_reported_otherwise(workspace, server, version):
+def test_offline_a_build_does_not_even_reach_loopback(workspace, server):
     url, requests = server
-    cmake_project(workspace, fetching(url), version)
+    cmake_project(workspace, fetching(url))
     run = forked_rock(workspace, "build", "--offline")
     assert (run.code, requests) == (1, [])
     assert "this run is offline" in run.text
 
-    (warning,) = warnings_of(workspace)
-    assert "it downloads dep with FetchContent" in warning
-
-
-def test_fetching_an_archive_of_the_source_is_no_download(workspace, server, tmp_path):
-    workspace.write("app/dep.tar", (tmp_path / "served/dep.tar").read_bytes())
-    cmake_project(workspace, fetching("${CMAKE_SOURCE_DIR}/dep.tar"))
-    assert warnings_of(workspace) == []
+    assert (warnings_of(workspace), len(requests)) == ([], 1)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Recorded passes: when they serve, and when they must not."""
 
+import os
 import shutil
 
 import pytest
@@ -7,6 +8,7 @@ import pytest
 from support.caching import checkout_of
 from support.forked import forked_rock
 from support.testing import cases, rock_test, steps
+from support.workspace import Workspace
 
 NOTE = "echo ran >> $DIARY"
 
@@ -44,14 +46,22 @@ def test_what_a_suite_reads_is_in_its_key(workspace, command, diary):
 
 
 def test_a_failure_is_never_recorded_and_overrules_an_earlier_pass(workspace, command, diary):
-    broken = diary.file.with_name("broken")
-    command(f"{NOTE}; test ! -e {broken}")
-    rock_test(workspace)
+    service = diary.file.with_name("service")
+    os.mkfifo(service)  # No footprint has what is not a file.
+    command(f"{NOTE}; test -x {service}")
+    service.chmod(0o700)
+    remote = ("--remote-cache", workspace.root.with_name("remote"))
+    rock_test(workspace, "--push", *remote)
+    other = Workspace(workspace.root.with_name("other"))
+    shutil.copytree(workspace.root, other.root, ignore=lambda *_: [".rock"], dirs_exist_ok=True)
+    rock_test(other, *remote)
 
-    broken.touch()
-    rock_test(workspace, "--rerun", code=1)
-    assert "it failed last time" in rock_test(workspace, code=1).stderr
-    assert len(diary.lines()) == 3
+    service.chmod(0o600)
+    rock_test(workspace, "--rerun", "--push", *remote, code=1)
+
+    for each in (workspace, other):
+        assert "it has failed since it passed" in rock_test(each, *remote, code=1).stderr
+    assert len(diary.lines()) == 4
 
 
 def test_t8_a_filtered_run_does_not_stand_for_the_suite(workspace, gtest, diary):

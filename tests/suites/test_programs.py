@@ -78,11 +78,17 @@ def test_only_the_programs_that_used_a_changed_file_run_again(workspace, program
     workspace.write("app/share/listed/b", "333")
     run = rock_test(workspace, "--suite", "unit")
     assert diary.lines() == ["follows"]
-    assert "1 of 7 programs ran, since share/link changed" in steps(run, field="reason")[0]
+    assert (
+        "1 of 7 programs ran, since share/link of its prefix changed"
+        in steps(run, field="reason")[0]
+    )
     assert [name for name, cached in cases(run, field="cached").items() if not cached] == [
         "follows"
     ]
-    assert "bin/follows ran because share/link changed" in workspace.plain("why", "app").stdout
+    assert (
+        "bin/follows ran because share/link of its prefix changed"
+        in workspace.plain("why", "app").stdout
+    )
 
 
 def test_a_ctest_case_runs_again_when_its_definition_or_its_fixture_changes(
@@ -143,7 +149,7 @@ def pending(workspace, timings=None):
     keys = SuiteKeys(topology, selection, StatCache(workspace.root / ".rock/planner"))
     (plan,) = (each for each in plan_suites(topology, selection, None, []) if each.name == "unit")
     outputs = Outputs.read([workspace.root / "m.json"])
-    results = {unit: outputs.exactly(unit)[1] for unit in keys.units(plan)}
+    results = {unit: outputs.exactly(unit)[1].value for unit in keys.units(plan)}
     return pending_work(Store(workspace.store), keys, plan, results, timings=timings)
 
 
@@ -238,6 +244,8 @@ def test_programs_of_a_build_tree_have_their_own_passes(workspace, diary):
 
 def test_a_pass_in_an_incremental_build_tree_does_not_vouch_for_another_checkout(workspace):
     workspace.program("app", tests={"unit": {"command": "./app", "tree": "build"}})
+    workspace.write("app/kept.c", "int kept;\n")
+    workspace.append("app/CMakeLists.txt", "target_sources(app PRIVATE kept.c)\n")
     rock_test(workspace)
     workspace.append("app/app.c", "int added;\n")
     rock_test(workspace)
@@ -270,11 +278,11 @@ def test_a_pass_covers_the_host_libraries_that_were_loaded(
         programs({"loads": line, "idles": "true"})
     ran(workspace, diary)
 
-    for value in (1, 2):  # The library appears, and is then upgraded.
+    for value, verb in ((1, "was added"), (2, "changed")):
         shared_library(plugin, value)
         run = rock_test(workspace, "--suite", "unit")
         assert diary.lines() == ["loads"]
-        assert f"the host's {plugin} changed" in steps(run, field="reason")[0]
+        assert f"the host's {plugin} {verb}" in steps(run, field="reason")[0]
 
     shared_library(plugin, 1)  # As on a machine of the other kind.
     assert ran(workspace, diary) == []

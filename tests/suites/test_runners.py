@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import sys
 import time
 
 import psutil
@@ -227,8 +228,8 @@ def test_pytest_has_its_cache_its_subtests_and_the_suites_own_folders(workspace)
 
         def test_cache(cache): cache.set("a/b", 1)
         def test_folders():
-            import tasks.mine, topology.mine, build.mine, yaml
-            assert yaml.safe_load("1") == 1
+            import tasks.mine, topology.mine, build.mine, importlib.util
+            assert not importlib.util.find_spec("yaml")  # It is there for rock.
 
         class TestSub(unittest.TestCase):
             def test_skips_one(self):
@@ -273,6 +274,7 @@ def test_a_projects_own_xdist_does_not_run_other_shards_cases(workspace, diary):
     note = "open(__import__('os').environ['DIARY'], 'a').write"
     workspace.write("app/test_it.py", "".join(f"def test_{n}(): {note}('{n}\\n')\n" for n in "ab"))
     suite = {"runner": "pytest", "args": ["-p", "xdist", "-n", "1"], "env": diary.env}
+    suite["python"] = sys.executable
     workspace.script("app", tests={"unit": suite})
 
     rock_test(workspace, "--shard", "1/2")

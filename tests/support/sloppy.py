@@ -155,6 +155,25 @@ KINDS = {
         flags="-isystem HOST_FOLDER",
         libraries="-LHOST_FOLDER -lhost",
     ),
+    "a header that the host may have": Kind(
+        "#if __has_include(<optional.h>)\n#include <optional.h>\n#endif\nint optional;",
+        optional={"../../host/include/optional.h": "int installed = @@;"},
+        flags="-isystem HOST_FOLDER/include",
+    ),
+    "a tool of the host that loads a file": Kind(
+        '#include "tooled.h"\nint tooled = TOOLED;',
+        {
+            "../../host/tool": "#!/bin/sh\n. HOST_FOLDER/module\necho \\#define TOOLED @@$number",
+            "../../host/module": "number=@@",
+        },
+        **generated("tooled.h", "HOST_FOLDER/tool > tooled.h"),
+    ),
+    "configuring uses a tool if the host has it": Kind(
+        'int probed =\n#include "probed.h"\n;',
+        {"probe.sh": "(HOST_FOLDER/probe || echo 0) > probed.h"},
+        {"../../host/probe": "#!/bin/sh\necho @@"},
+        **configuring("sh SRC/probe.sh"),
+    ),
     "a header that may be hidden or absent": Kind(
         "#include <value.h>\n#if __has_include(<maybe.h>)\nint maybe;\n#endif\nint value = VALUE;",
         {"second/value.h": "#define VALUE @@"},
@@ -271,3 +290,4 @@ class Project:
             subprocess.run(command, shell=True, input=text, text=True, cwd=file.parent, check=True)
         else:
             file.write_text(text.replace("HOST_FOLDER", str(self.host)) + "\n")
+            file.chmod(0o755 if text.startswith("#!") else 0o644)

@@ -152,6 +152,9 @@ class Build(Table, frozen=True):
     from_host: Annotated[
         Strings, doc("Artifacts of the stack whose copy on the host this build may use.")
     ] = ()
+    network: Annotated[
+        bool, doc("Let the build reach other addresses than loopback. No key covers what it gets.")
+    ] = False
     harmless_paths: Annotated[
         Strings, doc("Globs of installed files that contain a build path but never use it.")
     ] = ()

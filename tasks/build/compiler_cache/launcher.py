@@ -18,6 +18,8 @@ import shlex
 import shutil
 import subprocess
 import sys
+from contextlib import suppress
+from itertools import pairwise
 
 _LINE_MARKER = re.compile(rb'\n# \d+ "((?:[^"\\\n]|\\.)*)"')
 _ASSEMBLER_INCLUDE = re.compile(rb'\.(?:include|incbin|INCLUDE|INCBIN)[\s\\"]')
@@ -41,6 +43,7 @@ def main(pending_folder: str, unit: str, variable: str, cache: str, *command: st
     pending = os.path.join(pending_folder, os.urandom(8).hex())
     open(pending, "x").close()
     relative = {word: _relative(word, unit, words[len(probe) :]) for word in probe}
+    _claim_outputs(command)
     status = _call(cache, *(relative.get(word, word) for word in command))
     if _stats(files) == before:
         os.unlink(pending)
@@ -50,6 +53,18 @@ def main(pending_folder: str, unit: str, variable: str, cache: str, *command: st
 def _call(*command: str) -> int:
     status = subprocess.call(command, close_fds=False)  # A pipe jobserver's are open.
     return status if status >= 0 else 128 - status
+
+
+def _claim_outputs(command: tuple[str, ...]) -> None:
+    """sccache's server writes them. This shows the observer which command they belong to."""
+    named = [value for option, value in pairwise(command) if option in ("-o", "-MF")]
+    stems = [os.path.splitext(each)[0] for each in named[-1:] + named[:1]]
+    sources = () if "-o" in command else (each for each in command[1:] if os.path.isfile(each))
+    stems += (os.path.splitext(os.path.basename(each))[0] for each in sources)
+    for path in {*named, *(stem + end for stem in stems for end in (".o", ".d", ".dwo", ".gcno"))}:
+        with suppress(OSError):
+            open(path, "x").close()
+            os.unlink(path)
 
 
 def _without_outputs(command: tuple[str, ...]) -> list[str]:

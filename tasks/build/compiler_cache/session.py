@@ -20,12 +20,13 @@ from tasks.cache.store import Store
 from tasks.capture import capture
 from tasks.fs.digests import digest_file, digest_value
 from tasks.fs.files import empty_folder, remove
+from tasks.process.commands import MARKER
 from tasks.recipes.build_env import BuildEnv
 from tasks.steps.events import Note
 from tasks.steps.step import Context
 
-# Before these, ccache has no HTTP storage, and sccache uses the port of the user's own server.
-_OLDEST = {"ccache": (4, 4), "sccache": (0, 9)}
+# Before these, ccache lacks `remote_storage`, and sccache uses the port of the user's own server.
+_OLDEST = {"ccache": (4, 7), "sccache": (0, 9)}
 
 
 @contextmanager
@@ -41,7 +42,7 @@ def compiler_cache(
     identity = digest_value(
         [digest_file(launcher.__file__), env.tools.fingerprint, dict(compilers)]
     )
-    empty_folder(pending := env.root / "tmp/pending-compiles")
+    empty_folder(pending := env.root / "compiler-cache/pending")
     with ExitStack() as stack:
         staging = stack.enter_context(store.scratch())
         server = ObjectServer(compiled.CompiledObjects(store), staging, pending)
@@ -54,6 +55,9 @@ def compiler_cache(
             private = stack.enter_context(TemporaryDirectory(prefix="rock-sccache-", dir="/tmp"))
             variable = "SCCACHE_C_CUSTOM_CACHE_BUSTER"
             settings = _sccache_settings(env, server.url, private)
+            # Outside the observer, which could not tell for which command the server works.
+            marked = env.environment | settings | {MARKER: str(env.root)}
+            capture([program, "--start-server"], env=marked)
             # This waits for its last writes.
             stack.callback(capture, [program, "--stop-server"], env=env.environment | settings)
         script = [sys.executable, "-I", "-S", launcher.__file__]
@@ -79,10 +83,9 @@ def _ccache_settings(env: BuildEnv, url: str) -> dict[str, str]:
     if own_folder := os.environ.get("CCACHE_DIR"):
         local = {"CCACHE_DIR": os.path.abspath(own_folder), "CCACHE_RESHARE": "1"}
     else:
-        local = {"CCACHE_DIR": str(env.root / "tmp/ccache"), "CCACHE_REMOTE_ONLY": "1"}
+        local = {"CCACHE_DIR": str(env.root / "compiler-cache/ccache"), "CCACHE_REMOTE_ONLY": "1"}
     return local | {
         "CCACHE_REMOTE_STORAGE": storage,
-        "CCACHE_SECONDARY_STORAGE": storage,  # Its name before ccache 4.7.
         "CCACHE_BASEDIR": str(env.root),
         # The direct mode overlooks a new header that hides an old one.
         "CCACHE_NODIRECT": "1",

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tasks.fs.manifests import Manifest
 from tasks.test.cases import Case, CaseResult
-from tasks.test.observe.commands import Accesses, Scope
+from tasks.test.commands import Accesses
 from tasks.test.test_env import TestEnv
 from topology.model.suites import Suite
 
@@ -22,8 +22,8 @@ class Runner(ABC):
     """True if each `Case.program` has a pass of its own, which covers only the files it used."""
     caches_listings = True
     """False if `list_cases` reads files in rock's own process, which is not observed."""
-    scope: Scope = "libraries"
-    """Which file accesses to observe. With `per_program`, "libraries" is not enough."""
+    runs_cases_as_children = False
+    """True to have the accesses of each child of a command reported on their own."""
 
     def __init__(self, env: TestEnv) -> None:
         self.env = env

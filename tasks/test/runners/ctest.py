@@ -1,5 +1,6 @@
 """Runs ctest from a scratch folder, so that its `Testing` folder stays out of the tested tree."""
 
+import dataclasses
 import json
 import os
 import posixpath
@@ -17,6 +18,7 @@ from msgspec.structs import replace
 from tasks.fs.digests import digest_value
 from tasks.fs.manifests import Manifest, parents
 from tasks.host.toolchain import bundled
+from tasks.observe.accesses import EXISTS, STAT
 from tasks.steps.step import StepFailed
 from tasks.test.cases import (
     Case,
@@ -27,9 +29,7 @@ from tasks.test.cases import (
     unique_names,
     with_unique_names,
 )
-from tasks.test.observe.commands import Accesses
-from tasks.test.observe.seccomp import LOOKUP
-from tasks.test.observe.usage import PROBE
+from tasks.test.commands import Accesses
 from tasks.test.runners import junit
 from tasks.test.runners.base import LineReader, Runner
 from tasks.test.runners.ctest_direct import run_directly
@@ -66,7 +66,7 @@ file(WRITE [====[@]====] "${rock_PRE}\\n${rock_POST}")
 
 class CTestRunner(Runner):
     per_program = True
-    scope = "files by child"
+    runs_cases_as_children = True
 
     @classmethod
     def listings(cls, suite: Suite, own_files: Manifest) -> list[str]:
@@ -165,16 +165,15 @@ class CTestRunner(Runner):
         definition = [test.get("command"), properties, required]
         return digest_value(self._portable(json.dumps(definition, ensure_ascii=False)))
 
-    def _own_inputs(self, paths: set[tuple[int, bytes]], listing: bool) -> set[tuple[int, bytes]]:
+    def _own_inputs(self, paths: Iterable[bytes], listing: bool) -> dict[bytes, None]:
         """ctest only checks that programs exist. What its scripts say is in `Case.definition`."""
         if listing:
-            return {(PROBE if action == LOOKUP else action, path) for action, path in paths}
-        scratch = bytes(self.env.dirs.scratch)
-        return {
-            (action, path)
-            for action, path in paths
-            if action != LOOKUP and not path.endswith(b".cmake") and not path.startswith(scratch)
-        }
+            return dict.fromkeys(bytes([EXISTS]) + e[1:] if e[0] == STAT else e for e in paths)
+        scratch = bytes(self.env.dirs.scratch.resolve())
+        own = (each for each in paths if each[0] not in (EXISTS, STAT))
+        return dict.fromkeys(
+            e for e in own if not (e.endswith(b".cmake") or e.startswith(scratch, 2))
+        )
 
     def attribute(
         self, accesses: Sequence[Accesses], cases: Sequence[Case]
@@ -187,7 +186,10 @@ class CTestRunner(Runner):
                 users.setdefault(program, set()).add(case.program)
         for each in accesses:
             if each.arguments is None:
-                yield everyone, each._replace(paths=self._own_inputs(each.paths, not cases))
+                yield (
+                    everyone,
+                    dataclasses.replace(each, paths=self._own_inputs(each.paths, not cases)),
+                )
             elif known := users.get(self._program(each.arguments)):
                 yield known, each
             elif not (cases and "--gtest_list_tests" in each.arguments):

@@ -56,7 +56,6 @@ def find_programs(env: TestEnv) -> dict[Path, str]:
 
 class GTestRunner(Runner):
     per_program = True
-    scope = "files"
 
     def __init__(self, env: TestEnv) -> None:
         super().__init__(env)

@@ -9,13 +9,13 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from fnmatch import fnmatchcase
-from functools import cached_property
+from functools import cache, cached_property
+from pathlib import Path
 
 from tasks.build.host_copies import SYSTEM_LIBRARIES, library_name
 from tasks.fs.elf import Dynamic, read_dynamic
 from tasks.fs.manifests import FILE
 from tasks.test.cases import Case, CaseResult
-from tasks.test.observe.usage import interpreter_of
 from tasks.test.runners.base import Runner
 from tasks.test.runners.gtest import find_programs
 from tasks.test.test_env import CommandResult
@@ -39,7 +39,6 @@ _FROM_PROGRAM = ("Py", "_Py", "__asan_", "__lsan_", "__sanitizer_", "__tsan_", "
 class InstallRunner(Runner):
     per_program = True
     caches_listings = False
-    scope = "files"
 
     def list_cases(self, listing: str) -> list[Case]:
         files = (path for path, entry in self.env.dirs.own_files.items() if entry.kind == FILE)
@@ -107,7 +106,7 @@ class InstallRunner(Runner):
 
     def _trace_loading(self, path: str) -> CommandResult:
         """Does what `ldd -r` does. ldd tries the 32-bit loader first, which cannot be observed."""
-        file, loader = self.env.tree / path, os.fsdecode(interpreter_of(sys.executable))
+        file, loader = self.env.tree / path, _loader()
         if emulation := self.env.dirs.emulation:
             # The emulator's own loader would obey LD_TRACE_LOADED_OBJECTS.
             command = (str(emulation.script), emulation.cross.loader, "--list", str(file))
@@ -178,6 +177,15 @@ class InstallRunner(Runner):
         if ended.status not in range(126) or (ended.status and "Traceback (" in output):
             self._output = output
             yield f"asked for --help, it {ended.text}"
+
+
+@cache
+def _loader() -> str:
+    """That of this very process. Empty if Python is linked statically."""
+    mapped = re.search(
+        r"(?m) (/\S*/ld-[^/\s]*\.so[.\d]*)$", Path("/proc/self/maps").read_text(errors="replace")
+    )
+    return mapped[1] if mapped else ""
 
 
 def _matches(patterns: tuple[str, ...], library: str) -> bool:

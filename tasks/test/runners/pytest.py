@@ -2,10 +2,12 @@
 
 import json
 import re
-import sys
+import venv
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 
+from tasks.host.python_packages import package_files, with_requirements
 from tasks.steps.step import StepFailed
 from tasks.test.cases import Case, CaseResult, CaseStatus, any_failed
 from tasks.test.failures import clipped
@@ -19,6 +21,16 @@ _SEVERITY: list[CaseStatus] = ["passed", "skipped", "unexpected-pass", "expected
 
 
 class PytestRunner(Runner):
+    @cached_property
+    def _python(self) -> str:
+        """rock's Python with pytest alone, so that no suite comes to rely on what rock needs."""
+        folder = self.env.dirs.scratch / "python"
+        venv.EnvBuilder(symlinks=True).create(folder)
+        (packages,) = folder.glob("lib/python*/site-packages")
+        for each in map(Path, package_files(with_requirements("pytest"))):
+            (packages / each.name).symlink_to(each)
+        return str(folder / "bin/python")
+
     def _run(self, names: list[str] | None, *flags: str) -> tuple[CommandResult, "_EventReader"]:
         env = self.env
         folder = env.directory(Path(env.variables["ROCK_SOURCE"]))
@@ -33,10 +45,9 @@ class PytestRunner(Runner):
             "chosen": None if names is None else {name: positions[name] for name in names},
             # pytest escapes the non-ASCII characters of an id.
             "folders": [(f.encode("unicode_escape").decode(), n) for f, n in env.folder_variables],
-            "rock_python": not env.suite.python,
         }
         settings.write_text(json.dumps(values))
-        python = env.expand(env.suite.python or sys.executable)
+        python = env.expand(env.suite.python) if env.suite.python else self._python
         command = [
             *env.wrapper,
             python,
@@ -46,10 +57,8 @@ class PytestRunner(Runner):
             f"--rootdir={folder}",
         ]
         command += ["-o", f"cache_dir={env.dirs.scratch}/pytest-cache", *env.arguments, *flags]
-        # Plugins that are installed next to rock are in no key.
-        variables = {} if env.suite.python else {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
         events = _EventReader(file)
-        ended = env.run(command, folder, variables, events.poll)
+        ended = env.run(command, folder, running=events.poll)
         events.poll(finished=True)
         return ended, events
 

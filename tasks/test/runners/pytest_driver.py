@@ -6,7 +6,6 @@ SETTINGS is a JSON file with these keys:
 
     chosen       the name and position of each case to run, or null to list the cases
     folders      pairs of a folder and the text that replaces it in the names of cases
-    rock_python  whether this is the Python that rock is installed in
 """
 
 from __future__ import annotations
@@ -15,7 +14,6 @@ import json
 import os
 import sys
 from collections.abc import Iterator
-from importlib.machinery import ModuleSpec, PathFinder
 from itertools import count
 from typing import Any
 
@@ -88,33 +86,11 @@ class EventWriter:
         self._write(nodeid, "end")
 
 
-class SuiteFoldersFirst:
-    """An import hook that keeps rock's packages and its dependencies from hiding a suite's own.
-
-    Python prefers a package with `__init__.py` anywhere on the path to a folder without one.
-    """
-
-    def __init__(self) -> None:
-        self._installed = set(sys.path) - set(os.environ.get("PYTHONPATH", "").split(os.pathsep))
-
-    def find_spec(self, name: str, path: object = None, _: object = None) -> ModuleSpec | None:
-        if path is not None or name in sys.stdlib_module_names:
-            return None
-        spec = PathFinder.find_spec(name, [e for e in sys.path if e not in self._installed])
-        if spec is None or spec.loader is not None:
-            return None
-        folders = spec.submodule_search_locations = list(spec.submodule_search_locations or ())
-        files = (file for each in folders for _, _, names in os.walk(each) for file in names)
-        return spec if any(file.endswith((".py", ".so")) for file in files) else None
-
-
 def main(events: str, settings_file: str, *arguments: str) -> int:
     import pytest
 
     with open(settings_file, encoding="utf-8") as file:
         settings = json.load(file)
-    if settings["rock_python"]:
-        sys.meta_path.insert(0, SuiteFoldersFirst())
     return pytest.main(list(arguments), plugins=[EventWriter(events, settings)])
 
 

@@ -1,1 +1,0 @@
-"""What may be reused of a kept build directory."""
