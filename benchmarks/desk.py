@@ -18,7 +18,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
-from peers import CMAKE, NINJA, ROCK, Bench, Sample, edit, edits, report, rounds, timed
+from peers import CMAKE, ROCK, Bench, Sample, edit, edits, report, rounds, timed
 from stacks import Stack, commit
 
 import topology
@@ -26,12 +26,29 @@ from tasks.fs.files import remove
 
 REPOSITORY = Path(__file__).resolve().parents[1]
 LAST_LINE = re.compile(r"nothing to do|\d+ (built|cached|failed)")
-# The default profile, each artifact with a header that most of its objects include.
-HEADERS = {
-    "composable-kernel": "codegen/include/ck/host/stringutils.hpp",
-    "sysdeps-hwloc": "include/private/misc.h",
-    "half": "include/half.hpp",
+CONFIGURE = f"{CMAKE} -G Ninja -DCMAKE_INSTALL_PREFIX={{root}}/own/prefix"
+# For each artifact: the file to edit, and how its own tool configures and installs it.
+OWN_TOOLS = {
+    "googletest": (
+        "googletest/src/gtest_main.cc",
+        CONFIGURE + " -DBUILD_GMOCK=OFF -DCMAKE_POSITION_INDEPENDENT_CODE=ON ../src",
+        "ninja -j{jobs} install",
+    ),
+    "composable-kernel": (
+        "codegen/src/utils.cpp",
+        CONFIGURE + " -DROCK_SOURCE={root}/src ../stack/composable-kernel/host",
+        "ninja -j{jobs} install",
+    ),
+    "sysdeps-hwloc": (
+        "hwloc/bind.c",
+        "../src/configure --prefix={root}/own/prefix CFLAGS=-O2 {options}",
+        "make -j{jobs} install",
+    ),
 }
+SAME_WORK = """[artifacts.sysdeps-hwloc.build]
+autoreconf = false
+post_install = []
+"""
 
 
 class Watch:
@@ -52,12 +69,18 @@ class Watch:
             time.sleep(0.01)
 
     def after(self, save: Callable[[], None]) -> Sample:
-        began = time.perf_counter()
+        os.sync()
+        began, before = time.perf_counter(), self._used()
         save()
         self.wait_for_run("built")
-        sample = Sample(time.perf_counter() - began)
+        seconds = time.perf_counter() - began
         self.wait_until_idle()
-        return sample
+        cpu, written = (now - then for now, then in zip(self._used(), before, strict=True))
+        return Sample(seconds, cpu=cpu, written=written)
+
+    def _used(self) -> tuple[float, float]:
+        """By the watcher, and by the children that have ended."""
+        return sum(self.process.cpu_times()[:4]), self.process.io_counters().write_bytes / 1e6
 
 
 @contextmanager
@@ -111,20 +134,6 @@ class Desk(Bench):
         stack = Stack(components)
         return self.workspace(name, lambda root: stack.for_rock(root, compiling=False), stack)
 
-    def watched_null(self) -> None:
-        ours = self.copying("small", self.options.components)
-        flat = self.workspace("ninja", self.stack.for_ninja)
-        cases = {"rock": lambda: timed(ours, *self.build), "ninja": lambda: timed(flat, NINJA)}
-        rounds(2, **cases)
-        alone = rounds(self.options.runs, **cases)
-        with watching(ours, self.options.jobs):
-            rounds(1, **cases)
-            times = rounds(self.options.runs, **cases)
-        report("nothing to do: rock / flat Ninja", alone["rock"], alone["ninja"])
-        report(
-            "nothing to do, with watch running: rock / flat Ninja", times["rock"], times["ninja"]
-        )
-
     def watched_scale(self) -> None:
         """The last component is a leaf in both stacks."""
         count, jobs = self.options.components, self.options.jobs
@@ -147,47 +156,52 @@ class Desk(Bench):
                     memory, files = watch.process.memory_info().rss, watch.process.num_fds()
                     print(f"after {number} builds: {memory >> 10} KiB, {files} descriptors")
 
-    def real_stack(self) -> None:
-        """ccache is emptied before each clean build, as rock's store is."""
-        names = self.options.artifact or list(HEADERS)
-        ours, theirs = self.folder / "stack-rock", self.folder / "stack-super"
-        for root in (ours, theirs):
-            remove(root)
-            shutil.copytree(REPOSITORY / "stack", root / "stack")
-            shutil.copy(REPOSITORY / "BUILD_TOPOLOGY.toml", root)
-        for name in names:
-            timed(theirs, *ROCK, "develop", name, store=self.folder / "stack-sources")
-            subdir = topology.load(REPOSITORY).artifacts[name].source.subdir
-            for root in (ours, theirs):
-                copy_sources(theirs / "develop" / name / subdir, root / "src" / name)
-        write_super_build(theirs, names)
-        sources = [word for name in names for word in ("--source", f"{name}=src/{name}")]
-        build = (*self.build, "--only", ",".join(names), *sources)
-        cached = ("env", f"CCACHE_DIR={theirs}/build/ccache", "CC=ccache cc", "CXX=ccache c++")
+    def native(self) -> None:
+        """Real components, each beside its own tool: a clean build, then one edited line."""
+        for name in self.options.artifact or OWN_TOOLS:
+            self._beside_its_tool(name, *OWN_TOOLS[name])
+
+    def _beside_its_tool(self, name: str, edited: str, configure: str, install: str) -> None:
+        root = self.folder / f"native-{name}"
+        remove(root)
+        shutil.copytree(REPOSITORY / "stack", root / "stack")
+        shutil.copy(REPOSITORY / "BUILD_TOPOLOGY.toml", root)
+        timed(root, *ROCK, "develop", name, store=self.folder / "sources")
+        artifact = topology.load(root).artifacts[name]
+        copy_sources(root / "develop" / name / artifact.source.subdir, root / "src")
+        remove(root / "develop")
+        (root / "rock.toml").write_text(SAME_WORK)
+        build = (*self.build, "--only", name, "--source", f"{name}=src")
+        table = artifact.build
+        options = [f"{k}={'no' if v is False else v}" for k, v in table.options.items()]
+        words = {
+            "root": root,
+            "jobs": self.options.jobs,
+            "options": shlex.join([*table.args, *options]),
+        }
+
+        def own_tool(*lines: str) -> Sample:
+            return timed(root / "own", "sh", "-ec", "; ".join(lines).format(**words))
 
         def rock() -> Sample:
-            for path in (ours / ".rock", f"{ours}-store"):
+            for path in (root / ".rock", f"{root}-store"):
                 remove(path)
-            return timed(ours, *build)
+            return timed(root, *build)
 
         def peer() -> Sample:
-            remove(theirs / "build")
-            configuring = timed(theirs, CMAKE, "-G", "Ninja", "-B", "build")
-            return Sample(configuring.seconds + timed(theirs, *cached, *self.super_build).seconds)
+            remove(root / "own")
+            (root / "own").mkdir()
+            return own_tool(configure, install)
 
-        def after_edit(root: Path, *command: str) -> Sample:
-            with (root / "src" / names[0] / HEADERS[names[0]]).open("a") as header:
-                header.write(f"typedef int edit_{next(edits)};\n")
-            return timed(root, *command)
+        def after_edit() -> Sample:
+            with (root / "src" / edited).open("a") as file:
+                file.write(f"int edit_{next(edits)};\n")
+            return timed(root, *build)
 
         times = rounds(self.options.clean_runs, rock=rock, peer=peer)
-        report("the ROCm stack, clean: rock / super-build", times["rock"], times["peer"])
-        times = rounds(
-            self.options.clean_runs,
-            rock=lambda: after_edit(ours, *build),
-            peer=lambda: after_edit(theirs, *cached, *self.super_build),
-        )
-        report("the ROCm stack, a header edit: rock / super-build", times["rock"], times["peer"])
+        report(f"{name}, clean, CPU: rock / its tool", times["rock"], times["peer"], "cpu")
+        times = rounds(self.options.runs, rock=after_edit, peer=lambda: own_tool(install))
+        report(f"{name}, one line, CPU: rock / its tool", times["rock"], times["peer"], "cpu")
 
 
 def copy_sources(checkout: Path, destination: Path) -> None:
@@ -197,35 +211,15 @@ def copy_sources(checkout: Path, destination: Path) -> None:
         os.utime(file, (10**9, 10**9), follow_symlinks=False)
 
 
-def write_super_build(root: Path, names: list[str]) -> None:
-    """The same recipes as ExternalProjects. make has no jobserver here, so it is given -j."""
-    hwloc = topology.load(REPOSITORY).artifacts["sysdeps-hwloc"].build
-    options = [f"{k}={'no' if v is False else v}" for k, v in hwloc.options.items()]
-    prefix = root / "build/prefix"
-    steps = {
-        "composable-kernel": f"SOURCE_DIR {root}/stack/composable-kernel/host CMAKE_ARGS "
-        f"-DROCK_SOURCE={root}/src/composable-kernel -DCMAKE_INSTALL_PREFIX={prefix}",
-        "sysdeps-hwloc": f"SOURCE_DIR {root}/src/sysdeps-hwloc CONFIGURE_COMMAND "
-        f"<SOURCE_DIR>/configure --prefix={prefix} CFLAGS=-O2 {shlex.join([*hwloc.args, *options])}"
-        f" BUILD_COMMAND make -j{os.cpu_count()} INSTALL_COMMAND make install",
-        "half": f'SOURCE_DIR {root}/src/half CONFIGURE_COMMAND "" BUILD_COMMAND "" '
-        f"INSTALL_COMMAND install -D -t {prefix}/include/half <SOURCE_DIR>/include/half.hpp",
-    }
-    (root / "CMakeLists.txt").write_text(
-        "cmake_minimum_required(VERSION 3.20)\nproject(super NONE)\ninclude(ExternalProject)\n"
-        + "".join(f"ExternalProject_Add({name} {steps[name]} BUILD_ALWAYS ON)\n" for name in names)
-    )
-
-
 def main() -> None:
-    cases = ["googletest", "watched-null", "watched-scale", "leaks", "real-stack"]
+    cases = ["googletest", "native", "watched-scale", "leaks"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--case", action="append", choices=cases, help="default: all")
     parser.add_argument("--components", type=int, default=100, help="of 200 files each")
     parser.add_argument("--runs", type=int, default=7)
-    parser.add_argument("--clean-runs", type=int, default=2, help="for real-stack")
+    parser.add_argument("--clean-runs", type=int, default=2, help="for native")
     parser.add_argument("--builds", type=int, default=1000, help="for leaks")
-    parser.add_argument("--artifact", action="append", choices=HEADERS, help="for real-stack")
+    parser.add_argument("--artifact", action="append", choices=OWN_TOOLS, help="for native")
     parser.add_argument("--googletest", type=Path, default=Path("/usr/src/googletest"))
     parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--keep", type=Path, help="a folder to generate into, and to use again")

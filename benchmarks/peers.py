@@ -33,20 +33,29 @@ edits = itertools.count(int(time.time()) % 10**8)
 class Sample:
     seconds: float
     memory: int = 0
+    cpu: float = 0.0
+    written: float = 0.0
+    """Megabytes."""
+    output: str = ""
+
+    def __add__(self, other: "Sample") -> "Sample":
+        return Sample(self.seconds + other.seconds, cpu=self.cpu + other.cpu)
 
 
 def timed(folder: Path, *command: str, store: Path | None = None) -> Sample:
     environment = os.environ | QUIET | {"ROCK_CACHE_DIR": f"{store or folder}-store"}
     environment["PATH"] = f"{os.path.dirname(NINJA)}:{environment['PATH']}"
-    with tempfile.TemporaryFile() as log:
+    os.sync()  # A write counts only if its page was clean.
+    with tempfile.TemporaryFile("w+") as log:
         began = time.perf_counter()
         process = subprocess.Popen(command, cwd=folder, env=environment, stdout=log, stderr=log)
         _, process.returncode, usage = os.wait4(process.pid, 0)
-        sample = Sample(time.perf_counter() - began, usage.ru_maxrss)
-        if process.returncode:
-            log.seek(0)
-            sys.exit(f"{command} failed in {folder}:\n{log.read().decode()[-2000:]}")
-    return sample
+        seconds = time.perf_counter() - began
+        log.seek(0)
+        output = log.read()
+    if process.returncode:
+        sys.exit(f"{command} failed in {folder}:\n{output[-2000:]}")
+    return Sample(seconds, usage.ru_maxrss, sum(usage[:2]), usage.ru_oublock * 512e-6, output)
 
 
 def rounds(count: int, **cases: Callable[[], Sample]) -> dict[str, list[Sample]]:
@@ -59,7 +68,7 @@ def report(title: str, over: list[Sample], under: list[Sample], field: str = "se
     ratios = [a / b for a, b in zip(top, bottom, strict=True)]
     spread = f"({min(ratios):.2f} to {max(ratios):.2f})"
     figures = " / ".join(f"{statistics.median(side):.4g}" for side in (top, bottom))
-    unit = "s" if field == "seconds" else "KiB"
+    unit = {"memory": "KiB", "written": "MB"}.get(field, "s")
     print(f"{title:52} {statistics.median(ratios):7.2f}x {spread:20} {figures} {unit}", flush=True)
 
 
@@ -108,7 +117,7 @@ class Bench:
         def peer() -> Sample:
             remove(theirs / "build")
             configuring = timed(theirs, CMAKE, "-G", "Ninja", "-B", "build")
-            return Sample(configuring.seconds + timed(theirs, *self.super_build).seconds)
+            return configuring + timed(theirs, *self.super_build)
 
         def checkout() -> Sample:
             return timed(second, *self.build, store=ours)

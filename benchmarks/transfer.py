@@ -18,14 +18,6 @@ from typing import NamedTuple
 from tasks.cache.archive import LEVEL
 
 ROCK = [sys.executable, "-m", "rock"]
-STORE_AND_PUSH = """
-import sys, pathlib
-from tasks.cache import store
-folder, remote, tree = sys.argv[1:]
-pushing = store.Store(pathlib.Path(folder), remote, push=True)
-pushing.put_folder(pathlib.Path(tree))
-assert pushing.flush()
-"""
 TOPOLOGY = """[artifacts.big]
 build.commands = ['mv "$TREE" "$ROCK_INSTALL/share"']
 build.env.TREE = "{tree}"
@@ -82,11 +74,9 @@ def compare(root: Path, remote: str) -> dict[str, tuple[Cost, Cost]]:
 
     pack = f"tar -C tree -cf - . | zstd -q -T0 -{LEVEL} -f -o tree.zst"
     rows = {}
-    pushed = [sys.executable, "-c", STORE_AND_PUSH, "alone.store", "alone.remote", "tree"]
-    rows["store and push"] = measured(pushed, root), peer(f"{pack}; cp tree.zst pushed.zst")
+    pushing = peer(f"{pack}; cp tree.zst pushed.zst")
     packed = peer(pack)
-    whole = rock("a", "build", "--push")
-    print(f"rock build --push, which also relocates each file: {told(whole)}")
+    rows["build --push"] = rock("a", "build", "--push"), pushing
     unpack = "cp pushed.zst got.zst; mkdir got; zstd -dc got.zst | tar -C got -xf -"
     rows["restore"] = rock("b", "build"), peer(unpack)
     rows["rock pack"] = rock("b", "pack"), packed

@@ -139,6 +139,7 @@ class PlacedFiles:
                         os.makedirs(self._folder + folder, exist_ok=True)
                         folders.update(_with_parents(folder, self._folder))
                     os.link(f"{tree.path}/{path}", self._folder + path)
+                    date += -date % 10**9  # CMake drops the fraction when it checks a RUNPATH.
                     mark = (status.st_mode, date, status.st_size)
                     self._marks[path] = (mark, status.st_ino, status.st_mtime_ns)
                     os.utime(self._folder + path, ns=(date, date))
