@@ -24,7 +24,8 @@ def kind(schema: dict[str, Any]) -> str:
     if schema["type"] == "array":
         return f"list of {kind(schema['items'])}"
     if schema["type"] == "object":
-        return f"table of {kind(schema['additionalProperties'])}"
+        values = schema.get("additionalProperties")
+        return f"table of {kind(values)}" if values else "table"
     return str(schema["type"])
 
 

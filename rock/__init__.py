@@ -1,1 +1,1 @@
-"""What people see: commands, the terminal, reports and pages. Private; see `topology`."""
+"""What people see: commands, the terminal, reports and pages. Only `plugin` is public."""

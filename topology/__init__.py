@@ -1,4 +1,4 @@
-"""Loads a stack's topology. The names below are rock's Python API; the rest is private.
+"""Loads a stack's topology. The names below and `rock.plugin` are rock's whole Python API.
 
 >>> stack = load("BUILD_TOPOLOGY.toml")
 >>> stack.resolve("ck")

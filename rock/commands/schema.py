@@ -9,4 +9,4 @@ from topology.model.schema import json_schema
 
 @click.command()
 def command() -> None:
-    print(json.dumps(json_schema(), indent=2))
+    print(json.dumps(json_schema(with_plugins=True), indent=2))

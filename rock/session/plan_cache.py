@@ -13,6 +13,7 @@ from tasks.statcache.stat_set import StatSet
 from topology.graph.gpu_targets import NATIVE
 from topology.graph.units import Selection
 from topology.loading import loader
+from topology.loading.plugins import plugin_paths
 from topology.model.artifacts import Topology
 from topology.urls import has_secret_url
 
@@ -46,6 +47,8 @@ def load_plan(
 
         stat_own_code(stats)
         topology = swap_sources(loader.load_from(request.file, read), overrides, stats.stat)
+        for path in plugin_paths(topology):
+            stats.stat(path)
         topology = override_options(topology, defines)
         choices = request.choices_in(topology)
         # No file's stat data tells which GPUs the machine has.
@@ -55,7 +58,8 @@ def load_plan(
         return b"" if any(map(has_secret_url, texts)) else pickle.dumps(computed[0])
 
     options = astuple(replace(request, topology_file=None, json=False))
-    question = (str(request.file), options, names, overrides, defines, __file__, sys.version)
+    code = (__file__, sys.version, sys.prefix, os.environ.get("PYTHONPATH"))
+    question = (str(request.file), options, names, overrides, defines, code)
     stored = stat_cache.remembered(question, compute)
     if not computed and not stored:
         compute(StatSet(None))

@@ -11,6 +11,7 @@ from tasks.cache.results import Result
 from tasks.fs.digests import digest_value
 from tasks.host import packages
 from tasks.host.files import own_folders
+from tasks.host.plugins import plugin_parts
 from tasks.host.toolchain import BUNDLED, Tools, find_tools
 from tasks.keys.key import Key, Kind, declared_parts
 from tasks.recipes import likely_system
@@ -24,6 +25,7 @@ from tasks.workspace.workspace import Workspace
 from topology.graph.inputs import input_paths
 from topology.graph.units import Unit, walk
 from topology.model.artifacts import Artifact, System
+from topology.model.plugins import RECIPES
 
 _SYSTEM_FOLDERS = ("/usr/bin", "/bin", "/usr/sbin", "/sbin")
 _NOT_FETCHED = "not fetched yet"
@@ -53,6 +55,7 @@ def host_parts(table: Artifact, tools: Tools, stat_cache: StatCache) -> dict[str
     return {
         **{Kind.TOOLCHAIN.part(name): digest for name, digest in tools.fingerprint.items()},
         **{Kind.HOST_PACKAGE.part(name): versions.get(name, "") for name in table.host_packages},
+        **plugin_parts(RECIPES, table.build.system, stat_cache),
     }
 
 

@@ -21,7 +21,6 @@ from tasks.cache.store import Store
 from tasks.cluster import machine
 from tasks.cluster.protocol import TestRequest, WorkerMismatch, WorkerRequirements, WorkRequest
 from tasks.cluster.stores import StorePool
-from tasks.host.errors import HostError
 from tasks.host.files import HostFiles
 from tasks.host.toolchain import find_tools
 from tasks.process.commands import end_processes
@@ -60,15 +59,17 @@ class WorkerExecutor:
         return WorkerRequirements(machine.to_compile(table, tools, stat_cache))
 
     def mismatch(self, requirements: WorkerRequirements, stat_cache: StatCache) -> str:
-        found = machine.to_test(machine.PYTHON in requirements.parts)
-        if table := requirements.table:
-            tools = find_tools(table, self.folder, stat_cache, requirements.system or "script")
-            found |= machine.to_compile(table, tools, stat_cache)
-        if machine.SANDBOX in requirements.parts:
-            try:
+        try:
+            found = machine.to_test(
+                machine.PYTHON in requirements.parts, requirements.runner, stat_cache
+            )
+            if table := requirements.table:
+                tools = find_tools(table, self.folder, stat_cache, requirements.system or "script")
+                found |= machine.to_compile(table, tools, stat_cache)
+            if machine.SANDBOX in requirements.parts:
                 found[machine.SANDBOX] = find_bubblewrap() and requirements.parts[machine.SANDBOX]
-            except HostError as error:
-                return error.message
+        except RockError as error:
+            return error.message
         return machine.mismatch(requirements.parts, found)
 
     def perform(self, client: str, work: WorkRequest, context: Context, follow: Follow) -> object:

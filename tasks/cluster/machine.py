@@ -5,9 +5,11 @@ import sys
 from collections.abc import Mapping
 
 from tasks.build.inputs import host_parts
+from tasks.host.plugins import plugin_parts
 from tasks.host.toolchain import Tools
 from tasks.statcache.cache import StatCache
 from topology.model.artifacts import Artifact
+from topology.model.plugins import RUNNERS
 from topology.wording import few
 
 PROCESSOR, PYTHON, SANDBOX = "processor", "Python", "sandbox"
@@ -17,9 +19,9 @@ def to_compile(table: Artifact, tools: Tools, stat_cache: StatCache) -> dict[str
     return {PROCESSOR: platform.machine(), **host_parts(table, tools, stat_cache)}
 
 
-def to_test(with_own_python: bool) -> dict[str, str]:
+def to_test(with_own_python: bool, runner: str | None, stat_cache: StatCache) -> dict[str, str]:
     python = {PYTHON: "{}.{}".format(*sys.version_info)} if with_own_python else {}
-    return {PROCESSOR: platform.machine(), **python}
+    return {PROCESSOR: platform.machine(), **python, **plugin_parts(RUNNERS, runner, stat_cache)}
 
 
 def mismatch(wanted: Mapping[str, str], found: Mapping[str, str]) -> str:

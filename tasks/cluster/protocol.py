@@ -39,6 +39,7 @@ class WorkerRequirements:
     table: Artifact | None = None
     """Names the programs and packages, for a step that compiles."""
     system: System | None = None
+    runner: str | None = None
 
     @cached_property
     def resource(self) -> str:

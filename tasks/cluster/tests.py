@@ -60,14 +60,18 @@ class ClusterTestExecutor(LocalTestExecutor):
         if self._must_run_locally(plan):
             return super().execute(plan, work, folder, reason, context)
         requests, workers, suite = self._requests, self._workers, plan.suite
-        facts = machine.to_test(suite.kind == "pytest" and not suite.python)
-        build, needs = None, StepNeeds(WorkerRequirements(facts))
+        facts = machine.to_test(
+            suite.kind == "pytest" and not suite.python, suite.runner, self._keys.stat_cache
+        )
+        build, needs = None, StepNeeds(WorkerRequirements(facts, runner=suite.runner))
         with translating_errors(plan):
             if suite.tree == "build":
                 request = requests.repeat(plan.unit, reason, context)
                 build, needs = workers.for_worker(request, context)
                 requirements = replace(
-                    needs.requirements, parts={**needs.requirements.parts, **facts}
+                    needs.requirements,
+                    parts={**needs.requirements.parts, **facts},
+                    runner=suite.runner,
                 )
                 needs = replace(needs, requirements=requirements)
             shard, supply = self.describe(plan, context)

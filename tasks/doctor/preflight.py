@@ -63,7 +63,7 @@ def missing_on_host(root: Path, selection: Selection, stat_cache: StatCache) -> 
         system = recipes.likely_system(root, table)
         tools = find_tools(table, root, stat_cache, system)
         provided = _COMPILER_NAMES if table.build.toolchain.artifact else {}
-        needed = recipes.REQUIRED_PROGRAMS[system]
+        needed = recipes.REQUIRED_PROGRAMS.get(system, ())
         absent = [name for name in needed if name not in tools.commands and name not in provided]
         if tools.missing:  # A compiler that was asked for by name is not also missing as `cc`.
             absent = [name for name in absent if name not in _COMPILER_NAMES]

@@ -1,11 +1,11 @@
 """How each build system is driven. A recipe lists commands, and `build_dir.py` runs them."""
 
 from collections.abc import Callable
-from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from topology.model.artifacts import Artifact, Build, System
+from topology.model.plugins import RECIPES
 
 if TYPE_CHECKING:
     from tasks.recipes.base import Recipe
@@ -18,7 +18,7 @@ REQUIRED_PROGRAMS: dict[System, tuple[str, ...]] = {
     "python": (),
     "script": (),
 }
-"""The host's programs without which each cannot start."""
+"""The host's programs without which each cannot start. A plug-in's are in `build.tools`."""
 
 # In order: a project that offers several is built with the first.
 DETECTED_BY: dict[System, tuple[str, ...]] = {
@@ -47,5 +47,5 @@ def likely_system(root: Path, table: Artifact) -> System:
 
 
 def recipe_for(system: System) -> "Recipe":
-    recipe: Recipe = import_module(f"tasks.recipes.{system}").RECIPE
+    recipe: Recipe = RECIPES.load(system)()
     return recipe

@@ -99,6 +99,3 @@ def _argument(env: BuildEnv, name: str, value: Option) -> str:
     if name.isupper() or "_cv_" in name:
         return f"{name}={text}"
     return f"--{name.lstrip('-')}" + ("" if value is True else f"={text}")
-
-
-RECIPE = Autotools()

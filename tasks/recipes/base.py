@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from tasks.recipes.build_env import BuildEnv
 from topology.model.artifacts import Option
+from topology.model.plugins import Settings
 from topology.names import near
 
 OPTIMISATION = {
@@ -35,6 +36,10 @@ class Regeneration(NamedTuple):
 
 
 class Recipe:
+    settings_type: type[Settings] = Settings
+    """In a plug-in: the keys of `build.settings`."""
+    tools: tuple[str, ...] = ()
+    """In a plug-in: the programs that it runs, which are added to `build.tools`."""
     rebuilds_in_place = False
     """Whether `compile` is one run of Ninja or make. Otherwise every build is a clean build."""
     uses_ninja = False

@@ -124,6 +124,3 @@ class CMake(Recipe):
 
     def asks_sizes(self, script: str) -> bool:
         return bool(_ASKS_SIZE.search(script))
-
-
-RECIPE = CMake()

@@ -29,6 +29,3 @@ def _make(env: BuildEnv, *goals: str) -> Command:
         env.project,
         {"CFLAGS": flags, "CXXFLAGS": flags},
     )
-
-
-RECIPE = Make()

@@ -53,6 +53,3 @@ class Meson(Recipe):
 
     def asks_sizes(self, script: str) -> bool:
         return bool(_ASKS_SIZE.search(script))
-
-
-RECIPE = Meson()

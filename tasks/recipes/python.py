@@ -66,6 +66,3 @@ class Python(Recipe):
 
 def _has_project(env: BuildEnv) -> bool:
     return any((env.project / name).exists() for name in DETECTED_BY["python"])
-
-
-RECIPE = Python()

@@ -7,6 +7,3 @@ from tasks.recipes.build_env import BuildEnv
 class Script(Recipe):
     def compile(self, env: BuildEnv) -> list[Command]:
         return shell(env.table.build.commands)
-
-
-RECIPE = Script()

@@ -9,6 +9,7 @@ import msgspec
 
 from tasks.cache.results import Result
 from tasks.fs.digests import digest_value
+from tasks.host.plugins import plugin_parts
 from tasks.keys.key import Key
 from tasks.secret import Secret, revealed
 from tasks.sources.snapshot import Snapshot, snapshot
@@ -17,6 +18,7 @@ from tasks.test.emulation import emulator_parts
 from topology.graph.inputs import InputPaths
 from topology.graph.units import Selection, Unit
 from topology.model.artifacts import Topology
+from topology.model.plugins import RUNNERS
 from topology.model.suites import Suite
 from topology.testing.plan import SuitePlan, prefix_units
 
@@ -35,6 +37,7 @@ _TREE_PARTS = ("the tree of ", "its inputs", "the source", "the build")
 def reads_source(suite: Suite) -> bool:
     """Only a suite that names the source gets it, so the others need no checkout."""
     texts = (suite.command, suite.directory, suite.python, *suite.args, *suite.env.values())
+    texts += (str(suite.settings),)
     default_directory = suite.kind == "pytest" and suite.directory is None
     return suite.tree == "install" and (
         default_directory or any("ROCK_SOURCE" in (t or "") for t in texts)
@@ -94,6 +97,7 @@ class SuiteKeys:
             parts["the set-up of CI"] = digest_value(setup)
         if runner := self.stat_cache.getenv(RUNNER) if self.runner is None else self.runner:
             parts["the runner"] = runner
+        parts |= plugin_parts(RUNNERS, suite.runner, self.stat_cache)
         parts |= emulator_parts(
             self.selection.table(plan.unit), self.topology.root, self.stat_cache
         )

@@ -14,6 +14,7 @@ import msgspec
 from topology.errors import KeyPath, Problem
 from topology.loading.overlays import Raw
 from topology.model.fields import OpenTable
+from topology.model.plugins import Registry
 from topology.names import fold, near, suggest
 
 _INVALID = object()
@@ -58,6 +59,12 @@ def _validate_value(value: Any, hint: Any, problems: list[Problem], path: KeyPat
         return {name: each for name, each in named if each is not _INVALID}
     if isinstance(value, str):
         value = _choices(hint).get(fold(value), value)
+        if (registry := _registry(hint)) and registry.is_plugin(value):
+            installed = {fold(name): name for name in registry.names()}
+            if fold(value) not in installed:
+                problems.append(_unknown_plugin(value, registry, path))
+                return _INVALID
+            value = installed[fold(value)]
     try:
         msgspec.convert(value, hint)
     except msgspec.ValidationError as error:
@@ -103,7 +110,14 @@ def _nested_table(hint: Any) -> tuple[Any, type[msgspec.Struct] | None]:
 
 
 @cache
+def _registry(hint: Any) -> Registry | None:
+    return next((each for each in _alternatives(hint) if isinstance(each, Registry)), None)
+
+
+@cache
 def _choices(hint: Any) -> dict[str, str]:
+    if registry := _registry(hint):
+        return {fold(name): name for name in registry.own}
     literals = (each for each in _alternatives(hint) if get_origin(each) is Literal)
     return {fold(choice): choice for each in literals for choice in get_args(each)}
 
@@ -120,6 +134,12 @@ def _unknown_key(table: type[msgspec.Struct], path: KeyPath) -> Problem:
     if issubclass(table, OpenTable):
         return Problem(path, message, "rock ignores it", warning=True)
     return Problem(path, message, suggest(key, known))
+
+
+def _unknown_plugin(name: str, registry: Registry, path: KeyPath) -> Problem:
+    known = " or ".join(f'"{each}"' for each in registry.names())
+    hint = f"write {known}, or install a plug-in with this {registry.noun}"
+    return Problem(path, f'{_dotted(path)} cannot be "{name[:80]}"', hint, name)
 
 
 def _invalid_value(value: Any, hint: Any, path: KeyPath, error: Exception) -> Problem:

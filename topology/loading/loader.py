@@ -11,6 +11,7 @@ import msgspec
 from topology.errors import Diagnostic, Problem, Problems, RockError, TooManyProblems, TopologyError
 from topology.loading.decode import validate
 from topology.loading.overlays import MAX_BYTES, Layer, Raw, locate, parse
+from topology.loading.plugins import resolve_plugins
 from topology.loading.projects import is_built_elsewhere, projects_of
 from topology.loading.references import overlay, resolve_references
 from topology.model.artifacts import FORMAT_VERSION, Document, Source, SourceOverride, Topology
@@ -98,6 +99,7 @@ def load_leniently(file: Path, read: Read) -> LoadResult:
 
     with _collecting(layers, diagnostics) as problems:
         resolve_references(tables, problems)
+        resolve_plugins(tables, problems)
     document = msgspec.convert(tables, Document)
     topology = Topology(main.parent, document, overrides=_overrides(shared, document))
     if is_built_elsewhere(document):

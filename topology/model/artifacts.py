@@ -11,7 +11,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from topology.errors import Diagnostic
 from topology.model.affected_rules import Affected
@@ -19,6 +19,7 @@ from topology.model.ci import Ci, ProfileCi
 from topology.model.fields import Duration, OpenTable, Size, Strings, Table, doc, shaped
 from topology.model.machines import Triple, declared_variant
 from topology.model.packing import Pack
+from topology.model.plugins import RECIPES
 from topology.model.suites import Condition, Suite, Tier, Variable
 from topology.names import Names, fold
 
@@ -27,7 +28,7 @@ DEFAULT = "default"
 """The name of an artifact's base variant, and of the profile used when none is named."""
 
 Description = Annotated[str, doc("Free text. It affects no build.")]
-System = Literal["cmake", "meson", "autotools", "make", "python", "script"]
+System = Annotated[str, RECIPES]
 BuildType = Literal["Release", "Debug", "RelWithDebInfo", "MinSizeRel", "None"]
 Sanitizer = Literal["address", "leak", "thread", "undefined"]
 Option = bool | int | float | str | Strings
@@ -114,6 +115,7 @@ class Build(Table, frozen=True):
     """How an artifact is built. `${ROCK_PREFIX}` and its like are expanded in values."""
 
     system: Annotated[System | None, doc("The build system. Detected when absent.")] = None
+    settings: Annotated[dict[str, Any], doc("The keys of the plug-in that `system` names.")] = {}
     project: Annotated[
         str | None, doc("A workspace folder whose build files replace the source's own.")
     ] = None

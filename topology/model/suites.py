@@ -1,11 +1,13 @@
 """The table of a test suite."""
 
-from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 from topology.model.fields import Duration, Strings, Table, doc, shaped
+from topology.model.plugins import RUNNERS
 
 Tier = Literal["quick", "standard", "full"]
 Variable = Annotated[str, shaped("^[A-Za-z_][A-Za-z0-9_]*$", "the name of a variable")]
+RunnerName = Annotated[str, RUNNERS]
 Reason = Annotated[str, shaped(r"\S", "a few words on why")]
 
 INSTALL = "install"
@@ -19,19 +21,20 @@ class RunnerKeys(NamedTuple):
 
 
 _COMMON = ("args", "shards", "directory", "tree", "case_timeout")
-RUNNERS = {
+OWN_RUNNER_KEYS = {
     "ctest": RunnerKeys(_COMMON),
     "gtest": RunnerKeys((*_COMMON, "programs"), required="programs"),
     "pytest": RunnerKeys((*_COMMON, "python")),
     "command": RunnerKeys(("command", "report", "directory", "tree"), required="command"),
     "install": RunnerKeys(("programs", "case_timeout", "allowed_libraries", "forbidden_libraries")),
 }
-"""The test runners. Each is implemented by the module of its name in `tasks/test/runners`."""
 
-if TYPE_CHECKING:
-    RunnerName = str
-else:
-    RunnerName = Literal[tuple(RUNNERS)]
+
+def runner_keys(name: str) -> RunnerKeys:
+    if not RUNNERS.is_plugin(name):
+        return OWN_RUNNER_KEYS[name]
+    takes_programs = RUNNERS.load(name).takes_programs
+    return RunnerKeys((*_COMMON, "programs"), "programs") if takes_programs else RunnerKeys(_COMMON)
 
 
 class Requires(Table, frozen=True):
@@ -77,6 +80,7 @@ class Suite(Table, frozen=True):
         RunnerName | None,
         doc("What runs the cases. Default: `command` or `gtest`, by the keys that are given."),
     ] = None
+    settings: Annotated[dict[str, Any], doc("The keys of the plug-in that `runner` names.")] = {}
     command: Annotated[str | None, doc("The shell line of a `command` suite.")] = None
     report: Annotated[
         Literal["automake", "tap", "junit"] | None,
@@ -84,7 +88,7 @@ class Suite(Table, frozen=True):
     ] = None
     programs: Annotated[
         Strings,
-        doc("Globs of its gtest programs; for `install`, of programs to start with `--help`."),
+        doc("Globs of its test programs; for `install`, of programs to start with `--help`."),
     ] = ()
     directory: Annotated[
         str | None, doc("Where the runner starts, relative to the tree that it runs against.")

@@ -18,13 +18,13 @@ from topology.model.artifacts import Artifact, Topology, split_edge
 from topology.model.fields import seconds
 from topology.model.suites import (
     INSTALL,
-    RUNNERS,
     CaseRule,
     Condition,
     Exclusion,
     Requires,
     Suite,
     Tier,
+    runner_keys,
 )
 from topology.testing.filters import covers
 from topology.testing.shards import fewest_within
@@ -68,7 +68,7 @@ class SuitePlan:
 
     @property
     def divisible(self) -> bool:
-        return "shards" in RUNNERS[self.suite.kind].keys
+        return "shards" in runner_keys(self.suite.kind).keys
 
     def _exclusions_in(self, tier: Tier) -> list[Exclusion]:
         return [e for e in self.exclusions if not e.below_tier or is_below(tier, e.below_tier)]

@@ -2,12 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 
 from tasks.fs.manifests import Manifest
 from tasks.test.cases import Case, CaseResult
 from tasks.test.commands import Accesses
+from tasks.test.runners.programs import find_programs
 from tasks.test.test_env import TestEnv
+from topology.model.plugins import Settings
 from topology.model.suites import Suite
 
 _MAX_LINE_BYTES = 1 << 20
@@ -16,6 +19,10 @@ _MAX_LINE_BYTES = 1 << 20
 class Runner(ABC):
     """Lists and runs a suite's cases. The caller handles shards, retries, locks and caching."""
 
+    settings_type: type[Settings] = Settings
+    """In a plug-in: the keys of a suite's `settings`."""
+    takes_programs = False
+    """In a plug-in: whether a suite must have `programs`. Otherwise it cannot."""
     reports_unlisted_cases = False
     """True if results have other names than the listed cases."""
     per_program = False
@@ -27,6 +34,11 @@ class Runner(ABC):
 
     def __init__(self, env: TestEnv) -> None:
         self.env = env
+
+    @cached_property
+    def programs(self) -> dict[Path, str]:
+        """The path in the tested tree of each of the suite's `programs`, by its real path."""
+        return find_programs(self.env)
 
     @classmethod
     def listings(cls, suite: Suite, own_files: Manifest) -> list[str]:

@@ -103,6 +103,3 @@ class _TapReader(_AutomakeReader):
         if self._bailed or self._planned == len(self.results):
             return self._bailed
         return f"it planned {self._planned or 'no'} cases, and reported {len(self.results)}"
-
-
-RUNNER = CommandRunner

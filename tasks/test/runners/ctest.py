@@ -259,6 +259,3 @@ class _CTestOutput(LineReader):
                 status = _STATUS.get(word, "failed")
                 message = "" if status == "passed" else word
                 self.ended.append(CaseResult(name, status, float(duration), message))
-
-
-RUNNER = CTestRunner

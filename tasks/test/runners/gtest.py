@@ -3,55 +3,26 @@
 A program that crashes writes no report, so the results before the crash come from its events.
 """
 
-import os
 import re
 import time
 from collections.abc import Iterator
-from functools import cached_property
 from itertools import groupby
 from pathlib import Path
 
-from tasks.fs.manifests import FILE, LINK, Manifest
+from tasks.fs.manifests import Manifest
 from tasks.steps.step import StepFailed
-from tasks.test.cases import Case, CaseResult, SuitePathMissing, any_failed
+from tasks.test.cases import Case, CaseResult, any_failed
 from tasks.test.runners import junit
 from tasks.test.runners.base import Runner
 from tasks.test.runners.gtest_events import EventServer, GTestEvents
+from tasks.test.runners.programs import candidates
 from tasks.test.test_env import TestEnv
-from topology import globs
 from topology.model.suites import Suite
 from topology.testing.filters import SEPARATOR
 
 # Linux limits one argument to 128 KiB. Not every gtest can read its flags from a file.
 _FILTER_BYTES = 120_000
 _LISTED = re.compile(r"(  )?(\S.*?)(?:  # (?:TypeParam|GetParam\(\)) = .*)?")
-
-
-def _candidates(suite: Suite, own_files: Manifest) -> list[str]:
-    """The executables and links that match `programs`."""
-    found = [
-        path
-        for path, entry in (own_files.items() if suite.programs else ())
-        if entry.kind == LINK or (entry.kind == FILE and entry.mode & 0o100)
-        if globs.matches(suite.programs, path) and not re.search(r"\.so(\.\d+)*$", path)
-    ]
-    _require_matches(suite, found)
-    return sorted(found)
-
-
-def _require_matches(suite: Suite, paths: list[str]) -> None:
-    for pattern in (each for each in suite.programs if not each.startswith("!")):
-        if not any(globs.matches((pattern,), path) for path in paths):
-            where = "build tree" if suite.tree == "build" else "installed tree"
-            raise SuitePathMissing(f'no program of its {where} matches "{pattern}"')
-
-
-def find_programs(env: TestEnv) -> dict[Path, str]:
-    """The programs that match `programs`, by their real paths. Links to one file count once."""
-    files = ((path, env.tree / path) for path in _candidates(env.suite, env.own_files))
-    found = [path for path, file in files if file.is_file() and os.access(file, os.X_OK)]
-    _require_matches(env.suite, found)
-    return {(env.tree / path).resolve(): path for path in reversed(found)}
 
 
 class GTestRunner(Runner):
@@ -63,15 +34,11 @@ class GTestRunner(Runner):
 
     @classmethod
     def listings(cls, suite: Suite, own_files: Manifest) -> list[str]:
-        return _candidates(suite, own_files)
-
-    @cached_property
-    def _programs(self) -> dict[Path, str]:
-        return find_programs(self.env)
+        return candidates(suite, own_files)
 
     def list_cases(self, listing: str) -> list[Case]:
         env, suite, found = self.env, None, []
-        program = self._programs.get((env.tree / listing).resolve())
+        program = self.programs.get((env.tree / listing).resolve())
         if program != listing:
             for path in {listing, program or listing}:
                 env.commands.note_use(env.tree / path)
@@ -163,6 +130,3 @@ def _reported(report: Path, start: str) -> Iterator[CaseResult]:
             yield CaseResult(result.name, "skipped", message="the program never started it")
         else:
             yield result
-
-
-RUNNER = GTestRunner

@@ -17,7 +17,6 @@ from tasks.fs.elf import Dynamic, read_dynamic
 from tasks.fs.manifests import FILE
 from tasks.test.cases import Case, CaseResult
 from tasks.test.runners.base import Runner
-from tasks.test.runners.gtest import find_programs
 from tasks.test.test_env import CommandResult
 from topology.graph.inputs import is_outside
 from topology.wording import few
@@ -92,7 +91,7 @@ class InstallRunner(Runner):
     @cached_property
     def _programs_to_start(self) -> set[str]:
         """Python's console scripts, and `programs`. Another script might not know `--help`."""
-        own, found = self.env.dirs.own_files, set(find_programs(self.env).values())
+        own, found = self.env.dirs.own_files, set(self.programs.values())
         for path in (each for each in own if each.endswith("-info/entry_points.txt")):
             points = configparser.ConfigParser(delimiters="=", interpolation=None, strict=False)
             points.optionxform = str  # type: ignore[assignment,method-assign]
@@ -200,6 +199,3 @@ def _run_path_problems(path: str, dynamic: Dynamic) -> Iterator[str]:
         inside = posixpath.normpath(posixpath.join(posixpath.dirname(path), rest.lstrip("/")))
         if origin != "$ORIGIN" or is_outside(inside):
             yield f"its RPATH holds {entry}, which is outside the tree"
-
-
-RUNNER = InstallRunner

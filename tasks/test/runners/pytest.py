@@ -125,6 +125,3 @@ def _result(name: str, phases: list[tuple[int, str, float]]) -> CaseResult:
         return CaseResult(name, status, seconds, text)
     cause = re.search(r"(?m)^E +(.*)", text)
     return CaseResult(name, status, seconds, cause[1][:300] if cause else "it failed", text)
-
-
-RUNNER = PytestRunner

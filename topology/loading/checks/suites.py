@@ -10,7 +10,7 @@ from topology.errors import KeyPath, Problem
 from topology.graph.gpu_targets import Targets
 from topology.loading.checks.names import unknown_names, unknown_platforms
 from topology.model.artifacts import Artifact, Topology, split_edge, variants_of
-from topology.model.suites import RUNNERS, Condition, Suite
+from topology.model.suites import OWN_RUNNER_KEYS, Condition, Suite, runner_keys
 from topology.testing.plan import suites_of
 
 _RESERVED = re.compile(r"GTEST_(TOTAL_SHARDS|SHARD_INDEX)|(ROCR|HIP|CUDA)_VISIBLE_DEVICES")
@@ -43,12 +43,13 @@ def _is_needed(topology: Topology, name: str) -> bool:
 
 def _suite(what: str, suite: Suite, targets: Targets, path: KeyPath) -> Iterator[Problem]:
     given = {key for key, value in asdict(suite).items() if value != _BLANK[key]}
-    if (needed := RUNNERS[suite.kind].required) and not getattr(suite, needed):
+    supported, needed = runner_keys(suite.kind)
+    if needed and not getattr(suite, needed):
         yield Problem(path, f'{what} has no "{needed}"', "add it, or name another runner")
         return
     for key in sorted(given):
-        readers = [name for name, runner in RUNNERS.items() if key in runner.keys]
-        if readers and suite.kind not in readers:
+        readers = [name for name, runner in OWN_RUNNER_KEYS.items() if key in runner.keys]
+        if readers and key not in supported:
             message = f'{what} has "{key}", which the {suite.kind} runner does not support'
             yield Problem((*path, key), message, f"it goes with {', '.join(readers)}")
     if suite.kind == "command" and any(rule.cases for rule in suite.exclude):

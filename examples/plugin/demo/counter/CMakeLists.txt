@@ -1,0 +1,6 @@
+cmake_minimum_required(VERSION 3.20)
+project(counter CXX)
+find_package(Catch2 2 REQUIRED)
+add_executable(counter-tests tests.cc)
+target_link_libraries(counter-tests PRIVATE Catch2::Catch2WithMain)
+install(TARGETS counter-tests)
