@@ -45,12 +45,29 @@ def test_the_commands_shown_work_in_the_example(workspace, tmp_path, page):
                 assert line in done.stdout + done.stderr, command
 
 
+def prose(page):
+    return re.sub(r"^```.*?^```", "", page.read_text(), flags=re.MULTILINE | re.DOTALL)
+
+
+def anchors(page):
+    """As GitHub derives them from the headings."""
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere_and_toml_parses(page):
-    for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text()):
-        assert (page.parent / target).exists(), target
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(page)):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        assert not anchor or anchor in anchors(target), f"{file}#{anchor}"
     for block in blocks(page, "toml"):
         tomli.loads(block)
+
+
+def test_the_readme_links_every_page():
+    links = re.findall(r"\]\(([^)#]+)", prose(REPOSITORY / "README.md"))
+    assert set(PAGES) - {REPOSITORY / each for each in links} == {REPOSITORY / "README.md"}
 
 
 def test_the_shell_completes_commands_and_artifact_names(workspace):
