@@ -53,7 +53,6 @@ def edited(stack, old, new):
     [
         ("[artifacts.lib]", '# A comment\n[artifacts.lib]\ndescription = "x"\naliases = ["l"]'),
         ('["zlib", "extra"]', '["Extra", "zlib:default"]'),
-        ('A = true, B = "b"', 'B = "b", A = true'),
         (
             "[artifacts.lib]",
             '[artifacts.lib]\nbuild.timeout = "1h"\nruntime_deps = ["extra", "zlib"]',
@@ -72,6 +71,7 @@ def test_an_edit_that_means_the_same_affects_nothing(stack, old, new):
     ("old", "new", "build", "test"),
     [
         ("A = true", "A = 1", ["app", "lib"], ["app", "lib", "tool"]),
+        ('A = true, B = "b"', 'B = "b", A = true', ["app", "lib"], ["app", "lib", "tool"]),
         ("a.invalid", "b.invalid", ["app", "lib", "zlib"], ["app", "lib", "tool", "zlib"]),
         ('["lib"]', '["lib", "zlib"]', ["app"], ["app", "tool"]),
         (SHA, "1" * 64, ["app", "lib", "zlib"], ["app", "lib", "tool", "zlib"]),

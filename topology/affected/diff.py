@@ -132,7 +132,9 @@ def _relevant_keys(revision: Revision, node: Node) -> dict[str, Any]:
         del keys[key]
     keys |= {key: sorted(set(edges[node])) for key, edges in revision.edges.items()}
     keys |= {key: sorted(keys[key]) for key in ("targets", "exclude_targets")}
-    keys["build"] = replace(table.build, timeout=None, memory_per_job=None, budget=None)
+    # Only CMake gets its options sorted, and a detected system is not known without the source.
+    order = [] if table.build.system == "cmake" else list(table.build.options)
+    keys["build"] = replace(table.build, timeout=None, memory_per_job=None, budget=None), order
     keys["the profile's image"] = revision.choices.profile.image
     keys["the profile's tier"] = revision.choices.profile.tier
     keys["the set-up of CI"] = document.ci.setup
