@@ -7,13 +7,12 @@ from pathlib import Path
 
 import click
 
-from rock.commands.test import planned_suites, run_for_tests
 from rock.options.request import Request, names_option, only_option, with_request
 from rock.session.keep_current import views_of
-from rock.session.running import RunOptions, with_run_options
+from rock.session.running import RunOptions, running, with_run_options
 from rock.ui.lines import Line
+from tasks.engine.testing import planned_suites, steps_of_suites
 from tasks.ide.coverage import CoverageReport, instrumented_units
-from tasks.test.plan import TestSteps
 from tasks.test.shards import TestOptions
 from tasks.workspace.paths import STATE
 from topology.graph.flags import COUNTS
@@ -29,20 +28,13 @@ def command(
 ) -> int:
     if options.given:
         raise click.UsageError("rock coverage reads the sources, so it cannot go with --from")
-    with run_for_tests(request, options, list(only) or None) as (run, roots):
+    with running(request, options, list(only) or None, testing=True) as run:
         session = run.session
         units = instrumented_units(session.selection)
-        plans = planned_suites(session, roots, None, suites, narrowed=False)
-        tests = TestSteps(
-            session.workspace,
-            session.store,
-            session.installed,
-            session.host_files,
-            None,
-            session.test_executor,
-            [plan for plan in plans if plan.suite.kind != "install"],
-            TestOptions(rerun=True),  # A recorded pass has no counts.
-        )
+        plans = planned_suites(session, run.roots, None, suites, narrowed=False)
+        plans = [plan for plan in plans if plan.suite.kind != "install"]
+        # A recorded pass has no counts.
+        tests = steps_of_suites(session, plans, TestOptions(rerun=True))
         run.terminal.introduce(session.selection)
         session.check()
         try:

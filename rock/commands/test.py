@@ -4,8 +4,7 @@ import os
 import re
 import sys
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -20,28 +19,19 @@ from rock.session.keep_current import prepare_for_debugger
 from rock.session.recorded import recorded
 from rock.session.running import CommandRun, RunOptions, cluster_option, running, with_run_options
 from rock.ui.terminal import Terminal
-from tasks.build.pipeline import BuildPipeline
-from tasks.engine.session import Session
+from tasks.engine.testing import builds_for_tests, planned_suites, steps_of_suites
 from tasks.fs.state_file import write_atomically
-from tasks.host import gpus
 from tasks.ide.debuggers import debugger_command
 from tasks.steps.events import Note, Outcome
 from tasks.steps.logs import printable
 from tasks.steps.step import Context, Step
-from tasks.test.plan import TestSteps, expecting_failure
 from tasks.test.shards import TestOptions
 from tasks.test.timings import read_timings, timings_json
 from tasks.test.wrapper import Wrapper, parse_command
 from topology.errors import RockError
-from topology.graph.units import Unit
 from topology.model.suites import Tier
-from topology.names import Names
 from topology.testing.plan import (
     TIERS,
-    SuitePlan,
-    artifacts_for_tests,
-    expected_to_fail,
-    plan_suites,
 )
 from topology.testing.shards import MOST_SHARDS
 
@@ -112,32 +102,21 @@ def command(
     if wrapper is not None and options.cluster:
         raise click.UsageError("--wrapper needs this terminal, so it cannot go with --cluster")
     test_options = TestOptions(**choices, timings=read_timings(timings), verbose=options.verbose)
-    with run_for_tests(request, options, scope.names(request, testing=True)) as (run, units):
+    with running(request, options, scope.names(request, testing=True), testing=True) as run:
         session = run.session
-        plans = planned_suites(session, units, tier, suites, scope.affected)
+        plans = planned_suites(session, run.roots, tier, suites, scope.affected)
         if wrapper is not None:
             test_options = replace(test_options, wrapper=_wrapper(run, wrapper))
             plans = [plan for plan in plans if plan.suite.kind != "install"]
-        test_steps = TestSteps(
-            session.workspace,
-            session.store,
-            session.installed,
-            session.host_files,
-            session.manifests.given,
-            session.test_executor,
-            plans,
-            test_options,
-        )
+        test_steps = steps_of_suites(session, plans, test_options)
         run.terminal.introduce(session.selection)
         session.check()
         tests = test_steps.steps()
-        builds, pipeline = session.build_steps(), session.pipeline
         may_narrow = options.repeatable and not test_options.shard and "install" not in suites
-        if test_options.filters and may_narrow and isinstance(pipeline, BuildPipeline):
-            builds = test_steps.narrow_builds(builds, pipeline, session.local)
+        builds = builds_for_tests(session, test_steps, may_narrow and bool(test_options.filters))
         finished = False
         try:
-            _perform(run, list(_expecting_failures(session, builds)), tests, test_options)
+            _perform(run, builds, tests, test_options)
             finished = True
         finally:
             test_steps.close()
@@ -200,56 +179,3 @@ def _write(file: Path, content: bytes) -> None:
         file.write_bytes(content)
     else:
         write_atomically(file.absolute(), content)
-
-
-@contextmanager
-def run_for_tests(
-    request: Request, options: RunOptions, names: list[str] | None
-) -> Iterator[tuple[CommandRun, tuple[Unit, ...]]]:
-    """A run, and the units to test. Their `test_artifacts` are built too, but not tested."""
-    with running(request, options, names) as run:
-        topology, selection = run.session.topology, run.session.selection
-        units = selection.roots
-        extras = {
-            node for unit in units for node in artifacts_for_tests(topology, selection, unit.node)
-        }
-        if extras <= {unit.node for unit in selection.wanted}:
-            yield run, units
-            return
-    names = sorted({unit.name for unit in units} | {node.name for node in extras})
-    with running(request, options, names) as run:
-        for node in sorted(extras - run.session.selection.tables.keys()):
-            hint = f'choose it with --variant "{node.name}={node.variant}"'
-            raise RockError(f"the tests need {node}, and another variant is chosen", hint)
-        yield run, units
-
-
-def planned_suites(
-    session: Session,
-    units: tuple[Unit, ...],
-    tier: Tier | None,
-    suites: tuple[str, ...],
-    narrowed: bool,
-) -> list[SuitePlan]:
-    """`narrowed` says that a change chose the units, which may then lack the named suites."""
-    topology, selection = session.topology, session.selection
-    tables = [selection.table(unit) for unit in units]
-    needs_gpus = any(suite.requires.gpu for table in tables for suite in table.tests.values())
-    if cluster := session.settings.cluster:
-        plans = plan_suites(topology, selection, tier, cluster.cards(), units, "the cluster")
-    else:
-        cards = [each.target for each in gpus.of_this_machine()] if needs_gpus else []
-        plans = plan_suites(topology, selection, tier, cards, units)
-    if not suites:
-        return plans
-    known = {plan.name for plan in plans}
-    if narrowed:
-        known |= {"install", *(name for each in topology.artifacts.values() for name in each.tests)}
-    chosen = set(map(Names("suite", sorted(known)).resolve, suites))
-    return [plan for plan in plans if plan.name in chosen]
-
-
-def _expecting_failures(session: Session, builds: list[Step]) -> Iterator[Step]:
-    for step in builds:
-        reason = expected_to_fail(session.topology, session.selection, step.id.unit)
-        yield expecting_failure(step, reason) if reason and step.id.kind == "build" else step

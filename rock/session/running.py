@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
@@ -31,7 +32,9 @@ from tasks.steps.step import Step
 from tasks.workspace.paths import WorkspacePaths
 from tasks.workspace.workspace import Workspace
 from topology.errors import RockError
+from topology.graph.units import Selection, Unit
 from topology.loading import loader
+from topology.model.artifacts import Topology
 
 if TYPE_CHECKING:
     from tasks.cluster.client import Cluster
@@ -141,6 +144,8 @@ class CommandRun:
     request: Request
     session: Session
     terminal: Terminal
+    roots: tuple[Unit, ...]
+    """The units that were asked for, without those that only their tests need."""
     invocation: Invocation = field(default_factory=lambda: _current_invocation())
     began: float = field(default_factory=time.monotonic)
 
@@ -180,8 +185,12 @@ def running(
     lock: bool = True,
     stream: TextIO | None = None,
     clean: bool = False,
+    testing: bool = False,
 ) -> Iterator[CommandRun]:
-    """`only` None means the profile's artifacts. Without `lock`, nothing may be built."""
+    """`only` None means the profile's artifacts. Without `lock`, nothing may be built.
+
+    With `testing`, their `test_artifacts` are selected too.
+    """
     require_linux()
     if not request.file.is_file():
         loader.load(request.file)
@@ -205,7 +214,9 @@ def running(
             request = _with_manifest_defaults(request, manifests.given)
             only = manifests.given.requested if only is None else only
         stat_cache = StatCache(paths.root / "observed", checker)
-        topology, selection = load_plan(request, options.sources, options.defines, only, stat_cache)
+        plan = partial(load_plan, request, options.sources, options.defines, stat_cache=stat_cache)
+        topology, asked = plan(only)
+        selection = _with_test_artifacts(topology, asked, plan) if testing else asked
         for warning in topology.warnings:
             remark(str(warning))
         local = store.Store(
@@ -229,7 +240,22 @@ def running(
             clean,
         )
         session = Session(Workspace(topology, selection, stat_cache), local, settings, terminal)
-        yield CommandRun(request, session, terminal)
+        yield CommandRun(request, session, terminal, asked.roots)
+
+
+def _with_test_artifacts(
+    topology: Topology, asked: Selection, plan: Callable[[list[str]], tuple[Topology, Selection]]
+) -> Selection:
+    from topology.testing.plan import artifacts_for_tests
+
+    extras = {n for unit in asked.roots for n in artifacts_for_tests(topology, asked, unit.node)}
+    if extras <= {unit.node for unit in asked.wanted}:
+        return asked
+    _, selection = plan(sorted({u.name for u in asked.roots} | {node.name for node in extras}))
+    for node in sorted(extras - selection.tables.keys()):
+        hint = f'choose it with --variant "{node.name}={node.variant}"'
+        raise RockError(f"the tests need {node}, and another variant is chosen", hint)
+    return selection
 
 
 def _warn_of_saved_edits(paths: WorkspacePaths, emit: Emit) -> None:

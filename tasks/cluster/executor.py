@@ -29,7 +29,7 @@ from tasks.statcache.cache import StatCache
 from tasks.steps.events import Note
 from tasks.steps.step import Context
 from tasks.test.build_trees import BuildTreeSnapshot
-from tasks.test.execute import list_cases, reserve, run_shard, set_up
+from tasks.test.execute import perform, set_up
 from tasks.test.test_env import ShardDirs
 from tasks.workspace.paths import LOG
 from topology.errors import RockError
@@ -147,8 +147,4 @@ class WorkerExecutor:
             )
             with executor.trees.holding(task.prefix) as trees:
                 set_up(shard, place, trees, supply)
-            place, slot = stack.enter_context(reserve(shard, place, task.gpu, self.jobs, context))
-            stack.enter_context(follow(place.log))
-            context.begin(reason)
-            action = list_cases if task.listing else run_shard
-            return action(shard, place, executor.host_files, context, slot)
+            return perform(shard, place, self.jobs, executor.host_files, reason, context, follow)

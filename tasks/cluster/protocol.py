@@ -48,15 +48,13 @@ class WorkerRequirements:
 
 @dataclass(frozen=True)
 class TestRequest:
-    """The reply is the suite's cases if `listing`, and otherwise the shard's results."""
+    """A shard, with what a worker needs to set it up. The reply is a `ShardReport`."""
 
     shard: Shard
     """Without its files, which are in `files`."""
     folder: str
     files: SourceFiles
     prefix: tuple[TreeRef, ...]
-    gpu: str | None
-    listing: bool
     build: BuildRequest | None
     """For a suite of the build tree."""
 

@@ -44,8 +44,6 @@ if TYPE_CHECKING:
     from tasks.build.execute import LocalExecutor
     from tasks.cluster.builds import ClusterExecutor
     from tasks.cluster.client import Cluster
-    from tasks.test.keys import SuiteKeys
-    from tasks.test.local import LocalTestExecutor
 
 
 @dataclass(frozen=True)
@@ -99,7 +97,7 @@ class Session:
                 scanner,
                 self.finder,
                 self.requests,
-                lambda: self._workers or self.local,
+                lambda: self.workers or self.local,
                 HostCopies(topology),
                 self.records,
                 installed,
@@ -127,22 +125,12 @@ class Session:
         )
 
     @cached_property
-    def _workers(self) -> "ClusterExecutor | None":
+    def workers(self) -> "ClusterExecutor | None":
         if not self.settings.cluster:
             return None
         from tasks.cluster.builds import ClusterExecutor
 
         return ClusterExecutor(self.settings.cluster, self.local, self.installed)
-
-    def test_executor(self, keys: "SuiteKeys") -> "LocalTestExecutor":
-        from tasks.test.local import LocalTestExecutor
-
-        can_build = not self.manifests.given
-        if self._workers:
-            from tasks.cluster.tests import ClusterTestExecutor
-
-            return ClusterTestExecutor(keys, self.requests, self.local, can_build, self._workers)
-        return LocalTestExecutor(keys, self.requests, self.local, can_build)
 
     def skip(self, outcomes: Mapping[StepId, Outcome]) -> None:
         """Take these steps as done. Their results are read only if something asks for them."""
@@ -177,14 +165,14 @@ class Session:
             if not warn_of_host:
                 raise
             self.emit(Note(str(error), warning=True))
-        if self._workers and not warn_of_host:
+        if self.workers and not warn_of_host:
             needs = {
-                unit: self._workers.requirements(
+                unit: self.workers.requirements(
                     selection.table(unit), self.scanner.inputs(unit).system, self.settings.sandbox
                 )
                 for unit in selection.units
             }
-            for warning in self._workers.unbuildable(needs, self.finder.dry_run):
+            for warning in self.workers.unbuildable(needs, self.finder.dry_run):
                 self.emit(Note(warning, warning=True))
 
     def _without_skipped(self) -> Selection:

@@ -1,14 +1,9 @@
-"""Runs one shard, on any machine that has its trees and files. No checkout is needed.
-
-dirs = ShardDirs(folder, trees[shard.artifact].manifest, locks)
-set_up(shard, dirs, trees, supply)
-report = run_shard(shard, dirs, host_files, context, slot)
-"""
+"""Runs one shard, on any machine that has its trees and files. No checkout is needed."""
 
 import dataclasses
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -49,15 +44,28 @@ def set_up(shard: Shard, dirs: ShardDirs, trees: Mapping[str, SyncedDir], supply
         dirs.emulation.write_scripts()
 
 
-@contextmanager
-def reserve(
-    shard: Shard, dirs: ShardDirs, gpu: str | None, jobs: Jobserver, context: Context
-) -> Iterator[tuple[ShardDirs, JobSlot]]:
-    """Take the GPUs, then a job slot: a shard that waits for a GPU must not block a compiler."""
+def perform(
+    shard: Shard,
+    dirs: ShardDirs,
+    jobs: Jobserver,
+    host_files: HostFiles,
+    reason: str,
+    context: Context,
+    follow: Callable[[Path], AbstractContextManager[object]] = nullcontext,
+) -> ShardReport:
+    """List or run a shard that is set up. `follow` gets the log for as long as it grows."""
+    gpu = shard.gpu
     cards = [each for each in gpus.of_this_machine() if each.target == gpu] if gpu else []
     count = shard.suite.requires.count if gpu else 0
-    with lock_gpus(dirs.locks, cards, count, context) as held, jobs.slot(context) as slot:
-        yield dataclasses.replace(dirs, gpus=held), slot
+    # The GPUs come before the job slot: a shard that waits for a GPU must not block a compiler.
+    with (
+        lock_gpus(dirs.locks, cards, count, context) as held,
+        jobs.slot(context) as slot,
+        follow(dirs.log),
+    ):
+        context.begin(reason)
+        action = _list_cases if shard.is_listing else _run_cases
+        return action(shard, dataclasses.replace(dirs, gpus=held), host_files, context, slot)
 
 
 class _Execution:
@@ -114,7 +122,7 @@ def _executing(
                 hide_secrets(file)
 
 
-def list_cases(
+def _list_cases(
     shard: Shard, dirs: ShardDirs, host_files: HostFiles, context: Context, slot: JobSlot | None
 ) -> ShardReport:
     """The lists of cases of a shard's suite, except `shard.listed`. Raises `StepFailed`."""
@@ -124,7 +132,7 @@ def list_cases(
     return ShardReport(execution.usage(host_files), listings=listings)
 
 
-def run_shard(
+def _run_cases(
     shard: Shard, dirs: ShardDirs, host_files: HostFiles, context: Context, slot: JobSlot | None
 ) -> ShardReport:
     """A result for each case of the shard, and for whatever failed outside them."""

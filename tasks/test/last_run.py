@@ -49,10 +49,10 @@ class LastRun:
             within = [name] if name in ran else [n for n in ran if n.startswith(name + SEPARATOR)]
             blamed.update(within or ran or [ALL])
         with self._lock:
-            knran = set(listed) or {*self._failed, *self._seconds} - {ALL}
-            self._failed = {n: k for n, k in self._failed.items() if n in knran and n not in ran}
+            known = set(listed) or {*self._failed, *self._seconds} - {ALL}
+            self._failed = {n: k for n, k in self._failed.items() if n in known and n not in ran}
             self._failed |= dict.fromkeys(blamed, key.digest)
-            self._seconds = {n: time for n, time in self._seconds.items() if n in knran}
+            self._seconds = {n: time for n, time in self._seconds.items() if n in known}
             self._seconds |= measured(each for each in results if each.name in ran)
             stored = {"parts": dict(key.parts), "failed": self._failed, "seconds": self._seconds}
             programs = {"versions": self._versions, "reasons": self._reasons or self.reasons}

@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext
-from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -14,12 +13,12 @@ from tasks.cache.run_manifest import Outputs
 from tasks.cache.store import Store
 from tasks.host.files import HostFiles
 from tasks.steps.events import Outcome, StepId
-from tasks.steps.step import Context, Step, StepFailed
+from tasks.steps.step import Context, Step
 from tasks.test.cases import CaseResult
 from tasks.test.keys import SuiteKeys
 from tasks.test.last_run import measured
+from tasks.test.pipeline import SuiteRun, TestServices
 from tasks.test.shards import ShardAssignment, TestOptions
-from tasks.test.suite_run import SuiteRun, TestServices
 from tasks.workspace.workspace import Workspace
 from topology.testing.plan import SuitePlan
 from topology.testing.timings import Timings
@@ -27,7 +26,7 @@ from topology.testing.timings import Timings
 if TYPE_CHECKING:
     from tasks.build.execute import LocalExecutor
     from tasks.build.pipeline import BuildPipeline
-    from tasks.test.local import LocalTestExecutor
+    from tasks.test.dispatch import TestDispatcher
     from tasks.test.partial import PartialBuilds
     from tasks.test.test_env import ShardReport
 
@@ -40,17 +39,17 @@ class TestSteps:
         installed: InstalledTrees,
         host_files: HostFiles,
         given: Outputs | None,
-        executor: "Callable[[SuiteKeys], LocalTestExecutor]",
+        dispatcher: "Callable[[SuiteKeys], TestDispatcher]",
         plans: Iterable[SuitePlan],
         options: TestOptions,
     ) -> None:
         self._workspace = workspace
         self._installed = installed
         self._given = given
-        self._new_executor = executor
+        self._new_dispatcher = dispatcher
         self._options = options
         self._keys = SuiteKeys(workspace.topology, workspace.selection, workspace.stat_cache)
-        self._executor: LocalTestExecutor | None = None
+        self._dispatcher: TestDispatcher | None = None
         self._partial: PartialBuilds | None = None
         self._lock = threading.Lock()
         services = TestServices(
@@ -60,7 +59,7 @@ class TestSteps:
             host_files,
             self._keys,
             options,
-            self._get_executor,
+            self._get_dispatcher,
             self._check,
         )
         suites = (SuiteRun(plan, services) for plan in plans)
@@ -91,7 +90,7 @@ class TestSteps:
         from tasks.test.partial import PartialBuilds, narrowable_suites
 
         suites = narrowable_suites([each.plan for each in self._suites], self._keys)
-        trees, filters = self._get_executor().build_trees, self._options.filters
+        trees, filters = self._get_dispatcher().build_trees, self._options.filters
         self._partial = PartialBuilds(pipeline, local, trees, filters, suites)
         return list(map(self._partial.narrowed, builds))
 
@@ -99,15 +98,15 @@ class TestSteps:
         if self._partial:
             self._partial.check(plan, report)
 
-    def _get_executor(self) -> "LocalTestExecutor":
+    def _get_dispatcher(self) -> "TestDispatcher":
         """Created on first use, since importing the runners takes time."""
         with self._lock:
-            self._executor = self._executor or self._new_executor(self._keys)
-            return self._executor
+            self._dispatcher = self._dispatcher or self._new_dispatcher(self._keys)
+            return self._dispatcher
 
     def close(self) -> None:
-        if self._executor:
-            self._executor.build_trees.restore()
+        if self._dispatcher:
+            self._dispatcher.build_trees.restore()
 
     @property
     def matched_nothing(self) -> bool:
@@ -160,16 +159,3 @@ class TestSteps:
             built = {u: built.get(u) or given.exactly(u)[1].value for u in self._keys.units(plan)}
         self.results[context.step], outcome = suite.run_shard(built, index, context)
         return outcome
-
-
-def expecting_failure(step: Step, reason: str) -> Step:
-    """The build step of a downstream check that is expected to fail."""
-
-    def action(context: Context) -> Outcome:
-        try:
-            return step.action(context)
-        except StepFailed as error:
-            text = f"it failed, as was expected: {reason} ({error.message})"
-            return Outcome(status="skipped", reason=text, log=error.log)
-
-    return replace(step, action=action)

@@ -35,18 +35,6 @@ class TestOptions:
         return not (self.rerun or self.failed or self.wrapper)
 
 
-@dataclass(frozen=True)
-class ShardWork:
-    """What an executor is to do in a shard's folder."""
-
-    cases: tuple[Case, ...] | None
-    """None to list the cases."""
-    listed: frozenset[str] = frozenset()
-    """The listings that are cached."""
-    verbose: bool = False
-    wrapper: Wrapper | None = None
-
-
 class ShardAssignment:
     """A suite's cases under one key, split into shards."""
 
@@ -80,6 +68,10 @@ class ShardAssignment:
         self._passed: dict[int, Record[Pass]] = {}
         self._has_news = len(self._earlier) > 1
         self._lock = threading.Lock()
+
+    def excluded_in(self, index: int) -> list[CaseResult]:
+        """The first shard reports the excluded cases."""
+        return self.excluded if index == 1 else []
 
     def cached_pass(self, index: int, key: Key) -> Record[Pass] | None:
         """A shard's part of the earlier passes, however the cases were split then."""

@@ -37,7 +37,7 @@ LOG = "test.log"
 
 @dataclass(frozen=True)
 class Shard:
-    """Everything that a shard's results depend on. It can be pickled."""
+    """The request to list or run a shard, here or on a worker. It can be pickled."""
 
     artifact: str
     name: str
@@ -55,7 +55,10 @@ class Shard:
     """The names in `ShardDirs.unit_folders` that were not brought up to date."""
     built_in: Mapping[str, str] = field(default_factory=dict)
     """By artifact, where each tree was built that seems to hold no path of that folder."""
+    gpu: str | None = None
     cases: tuple[Case, ...] = ()
+    is_listing: bool = False
+    """Whether to list the suite's cases, and run none."""
     listed: frozenset[str] = frozenset()
     """When listing cases: the names of `Runner.listings` that are cached."""
     verbose: bool = False

@@ -12,7 +12,7 @@ from support.testing import Diary
 def _imported_before_forking():
     for name in ("command", "ctest", "gtest", "install", "pytest"):
         importlib.import_module(f"tasks.test.runners.{name}")
-    importlib.import_module("tasks.test.local")
+    importlib.import_module("tasks.test.dispatch")
     importlib.import_module("rock.commands.test")
 
 

@@ -1,9 +1,9 @@
-"""Lists and runs shards on this machine."""
+"""Describes a shard, and has this machine or a worker list or run it."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
+from typing import Protocol
 
 from tasks.build.execute import LocalExecutor
 from tasks.build.records import Records
@@ -17,12 +17,13 @@ from tasks.sources.prepare import source_in_copy
 from tasks.sources.snapshot import SourceChanged
 from tasks.steps.step import Context, Replan, StepFailed
 from tasks.test.build_trees import TOPS, BuildTrees, BuildTreeSnapshot
+from tasks.test.cases import Case
 from tasks.test.emulation import find_emulator
-from tasks.test.execute import list_cases, reserve, run_shard, set_up
+from tasks.test.execute import perform, set_up
 from tasks.test.footprints import FILES, PREFIX, UNIT, TestedFiles, UnitFolder, merged, outline
 from tasks.test.keys import SOURCE_PARTS, SuiteKeys, reads_source
 from tasks.test.runners import runner_class
-from tasks.test.shards import ShardWork
+from tasks.test.shards import TestOptions
 from tasks.test.test_env import Shard, ShardDirs, ShardReport
 from tasks.workspace.paths import BOUND
 from topology.graph.units import Unit
@@ -30,21 +31,68 @@ from topology.testing.plan import SuitePlan, prefix_units
 from topology.wording import few
 
 
-class LocalTestExecutor:
+class Workers(Protocol):
+    def can_take(self, plan: SuitePlan) -> bool:
+        """False for a suite that can only run in this workspace."""
+
+    def execute(
+        self,
+        plan: SuitePlan,
+        shard: Shard,
+        supply: Supply,
+        folder: Path,
+        reason: str,
+        context: Context,
+    ) -> ShardReport: ...
+
+
+class TestDispatcher:
     def __init__(
-        self, keys: SuiteKeys, requests: RequestFactory, local: LocalExecutor, can_build: bool
+        self,
+        keys: SuiteKeys,
+        requests: RequestFactory,
+        local: LocalExecutor,
+        can_build: bool,
+        options: TestOptions,
+        workers: Workers | None,
     ) -> None:
         self._requests = requests
         self._local = local
         self._can_build = can_build
         self._keys = keys
+        self._options = options
+        self._workers = workers
         self.build_trees = BuildTrees(requests, local)
+
+    def execute(
+        self,
+        plan: SuitePlan,
+        cases: tuple[Case, ...] | None,
+        folder: Path,
+        reason: str,
+        context: Context,
+        listed: frozenset[str] = frozenset(),
+    ) -> ShardReport:
+        """Run `cases`. None lists the suite's cases instead, but for the listings in `listed`."""
+        workers = self._workers if self._workers and self._workers.can_take(plan) else None
+        with _translating_errors(plan):
+            snapshots = {} if workers else self._acquire(plan, context)
+            shard, supply = self._describe(plan, cases, listed, context)
+            if workers:
+                report = workers.execute(plan, shard, supply, folder, reason, context)
+            else:
+                dirs, local = self._set_up_here(plan, shard, supply, folder, snapshots), self._local
+                report = perform(shard, dirs, local.jobs, local.host_files, reason, context)
+        self._bind_to_folders(plan, report)
+        return report
 
     def tested_files(self, plan: SuitePlan, context: Context) -> TestedFiles | None:
         """The files that a suite's programs can use. None if its passes are not by program."""
-        if not runner_class(plan.suite.kind).per_program:
+        # A build tree on a worker cannot be looked at from here.
+        is_remote = plan.suite.tree == "build" and self._workers and self._workers.can_take(plan)
+        if is_remote or not runner_class(plan.suite.kind).per_program:
             return None
-        with translating_errors(plan):
+        with _translating_errors(plan):
             snapshots, digests = self._acquire(plan, context), self._local.host_files
             manifests = [self._requests.installed.tree(u).manifest for u in self._units(plan)]
             trees = {
@@ -82,7 +130,7 @@ class LocalTestExecutor:
             u: results[u].folder for u in units if results[u].folder and not results[u].bound_to
         }
 
-    def bind_to_folders(self, plan: SuitePlan, report: ShardReport) -> None:
+    def _bind_to_folders(self, plan: SuitePlan, report: ShardReport) -> None:
         """A compiler may store a path in pieces, which no search of the tree finds.
 
         Raises `Replan` if a test has used such a path, since that tree then works nowhere else.
@@ -125,8 +173,14 @@ class LocalTestExecutor:
         built = self._requests.installed.results[unit].parts
         return all(here.get(part) == built.get(part) for part in SOURCE_PARTS)
 
-    def describe(self, plan: SuitePlan, context: Context) -> tuple[Shard, Supply]:
-        """A shard with no cases yet, and the function that copies its files."""
+    def _describe(
+        self,
+        plan: SuitePlan,
+        cases: tuple[Case, ...] | None,
+        listed: frozenset[str],
+        context: Context,
+    ) -> tuple[Shard, Supply]:
+        """A shard, and the function that copies its files."""
         workspace, suite = self._requests.workspace, plan.suite
         units = self._units(plan)
         files, supply = self._files(plan, context)
@@ -145,6 +199,11 @@ class LocalTestExecutor:
             plan.expected,
             self.stale_folders(plan),
             {u.name_for(plan.unit): folder for u, folder in self._unbound(plan).items()},
+            plan.gpu,
+            cases or (),
+            is_listing=cases is None,
+            listed=listed,
+            verbose=self._options.verbose and cases is not None,
         )
         return shard, supply
 
@@ -165,39 +224,34 @@ class LocalTestExecutor:
 
         return inputs.manifest | source, supply
 
-    def execute(
-        self, plan: SuitePlan, work: ShardWork, folder: Path, reason: str, context: Context
-    ) -> ShardReport:
+    def _set_up_here(
+        self,
+        plan: SuitePlan,
+        shard: Shard,
+        supply: Supply,
+        folder: Path,
+        snapshots: Mapping[Unit, BuildTreeSnapshot],
+    ) -> ShardDirs:
         installed, table = self._requests.installed, self._keys.selection.table(plan.unit)
-        with translating_errors(plan):
-            snapshots = self._acquire(plan, context)
-            shard, supply = self.describe(plan, context)
-            shard = replace(shard, cases=work.cases or (), listed=work.listed, verbose=work.verbose)
-            trees = {unit.name: installed.tree(unit) for unit in self._units(plan)}
-            bound = self._keys.bound_units(plan, installed.results)
-            dirs = ShardDirs(
-                folder,
-                trees[plan.unit.name].manifest if plan.unit.name in trees else {},
-                self._local.store.root / "locks",
-                build_env=snapshots[plan.unit].env.environment
-                if plan.suite.tree == "build"
-                else None,
-                unit_folders={
-                    u.name_for(plan.unit): Path(installed.results[u].bound_to) for u in bound
-                }
-                | {u.name_for(plan.unit): each.env.root for u, each in snapshots.items()},
-                wrapper=work.wrapper,
-                cross=find_emulator(table, self._keys.topology.root, self._keys.stat_cache),
-            )
-            set_up(shard, dirs, trees, supply)
-        with reserve(shard, dirs, plan.gpu, self._local.jobs, context) as (dirs, slot):
-            context.begin(reason)
-            action = list_cases if work.cases is None else run_shard
-            return action(shard, dirs, self._local.host_files, context, slot)
+        trees = {unit.name: installed.tree(unit) for unit in self._units(plan)}
+        bound = self._keys.bound_units(plan, installed.results)
+        folders = {unit: Path(installed.results[unit].bound_to) for unit in bound}
+        folders |= {unit: each.env.root for unit, each in snapshots.items()}
+        dirs = ShardDirs(
+            folder,
+            trees[plan.unit.name].manifest if plan.unit.name in trees else {},
+            self._local.store.root / "locks",
+            build_env=snapshots[plan.unit].env.environment if plan.suite.tree == "build" else None,
+            unit_folders={unit.name_for(plan.unit): each for unit, each in folders.items()},
+            wrapper=None if shard.is_listing else self._options.wrapper,
+            cross=find_emulator(table, self._keys.topology.root, self._keys.stat_cache),
+        )
+        set_up(shard, dirs, trees, supply)
+        return dirs
 
 
 @contextmanager
-def translating_errors(plan: SuitePlan) -> Iterator[None]:
+def _translating_errors(plan: SuitePlan) -> Iterator[None]:
     """For a block that reads a suite's source."""
     try:
         yield

@@ -1,4 +1,7 @@
-"""One suite in one run: list its cases, look up passes, run what is left, and record that."""
+"""One shard's way: key, list and split the cases, look up passes, run what is left, record.
+
+`dispatch.py` sends a listing or a run to this machine or to a worker, and `execute.py` performs it.
+"""
 
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -25,15 +28,17 @@ from tasks.test.last_run import LastRun, suite_folder
 from tasks.test.missing_libraries import with_remedies
 from tasks.test.programs import ProgramCache, ProgramLookup, by_program
 from tasks.test.results_cache import CaseList, Pass, TestCache, of_host
-from tasks.test.shards import ShardAssignment, ShardWork, TestOptions
+from tasks.test.shards import ShardAssignment, TestOptions
 from tasks.workspace.workspace import Workspace
 from topology.graph.units import Unit
 from topology.testing.plan import SuitePlan
 from topology.wording import few
 
 if TYPE_CHECKING:
-    from tasks.test.local import LocalTestExecutor
+    from tasks.test.dispatch import TestDispatcher
     from tasks.test.test_env import ShardReport
+
+ShardOutcome = tuple[list[CaseResult], Outcome]
 
 
 @dataclass(frozen=True)
@@ -46,7 +51,7 @@ class TestServices:
     host_files: HostFiles
     keys: SuiteKeys
     options: TestOptions
-    executor: "Callable[[], LocalTestExecutor]"
+    dispatcher: "Callable[[], TestDispatcher]"
     check_usage: "Callable[[SuitePlan, ShardReport], None]"
     """Called before a shard's results count. It may raise `Replan`."""
 
@@ -74,9 +79,8 @@ class SuiteRun:
         self._programs: dict[str, ProgramCache | None] = {}
         self._lock = threading.RLock()
 
-    def run_shard(
-        self, built: Mapping[Unit, Result], index: int, context: Context
-    ) -> tuple[list[CaseResult], Outcome]:
+    def run_shard(self, built: Mapping[Unit, Result], index: int, context: Context) -> ShardOutcome:
+        """The action of a test step."""
         key = self._services.keys.key(self.plan, built)
         assignment = self._assign(key, self._folder / str(index), context)
         if isinstance(assignment, StepFailed):
@@ -84,7 +88,12 @@ class SuiteRun:
             cases = []
             self.last_run.update(key, [], results, [])
         else:
-            results, outcome = self._shard(key, assignment, index, context)
+            results, outcome = (
+                self._skip(assignment, index)
+                or self._run_wrapped(assignment, index, context)
+                or self._look_up(key, assignment, index)
+                or self._run_pending(key, assignment, index, context)
+            )
             cases = assignment.chosen
         flags = reasons.rerun_flags(self.plan, cases, results)
         return results, replace(outcome, key=key.digest, rerun_flags=flags)
@@ -128,9 +137,8 @@ class SuiteRun:
         recordable = True
         if not names or len(found) < len(names):
             reason = self._reason(key, cache)
-            work = ShardWork(None, frozenset(found))
-            report = self._services.executor().execute(self.plan, work, folder, reason, context)
-            self._services.executor().bind_to_folders(self.plan, report)
+            dispatcher = self._services.dispatcher()
+            report = dispatcher.execute(self.plan, None, folder, reason, context, frozenset(found))
             for name, cases in report.listings.items():
                 found[name] = Record(CaseList(cases), Footprint(host=report.usage[name].host))
                 if programs:
@@ -147,34 +155,46 @@ class SuiteRun:
             cache.put_cases(listing)
         return listing
 
-    def _shard(
-        self, key: Key, assignment: ShardAssignment, index: int, context: Context
-    ) -> tuple[list[CaseResult], Outcome]:
-        plan, cases = self.plan, assignment.shards[index - 1]
-        excluded = assignment.excluded if index == 1 else []
-        if plan.missing_gpus:
-            results = [CaseResult(e.name, "skipped", message=plan.missing_gpus) for e in cases]
-            return results + excluded, outcomes.skipped(results + excluded, plan.missing_gpus)
+    def _skip(self, assignment: ShardAssignment, index: int) -> ShardOutcome | None:
+        excluded = assignment.excluded_in(index)
+        if why := self.plan.missing_gpus:
+            skipped = [
+                CaseResult(e.name, "skipped", message=why) for e in assignment.shards[index - 1]
+            ]
+            return skipped + excluded, outcomes.skipped(skipped + excluded, why)
         if assignment.listed and not assignment.chosen:
             why = "every case is excluded" if assignment.excluded else "no case of it is asked for"
             return excluded, outcomes.skipped(excluded, why)
-        if self._services.options.wrapper:  # Nothing of such a run is recorded.
-            folder, reason = self._folder / str(index), "no pass is recorded under a wrapper"
-            results = self._run(cases, folder, reason, context)[0] + excluded
-            return results, outcomes.ran(plan, results, reason, folder)
-        names, listed = [case.name for case in cases], [case.name for case in assignment.listed]
-        if record := assignment.cached_pass(index, key):
-            self.last_run.update(key, names, record.value.results, listed)
-            assignment.add_pass(index, record)
-            results = [replace(each, cached=True) for each in record.value.results] + excluded
-            return results, outcomes.cached(plan, results, self.last_run.parts == key.parts)
-        results, outcome = self._run_pending(key, assignment, index, context)
-        self.last_run.update(key, names, results, listed)
-        return results, outcome
+        return None
+
+    def _run_wrapped(
+        self, assignment: ShardAssignment, index: int, context: Context
+    ) -> ShardOutcome | None:
+        if not self._services.options.wrapper:
+            return None
+        folder, reason = self._folder / str(index), "no pass is recorded under a wrapper"
+        results, _ = self._run(assignment.shards[index - 1], folder, reason, context)
+        results += assignment.excluded_in(index)
+        return results, outcomes.ran(self.plan, results, reason, folder)
+
+    def _look_up(self, key: Key, assignment: ShardAssignment, index: int) -> ShardOutcome | None:
+        if not (record := assignment.cached_pass(index, key)):
+            return None
+        self._remember(key, assignment, index, record.value.results)
+        assignment.add_pass(index, record)
+        results = [replace(each, cached=True) for each in record.value.results]
+        results += assignment.excluded_in(index)
+        return results, outcomes.cached(self.plan, results, self.last_run.parts == key.parts)
+
+    def _remember(
+        self, key: Key, assignment: ShardAssignment, index: int, results: Sequence[CaseResult]
+    ) -> None:
+        names = [case.name for case in assignment.shards[index - 1]]
+        self.last_run.update(key, names, results, [case.name for case in assignment.listed])
 
     def _run_pending(
         self, key: Key, assignment: ShardAssignment, index: int, context: Context
-    ) -> tuple[list[CaseResult], Outcome]:
+    ) -> ShardOutcome:
         """Run the programs of a shard that have no pass of their own."""
         services, plan, cases = self._services, self.plan, assignment.shards[index - 1]
         last, folder = self.last_run, self._folder / str(index)
@@ -202,7 +222,8 @@ class SuiteRun:
             assignment.add_pass(index, record, is_new=True)
 
         results = [replace(each, cached=True) for each in reused] + ran
-        results += assignment.excluded if index == 1 else []
+        results += assignment.excluded_in(index)
+        self._remember(key, assignment, index, results)
         if reused and not ran:
             return results, outcomes.cached(plan, results, bool(last.parts), by_program=True)
         if reused:
@@ -229,10 +250,8 @@ class SuiteRun:
     ) -> tuple[list[CaseResult], dict[str, Usage]]:
         if not cases:
             return [], {}
-        services, options = self._services, self._services.options
-        work = ShardWork(tuple(cases), verbose=options.verbose, wrapper=options.wrapper)
-        report = services.executor().execute(self.plan, work, folder, reason, context)
-        services.executor().bind_to_folders(self.plan, report)
+        services = self._services
+        report = services.dispatcher().execute(self.plan, tuple(cases), folder, reason, context)
         services.check_usage(self.plan, report)
         workspace, installed = services.workspace, services.installed
         return [
@@ -245,7 +264,7 @@ class SuiteRun:
         with self._lock:
             if key.digest not in self._programs:
                 cache = None
-                if files := services.executor().tested_files(self.plan, context):
+                if files := services.dispatcher().tested_files(self.plan, context):
                     base = without_trees(key).digest
                     cache = ProgramCache(services.present, self.plan, base, files)
                 self._programs[key.digest] = cache
@@ -253,13 +272,13 @@ class SuiteRun:
 
     def _suite_footprint(self, footprints: Sequence[Footprint]) -> Footprint:
         """The key of a build does not vouch for an incremental build tree elsewhere."""
-        is_clean = self._services.executor().used_clean_trees(self.plan)
+        is_clean = self._services.dispatcher().used_clean_trees(self.plan)
         workspace = "" if is_clean else str(self._services.workspace.root)
         return replace(of_host(footprints), workspace=workspace)
 
     def _uses_stale_folder(self, usage: Mapping[str, Usage]) -> bool:
         """True if a program may have used a unit's folder that was not brought up to date."""
-        folders = tuple(f"{UNIT}{e}/" for e in self._services.executor().stale_folders(self.plan))
+        folders = tuple(f"{UNIT}{e}/" for e in self._services.dispatcher().stale_folders(self.plan))
         if any(each.reached or (folders and each.unknown) for each in usage.values()):
             return True
         return any(split(name)[0].startswith(folders) for e in usage.values() for name in e.files)
