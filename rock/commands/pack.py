@@ -47,7 +47,9 @@ def command(
     with running(request, options, scope.names(request), clean=not allow_incremental) as run:
         session = run.session
         run.terminal.introduce(session.selection)
-        packer = Packer(session.workspace, session.installed, session.jobs.count, flatten)
+        packer = Packer(
+            session.workspace, session.installed, session.store, session.jobs.count, flatten
+        )
         session.check()
         run.perform(session.build_steps())
         if session.failed:

@@ -136,7 +136,9 @@ def command(
 
 def _wrapper(run: CommandRun, command: str) -> Wrapper:
     words = parse_command(command)
-    debugger = debugger_command(words, run.session.workspace.root, for_test=True)
+    selection = run.session.selection
+    names = (unit.name for unit in (*selection.roots, *selection.units))
+    debugger = debugger_command(words, run.session.workspace.root, names, for_test=True)
 
     def prepare() -> None:
         if debugger:

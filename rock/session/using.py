@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
@@ -75,9 +76,9 @@ def _provide_emulation(workspace: Workspace, unit: Unit, prefix: Path) -> None:
 def run_in_prefix(
     request: Request, options: RunOptions, name: str, command: Sequence[str]
 ) -> NoReturn:
-    debugger = debugger_command(command, request.file.parent)
-    prefix = built_prefix(request, options, name, views=bool(debugger))
-    become(debugger or command, environment_in(prefix))
+    for_debugger = partial(debugger_command, command, request.file.parent, [name])
+    prefix = built_prefix(request, options, name, views=bool(for_debugger()))
+    become(for_debugger() or command, environment_in(prefix))
 
 
 def mark_in_use(unit_folder: Path) -> None:

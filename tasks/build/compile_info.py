@@ -1,4 +1,4 @@
-"""What an editor and a coverage tool need of a build: its compile commands and generated code.
+"""What editors, debuggers and coverage tools need of a build directory, such as generated code.
 
 It is stored as a tree of its own, which a result names by digest. So it reaches every cache that
 the result reaches, and is downloaded only by those who use it.
@@ -24,6 +24,8 @@ from tasks.sources.scan import SOURCE, WORKSPACE
 
 COMMANDS = "commands.json"
 COVERAGE_NOTES = ".gcno"
+SPLIT_DWARF = ".dwo"
+_BINARY = (COVERAGE_NOTES, SPLIT_DWARF)
 UNIT = "/@ROCK_UNIT@"
 """Stands for the unit's folder, in the commands and in generated code."""
 _VERSION = 1
@@ -59,7 +61,7 @@ def store_compile_info(env: BuildEnv, sources: Collection[str], store: Store) ->
         (folder / COMMANDS).write_bytes(canonical({"version": _VERSION, "commands": listed}))
         for path in _generated(env.root, sources):
             (folder / path).parent.mkdir(parents=True, exist_ok=True)
-            if path.endswith(COVERAGE_NOTES):
+            if path.endswith(_BINARY):
                 shutil.copyfile(env.root / path, folder / path)
             else:
                 (folder / path).write_bytes(portable((env.root / path).read_bytes()))
@@ -70,7 +72,7 @@ def store_compile_info(env: BuildEnv, sources: Collection[str], store: Store) ->
 
 def has_compile_info(outputs: Collection[str]) -> bool:
     """True if a command that wrote these files may have changed what is stored."""
-    return any(path.endswith((*CODE_SUFFIXES, COVERAGE_NOTES)) for path in outputs)
+    return any(path.endswith((*CODE_SUFFIXES, *_BINARY)) for path in outputs)
 
 
 def read_commands(file: Path) -> list[CompileCommand]:
@@ -114,6 +116,6 @@ def _is_real(file: str) -> bool:
 def _generated(root: Path, sources: Collection[str]) -> Iterator[str]:
     for top in ("build", WORKSPACE, SOURCE):
         for path in (f"{top}/{each}" for each, _ in names(root / top)):
-            is_wanted = path.endswith((*CODE_SUFFIXES, COVERAGE_NOTES)) and path not in sources
+            is_wanted = path.endswith((*CODE_SUFFIXES, *_BINARY)) and path not in sources
             if is_wanted and _is_real(f"{root}/{path}"):
                 yield path

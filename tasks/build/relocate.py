@@ -11,12 +11,10 @@ from glob import glob
 from typing import NamedTuple
 
 from tasks.build.host_copies import SYSTEM_LIBRARIES, library_name
-from tasks.capture import capture
+from tasks.build.patchelf import patch
 from tasks.fs.digests import CHUNK
-from tasks.fs.elf import Dynamic, read_dynamic
-from tasks.fs.elf_skeleton import edited_through_skeleton
+from tasks.fs.elf import Dynamic, appended_at, read_dynamic
 from tasks.fs.files import entries, make_writable
-from tasks.host.toolchain import bundled
 from tasks.recipes.build_env import BuildEnv
 from tasks.steps.step import StepFailed
 from tasks.workspace.paths import INSTALL_PREFIX
@@ -125,7 +123,8 @@ class _Relocator:
             return FileReport()
         os.chmod(absolute, status.st_mode & 0o777 | 0o600)
         dynamic = read_dynamic(absolute)
-        is_changed = bool(dynamic and self._run_path(path, dynamic))
+        if is_changed := bool(dynamic and self._relink(path, dynamic)):
+            dynamic = read_dynamic(absolute)
         bound, prefixed = self._holds(absolute)
         if (bound or prefixed) and not dynamic and (is_changed := self._rewrite(path)):
             bound, prefixed = self._holds(absolute)
@@ -170,28 +169,44 @@ class _Relocator:
         changed = re.sub(assignment, r'\1"$rock_tree"\2', script)
         return script if changed == script else changed.replace("\n", f"\n{_OWN_TREE}\n", 1)
 
-    def _run_path(self, path: str, dynamic: Dynamic) -> bool:
-        """True if the file got another one."""
+    def _relink(self, path: str, dynamic: Dynamic) -> bool:
+        """True if the file had to be changed to find its libraries."""
         if not dynamic.needed and not any(map(os.path.isabs, dynamic.run_path)):
             return False
+        by_path = list(filter(self._is_path_of_own_library, dynamic.needed))
+        names = [posixpath.basename(each) if each in by_path else each for each in dynamic.needed]
+        run_path = self._run_path(path, dynamic, names)
+        if is_changed := bool(by_path) or run_path != dynamic.run_path:
+            new = None if run_path == dynamic.run_path else run_path
+            patch(f"{self._env.install}/{path}", path, new, by_path)
+        return is_changed
+
+    def _is_path_of_own_library(self, needed: str) -> bool:
+        """A library without a SONAME is recorded by the path that the linker was given."""
+        folder, name = posixpath.split(needed)
+        is_elsewhere = folder.startswith(("/", "$")) and not (
+            folder.startswith(self._homes) or self._root.match(folder)
+        )
+        return bool(folder) and name in self._folders and not is_elsewhere
+
+    def _run_path(self, path: str, dynamic: Dynamic, needed: list[str]) -> tuple[str, ...]:
         folders = []
         for entry in dynamic.run_path:
             if relative := self._relative(entry, path):
                 folders.append(f"$ORIGIN/{relative}")
             elif not entry.startswith(self._homes) and not _is_idle_python_lib(entry, dynamic):
                 folders.append(entry.replace("${ORIGIN}", "$ORIGIN"))
-        wanted = ["lib"]
-        for name in filter(self._folders.__contains__, dynamic.needed):
+        own = list(filter(self._folders.__contains__, needed))
+        # Appended data may hold offsets from the start of the file, so it moves only if it must.
+        wanted = ["lib"] if own or appended_at(f"{self._env.install}/{path}") is None else []
+        for name in own:
             if not set(self._folders[name]) & self._reached(path, folders):
                 wanted.append(self._folders[name][0])
         for folder in wanted:
             if folder not in self._reached(path, folders):
                 folders.append(f"$ORIGIN/{self._relative(f'{INSTALL_PREFIX}/{folder}', path)}")
         # The tree's own folders come first, or a copy on the host would win.
-        folders = sorted(dict.fromkeys(folders), key=lambda each: not each.startswith("$ORIGIN"))
-        if differs := tuple(folders) != dynamic.run_path:
-            _patch(f"{self._env.install}/{path}", path, ":".join(folders))
-        return differs
+        return tuple(sorted(dict.fromkeys(folders), key=lambda e: not e.startswith("$ORIGIN")))
 
     def _reached(self, path: str, folders: list[str]) -> set[str]:
         origin = posixpath.dirname(path) or "."
@@ -215,12 +230,3 @@ def _search(file_path: str, texts: list[bytes]) -> set[bytes]:
             window = window[-overlap:] + chunk
             found.update(each for each in texts if each in window)
     return found
-
-
-def _patch(absolute: str, path: str, run_path: str) -> None:
-    with edited_through_skeleton(absolute) as file:
-        command = [bundled("patchelf"), "--set-rpath", run_path, file]
-        done = capture(command, env={}, timeout=None)
-    if done.returncode:
-        said = done.stderr.decode(errors="replace")
-        raise StepFailed(f"cannot set the RUNPATH of {path}", excerpt=said)

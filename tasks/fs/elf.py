@@ -11,13 +11,15 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import IO, NamedTuple
 
-MAGIC = b"\x7fELF"
+_MAGIC = b"\x7fELF"
 _GPU_MACHINES = (190, 224)  # EM_CUDA, EM_AMDGPU
+PROGBITS, NOBITS = 1, 8
 _DYNAMIC, _DYNAMIC_SYMBOLS = 6, 11
 _VERSIONS_DEFINED, _VERSIONS_NEEDED, _SYMBOL_VERSIONS = 0x6FFFFFFD, 0x6FFFFFFE, 0x6FFFFFFF
 _NEEDED, _SONAME, _RPATH, _RUNPATH = 1, 14, 15, 29
 _NAMES_IN_SECTION_0 = 0xFFFF
 _MOST_VERSIONS = 0x7FFF
+_MOST_PADDING = 4096
 
 
 class NotElf(Exception):
@@ -32,6 +34,18 @@ class Section(NamedTuple):
     link: int
     info: int
     alignment: int
+
+
+class Table(NamedTuple):
+    """Where the headers of the segments or of the sections are."""
+
+    offset: int
+    entry_size: int
+    length: int
+
+    @property
+    def end(self) -> int:
+        return self.offset + self.entry_size * self.length
 
 
 class Symbol(NamedTuple):
@@ -60,11 +74,13 @@ class Elf:
         self._file = file
         self._size = os.fstat(file.fileno()).st_size
         head = file.read(64)
-        if head[:4] != MAGIC or head[4] not in (1, 2) or head[5] not in (1, 2):
+        if head[:4] != _MAGIC or head[4] not in (1, 2) or head[5] not in (1, 2):
             raise NotElf
-        self._is_64_bit, self._order = head[4] == 2, "<>"[head[5] - 1]
-        header = self._layout("16xHH4x__A12xHH")
-        self.kind, self.machine, table, count, names = header.unpack_from(head)
+        self.is_64_bit, self.order = head[4] == 2, "<>"[head[5] - 1]
+        header = self._layout("16xHH4x_AA6xHHHHH").unpack_from(head)
+        self.kind, self.machine, segments, table = header[:4]
+        entry_size, count, names = header[6:]
+        self.segment_table = Table(segments, *header[4:6])
         self.sections: list[Section] = []
         self._names = b""
         if table:
@@ -75,6 +91,7 @@ class Elf:
             self.sections = list(map(Section._make, entries))
             names = first.link if names == _NAMES_IN_SECTION_0 else names
             self._names = self.content(self.sections[names])
+        self.section_table = Table(table, entry_size, len(self.sections))
 
     @property
     def is_gpu_code(self) -> bool:
@@ -88,6 +105,20 @@ class Elf:
 
     def content(self, section: Section) -> bytes:
         return self._read(section.offset, section.size)
+
+    def segments(self) -> list[tuple[int, int]]:
+        """The offset of each, and its size in the file."""
+        table = self.segment_table
+        layout = self._layout("8xA__A__" if self.is_64_bit else "4xA__A12x")
+        return list(layout.iter_unpack(self._read(table.offset, layout.size * table.length)))
+
+    def appended_at(self) -> int | None:
+        """Where the data starts that no header accounts for, as in a self-extracting program."""
+        spans = [(each.offset, each.size) for each in self.sections if each.kind != NOBITS]
+        ends = (offset + size for offset, size in (*spans, *self.segments()))
+        end = max(self.segment_table.end, self.section_table.end, *ends)
+        rest = max(self._size - end, 0)
+        return end if rest > _MOST_PADDING or (rest and any(self._read(end, rest))) else None
 
     def dynamic(self) -> Dynamic | None:
         """None for what the host's loader has nothing to do with: objects, GPU code."""
@@ -113,9 +144,9 @@ class Elf:
         strings, versions = self.content(self.sections[section.link]), self._versions()
         table = self._of_kind(_SYMBOL_VERSIONS)
         numbers = list(self._layout("H").iter_unpack(self.content(table))) if table else None
-        layout = self._layout("IBBHAA" if self._is_64_bit else "IAABBH")
+        layout = self._layout("IBBHAA" if self.is_64_bit else "IAABBH")
         for index, fields in enumerate(layout.iter_unpack(self.content(section))):
-            if self._is_64_bit:
+            if self.is_64_bit:
                 name, info, other, home, value, size = fields
             else:
                 name, value, size, info, other, home = fields
@@ -167,8 +198,8 @@ class Elf:
 
     def _layout(self, fields: str) -> struct.Struct:
         """As for `struct`, with `A` for an address, and `_` for one that is skipped."""
-        address, skipped = ("Q", "8x") if self._is_64_bit else ("I", "4x")
-        return struct.Struct(self._order + fields.replace("A", address).replace("_", skipped))
+        address, skipped = ("Q", "8x") if self.is_64_bit else ("I", "4x")
+        return struct.Struct(self.order + fields.replace("A", address).replace("_", skipped))
 
     def _read(self, offset: int, size: int) -> bytes:
         if offset + size > self._size:
@@ -202,3 +233,9 @@ def read_soname(path: str | os.PathLike[str]) -> str | None:
     """Empty for a shared library without one, and None for any other file."""
     dynamic = read_dynamic(path)
     return dynamic.soname or "" if dynamic else None
+
+
+def appended_at(path: str | os.PathLike[str]) -> int | None:
+    with suppress(NotElf), open_elf(path) as elf:
+        return elf.appended_at()
+    return None

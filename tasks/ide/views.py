@@ -1,7 +1,7 @@
 """Keeps a view of each artifact's files in `.rock/files/NAME`, and the compilation database.
 
 A built program names a workspace file by its own path, and any other file by its path in a view:
-a pinned source, generated code, or a dependency's header. No build reads a view.
+a pinned source, generated code, split DWARF or a dependency's header. No build reads a view.
 """
 
 import json
@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path
 
 from tasks.build import compile_info
-from tasks.build.compile_info import COMMANDS, UNIT, store_compile_info
+from tasks.build.compile_info import COMMANDS, SPLIT_DWARF, UNIT, store_compile_info
 from tasks.build.diagnostics import original_folder
 from tasks.build.execute import LocalExecutor
 from tasks.build.request import RequestFactory
@@ -137,7 +137,10 @@ class Views:
         """Leaves the generated code in `folder`, with this workspace's paths in it."""
         with self._executor.store.open_tree(info) as reader:
             wanted = {p: e for p, e in reader.manifest.items() if p.endswith(CODE_SUFFIXES)}
-            SyncedDir(folder).sync(wanted | {COMMANDS: reader.manifest[COMMANDS]}, reader.extract)
+            as_stored = {
+                p: e for p, e in reader.manifest.items() if p == COMMANDS or p.endswith(SPLIT_DWARF)
+            }
+            SyncedDir(folder).sync(wanted | as_stored, reader.extract)
         commands = compile_info.read_commands(folder / COMMANDS)
         remove(folder / COMMANDS)
         places = {**{f"{UNIT}/{top}": path for top, path in originals.items()}, UNIT: view}

@@ -3,12 +3,16 @@
 import os
 import posixpath
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
+from tasks.build.compile_info import SPLIT_DWARF
+from tasks.cache.store import Store
 from tasks.capture import capture
 from tasks.fs.digests import digest_file
 from tasks.fs.elf import NotElf, open_elf
 from tasks.fs.manifests import FILE, FOLDER, Entry, parents
+from tasks.fs.synced_dir import SyncedDir
 from tasks.pack.components import PackageContents
 from tasks.steps.step import StepFailed
 
@@ -20,8 +24,7 @@ def split_debug(package: PackageContents, scratch: Path) -> None:
     done: dict[str, str] = {}
     objcopy = f"{package.host}-objcopy" if package.host else "objcopy"
     for path, entry in sorted(package.manifest.items()):
-        binary = entry.mode & 0o100 or ".so" in posixpath.basename(path)
-        if entry.kind != FILE or not binary or path.endswith(".debug"):
+        if not _may_be_binary(path, entry):
             continue
         if entry.twin in done:
             _add(package, path, entry, done[entry.twin])
@@ -38,6 +41,31 @@ def split_debug(package: PackageContents, scratch: Path) -> None:
             done[path] = stripped
 
 
+def has_split_dwarf(package: PackageContents) -> bool:
+    """GCC and Clang write this index for split DWARF. Where else it is, no `.dwo` is found."""
+    for path, entry in package.manifest.items():
+        if _may_be_binary(path, entry):
+            with suppress(NotElf), open_elf(package.file(path)) as elf:
+                if elf.named(".debug_gnu_pubnames"):
+                    return True
+    return False
+
+
+def _may_be_binary(path: str, entry: Entry) -> bool:
+    binary = entry.mode & 0o100 or ".so" in posixpath.basename(path)
+    return entry.kind == FILE and bool(binary) and not path.endswith(".debug")
+
+
+def add_split_dwarf(package: PackageContents, info: str, store: Store, scratch: Path) -> None:
+    """Add the `.dwo` files of the build directory. `info` is the result's `compile_info`."""
+    with store.open_tree(info) as reader:
+        wanted = {p: e for p, e in reader.manifest.items() if p.endswith(SPLIT_DWARF)}
+        SyncedDir(scratch).sync(wanted, reader.extract)
+    for path in wanted:
+        packed = f".build-id/dwo/{package.name}/{path.partition('/')[2]}"
+        _add(package, packed, Entry(FILE, 0o644), str(scratch / path))
+
+
 def _add(package: PackageContents, path: str, like: Entry, file: str) -> None:
     package.manifest[path] = like._replace(value=digest_file(file), size=os.path.getsize(file))
     package.replaced[path] = file
@@ -50,6 +78,8 @@ def _debug_path(file: str, path: str) -> str | None:
     try:
         with open_elf(file) as elf:
             if elf.is_gpu_code or elf.kind == _OBJECT_FILE or not elf.named(".debug_info"):
+                return None
+            if elf.appended_at() is not None:  # objcopy would drop that data.
                 return None
             build_id = elf.build_id()
     except NotElf:

@@ -6,10 +6,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tasks.build.installed import InstalledTrees
+from tasks.cache.archive import Damaged
+from tasks.cache.store import Store
 from tasks.fs.files import empty_folder, remove
 from tasks.pack import flatten
 from tasks.pack.components import PackageContents, descriptor_of, overlaps, split
-from tasks.pack.debug_info import split_debug
+from tasks.pack.debug_info import add_split_dwarf, has_split_dwarf, split_debug
 from tasks.pack.tarballs import Tarball
 from tasks.workspace.workspace import Workspace
 from topology.errors import RockError
@@ -32,10 +34,16 @@ class Packer:
     """Created before the build, so that a bad request fails before anything is compiled."""
 
     def __init__(
-        self, workspace: Workspace, installed: InstalledTrees, jobs: int, flat_folder: Path | None
+        self,
+        workspace: Workspace,
+        installed: InstalledTrees,
+        store: Store,
+        jobs: int,
+        flat_folder: Path | None,
     ) -> None:
         self._workspace = workspace
         self._installed = installed
+        self._store = store
         self._jobs = jobs
         selection = workspace.selection
         self._tables = {u: selection.table(u) for u in selection.units if u in selection.wanted}
@@ -99,6 +107,12 @@ class Packer:
     ) -> list[Tarball]:
         table, descriptor = self._tables[package.unit], self._descriptors[package.unit]
         if table.pack.split_debug and (not descriptor or "dbg" in descriptor.rules):
+            info = self._installed.results[package.unit].compile_info
+            try:
+                if info and has_split_dwarf(package):
+                    add_split_dwarf(package, info, self._store, scratch / "dwo")
+            except Damaged as error:
+                result.warnings.append(f"the .dwo files of {package.unit} are lost: {error}")
             split_debug(package, scratch)
         parts = split(package, table, descriptor)
         if parts.unclaimed:

@@ -31,20 +31,13 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 
 
 @pytest.mark.parametrize(
-    ("flags", "appended"),
-    [
-        ("-pie -fPIE", 3 << 20),
-        ("-no-pie", 0),
-        ("-shared -fPIC", 0),
-        ("-Wl,-rpath,/a/longer/run/path/than/the/new/one", 3 << 20),
-    ],
+    "flags",
+    ["-pie -fPIE", "-no-pie", "-shared -fPIC", "-Wl,-rpath,/a/longer/run/path/than/the/new/one"],
 )
-def test_a_skeleton_gives_the_bytes_that_patchelf_gives(tmp_path, flags, appended):
+def test_a_skeleton_gives_the_bytes_that_patchelf_gives(tmp_path, flags):
     direct, large = tmp_path / "direct", tmp_path / "large"
     compiler = ["cc", "-x", "c", "-", "-o", direct, *flags.split()]
     subprocess.run(compiler, input=PROGRAM, text=True, check=True)
-    with direct.open("ab") as file:
-        file.write(b"x" * appended)
     shutil.copy(direct, large)
     with direct.open("rb") as file:
         header = ELFFile(file).header

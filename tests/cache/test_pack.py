@@ -11,6 +11,7 @@ import zstandard
 
 from support import therock_data
 from support.caching import checkout_of, described, tree_of
+from support.desk import program
 from topology.errors import TopologyError
 from topology.loading.descriptors import read_descriptor
 from topology.model.packing import Pack, component_of
@@ -21,6 +22,14 @@ def members(file):
     opened = zstandard.open(file) if file.suffix == ".zst" else file.open("rb")
     with opened, tarfile.open(fileobj=opened, mode="r|*") as tar:
         return [each.name for each in tar if not each.isdir()]
+
+
+def unpack(archives, folder):
+    folder.mkdir()
+    for file in archives.glob("*.tar.zst"):
+        with zstandard.open(file) as opened:
+            command = ["tar", "-x", "--strip-components=2", "-C", folder]
+            subprocess.run(command, input=opened.read(), check=True)
 
 
 def installing(workspace, name, paths, **table):
@@ -208,3 +217,50 @@ def test_a_broken_descriptor_is_refused_at_its_line(text, line, said):
     with pytest.raises(TopologyError, match=said) as refused:
         read_descriptor("d.toml", text.encode(), None)
     assert refused.value.diagnostics[0].line == line
+
+
+def test_appended_data_and_a_library_without_a_soname_survive_packing(workspace, tmp_path):
+    workspace.write("seven/a.c", "int seven(void) { return 7; }\n")
+    library = 'cc -shared "$ROCK_SOURCE/a.c" -o "$ROCK_INSTALL/lib/libseven.so"'
+    workspace.script("seven", 'mkdir "$ROCK_INSTALL/lib"', library)
+    workspace.write(
+        "app/a.c",
+        """
+        #include <stdio.h>
+        int seven(void);
+        int main(void) {
+            char data[8] = {0};
+            FILE *self = fopen("/proc/self/exe", "rb");
+            fseek(self, -seven(), SEEK_END);
+            return fread(data, 1, 7, self) != 7 || puts(data) < 0;
+        }
+        """,
+    )
+    app = '"$ROCK_INSTALL/libexec/deep/app"'
+    workspace.script(
+        "app",
+        'mkdir -p "$ROCK_INSTALL/libexec/deep"',
+        f'cc -g "$ROCK_SOURCE/a.c" "$ROCK_PREFIX/lib/libseven.so" -o {app}',
+        f"printf PAYLOAD >> {app}",
+        artifact_deps=["seven"],
+    )
+
+    assert "workspace's path" not in workspace.plain("pack", "-o", tmp_path / "out").text
+    unpack(tmp_path / "out", tmp_path / "tree")
+    shutil.rmtree(workspace.root)
+    assert subprocess.check_output([tmp_path / "tree/libexec/deep/app"]) == b"PAYLOAD\n"
+
+
+def test_gdb_finds_split_dwarf_under_rock_run_and_in_the_archives(workspace, tmp_path):
+    workspace.program("app", build={"build_type": "Debug", "cflags": ["-gsplit-dwarf"]})
+    workspace.append("app/app.c", "int variable = 7;\n")
+    gdb = [program("gdb"), "-nx", "-batch", "-ex", "print variable"]
+    assert (
+        "= 7" in workspace.plain("run", "app", "--", *gdb, "app", cwd=workspace.root / "app").text
+    )
+
+    workspace.plain("pack", "-o", tmp_path / "out")
+    unpack(tmp_path / "out", tree := tmp_path / "tree")
+    shutil.rmtree(workspace.root)
+    folders = f"set debug-file-directory {tree}:{tree}/.build-id/dwo/app"
+    assert "= 7" in subprocess.check_output([*gdb, "-iex", folders, tree / "bin/app"], text=True)

@@ -1,5 +1,7 @@
 """The checks that every installed tree gets."""
 
+import subprocess
+
 import pytest
 
 from support.testing import cases, rock_test
@@ -58,6 +60,16 @@ def test_a_library_of_the_host_must_be_allowed(workspace):
 
     workspace.artifact("app", tests={"install": {"allowed_libraries": ["libz"]}})
     rock_test(workspace)
+
+
+def test_an_rpath_may_lead_outside_to_an_allowed_library(workspace, tmp_path):
+    (vendor := tmp_path / "vendor").mkdir()
+    subprocess.run(["cc", "-shared", "-xc", "/dev/null", "-o", vendor / "libv.so"], check=True)
+    flags = f"-Wl,--no-as-needed,-rpath,{vendor}:/opt/unused -L{vendor} -lv"
+    compiled(workspace, "app", "int f;", flags, tests={"install": {"allowed_libraries": ["libv"]}})
+
+    said = fault(workspace, "lib/libapp.so")
+    assert said == "its RPATH holds /opt/unused, which is outside the tree"
 
 
 def test_a_forbidden_library_fails_also_when_a_dependency_brings_it(workspace):

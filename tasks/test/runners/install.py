@@ -13,7 +13,7 @@ from functools import cache, cached_property
 from pathlib import Path
 
 from tasks.build.host_copies import SYSTEM_LIBRARIES, library_name
-from tasks.fs.elf import Dynamic, read_dynamic
+from tasks.fs.elf import Dynamic, open_elf, read_dynamic
 from tasks.fs.manifests import FILE
 from tasks.test.cases import Case, CaseResult
 from tasks.test.runners.base import Runner
@@ -59,10 +59,7 @@ class InstallRunner(Runner):
         if self._is_for_windows(path) and path not in self._programs_to_start:
             return [CaseResult(path, "skipped", message="rock does not check Windows imports")]
         if dynamic := self._dynamic(path):
-            problems = [
-                *_run_path_problems(path, dynamic),
-                *self._link_problems(path, dynamic, missing),
-            ]
+            problems = list(self._link_problems(path, dynamic, missing))
         else:
             problems = list(self._interpreter_problems(path))
         if not problems and path in self._programs_to_start:
@@ -110,8 +107,8 @@ class InstallRunner(Runner):
             # The emulator's own loader would obey LD_TRACE_LOADED_OBJECTS.
             command = (str(emulation.script), emulation.cross.loader, "--list", str(file))
             return self._run(path, *command, LD_WARN="1", LD_BIND_NOW="1")
-        with file.open("rb") as stream:
-            is_64_bit = stream.read(5).endswith(b"\x02")
+        with open_elf(file) as elf:
+            is_64_bit = elf.is_64_bit
         if not (loader and is_64_bit):
             return self._run(path, "ldd", "-r", str(file))
         variables = dict.fromkeys(("LD_TRACE_LOADED_OBJECTS", "LD_WARN", "LD_BIND_NOW"), "1")
@@ -124,6 +121,8 @@ class InstallRunner(Runner):
             log.seek(env.commands.offset)
             printed = os.fsdecode(log.read()) if dynamic.needed else ""
         resolved = dict(_RESOLVED.findall(printed)) | dict.fromkeys(_ABSENT.findall(printed), "")
+        allowed = (v for k, v in resolved.items() if v and _matches(env.suite.allowed_libraries, k))
+        yield from _run_path_problems(path, dynamic, set(map(_real_folder, allowed)))
         problems = list(self._library_problems(dynamic, resolved, missing))
         undefined = sorted(set(_UNDEFINED.findall(printed)))
         unresolved = [each for each in undefined if not each.startswith(_FROM_PROGRAM)]
@@ -193,8 +192,15 @@ def _matches(patterns: tuple[str, ...], library: str) -> bool:
     return any(fnmatchcase(each, pattern) for pattern in patterns for each in spellings)
 
 
-def _run_path_problems(path: str, dynamic: Dynamic) -> Iterator[str]:
+def _real_folder(file: str) -> str:
+    return os.path.realpath(os.path.dirname(file))
+
+
+def _run_path_problems(path: str, dynamic: Dynamic, allowed: set[str]) -> Iterator[str]:
+    """`allowed` are the folders from which it loads a library that the suite allows."""
     for entry in dynamic.run_path:
+        if os.path.isabs(entry) and os.path.realpath(entry) in allowed:
+            continue
         origin, _, rest = entry.replace("${ORIGIN}", "$ORIGIN").partition("/")
         inside = posixpath.normpath(posixpath.join(posixpath.dirname(path), rest.lstrip("/")))
         if origin != "$ORIGIN" or is_outside(inside):
