@@ -21,12 +21,11 @@ def goal_targets(
     ninja: NinjaDirectory | None,
     workspace: Path,
 ) -> list[str]:
-    """An absolute path means the objects of that source."""
+    """The path of a source means its objects. It is absolute, or from the project or workspace."""
     targets: list[str] = []
     for goal in goals:
-        targets += (
-            _objects_of(goal, env, ninja, workspace) if ninja and os.path.isabs(goal) else [goal]
-        )
+        copies = _copies_of(goal, env, workspace) if ninja and goal not in ninja.rules else None
+        targets += _objects_of(goal, copies, ninja) if ninja and copies else [goal]
     if goals and recipe.compile(env.with_goals(targets)) == recipe.compile(env.with_goals([])):
         raise StepFailed("its recipe has no inner targets", "build it without --goal")
     if file := next(filter(os.path.isabs, targets), None):
@@ -36,14 +35,22 @@ def goal_targets(
     for target in targets if ninja else ():
         if ninja and target not in ninja.rules and not target.endswith("^"):
             meant = near(target, ninja.rules.keys())
-            hint = f"did you mean {meant[0]}?" if meant else "name a target, or a source file"
+            hint = "name a target, or a source by its path from the project or the workspace"
+            hint = f"did you mean {meant[0]}?" if meant else hint
             raise StepFailed(f'it has no target "{target}"', hint)
     return targets
 
 
-def _objects_of(file: str, env: BuildEnv, ninja: NinjaDirectory, workspace: Path) -> list[str]:
-    view = workspace / view_path(env.unit.name)
-    copies = {
+def _copies_of(goal: str, env: BuildEnv, workspace: Path) -> set[str]:
+    """Where the build may have the file that a goal names. Empty if it names none."""
+    if not os.path.isabs(goal):
+        for folder in (env.project, env.source):
+            if (folder / goal).is_file():
+                return {os.path.normpath(folder / goal)}
+        if not (workspace / goal).is_file():
+            return set()
+    file, view = workspace / goal, workspace / view_path(env.unit.name)
+    return {
         str(
             env.root
             / top
@@ -51,6 +58,9 @@ def _objects_of(file: str, env: BuildEnv, ninja: NinjaDirectory, workspace: Path
         )
         for top in (WORKSPACE, SOURCE, "build")
     }
+
+
+def _objects_of(file: str, copies: set[str], ninja: NinjaDirectory) -> list[str]:
     if not (objects := ninja.objects_of(copies)):
         raise StepFailed(
             f"it compiles no object from {file}",

@@ -22,7 +22,8 @@ def debugger_command(
 ) -> list[str] | None:
     """The command with the options that it needs. None if it starts no debugger.
 
-    The views of `artifacts` are searched first. With `for_test`, gdb exits with the program's status.
+    The views of `artifacts` are searched first.
+    With `for_test`, gdb exits with the program's status.
     """
     program, *arguments = command
     quoted = _quoted(str(workspace))

@@ -51,6 +51,17 @@ def test_a_build_after_a_goal_keeps_the_objects_of_a_program(workspace):
     assert compiled(workspace, "app") == []
 
 
+def test_a_goal_is_a_path_from_the_project_or_the_workspace(workspace):
+    workspace.program("app")
+    (elsewhere := workspace.root / "docs").mkdir()
+    for goal in ("app.c", "app/app.c"):
+        workspace.append("app/app.c", "extern int more;\n")
+        workspace.rock("build", "--only", "app", "--goal", goal, cwd=elsewhere)
+        assert compiled(workspace, "app") == ["app.c"]
+    unknown = forked_rock(workspace, "build", "--only", "app", "--goal", "src/none.c")
+    assert unknown.step("app", "goal")["reason"] == 'it has no target "src/none.c"'
+
+
 def test_a_goal_needs_one_artifact_with_inner_targets(workspace):
     workspace.script("a")
     workspace.script("b")
