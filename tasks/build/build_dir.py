@@ -7,8 +7,8 @@ ignored files, and is not disturbed by edits that are made while it runs.
 import os
 import time
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -32,9 +32,11 @@ from tasks.build.inplace.rounds import Rounds
 from tasks.build.inplace.summary import configured_facts, result_footprint, saw_the_present_files
 from tasks.build.inplace.withdraw import StartOver
 from tasks.build.job import BuildJob, BuildStats, Built, find_recipe
+from tasks.build.lfs_pointers import LfsPointers
 from tasks.build.source_copies import SourceCopies, mark_idle
 from tasks.fs.digests import digest_value
 from tasks.fs.files import remove
+from tasks.fs.manifests import FILE
 from tasks.fs.synced_dir import SyncedDir
 from tasks.host.usage import HostUsage
 from tasks.keys.footprint import BELOW, KIND, Footprint
@@ -72,7 +74,8 @@ def run_recipe(job: BuildJob, context: Context, slot: JobSlot) -> Built:
     if (root / _RUNNING).exists():
         end_processes(root)
     root.mkdir(parents=True, exist_ok=True)
-    sources = SourceCopies(root, job.files, job.supply)
+    pointers = LfsPointers(job)
+    sources = SourceCopies(root, job.files, pointers.supply)
     (root / _RUNNING).touch()
     remove(root / LOG)
     Completed.forget(root)
@@ -80,10 +83,10 @@ def run_recipe(job: BuildJob, context: Context, slot: JobSlot) -> Built:
     try:
         with ObservedCommands(context, root, root / LOG, slot) as commands:
             try:
-                built = _Build(job, context, commands, sources).run()
+                built = _Build(job, context, commands, sources, pointers).run()
             except StartOver as cause:
                 commands.end_leftovers()
-                built = _Build(job, context, commands, sources).run(str(cause))
+                built = _Build(job, context, commands, sources, pointers).run(str(cause))
     except StepFailed:
         paths.translate_log(root / LOG)
         raise
@@ -96,7 +99,12 @@ def run_recipe(job: BuildJob, context: Context, slot: JobSlot) -> Built:
 
 class _Build:
     def __init__(
-        self, job: BuildJob, context: Context, commands: ObservedCommands, sources: SourceCopies
+        self,
+        job: BuildJob,
+        context: Context,
+        commands: ObservedCommands,
+        sources: SourceCopies,
+        pointers: LfsPointers,
     ) -> None:
         self._job = job
         self._env = env = job.env
@@ -105,6 +113,9 @@ class _Build:
         self._context = context
         self._commands = commands
         self._sources = sources
+        self._pointers = pointers
+        self._configuring: Command | None = None
+        """The configure command of this run. It is in the log only if it has succeeded."""
         self._recipe = recipe = find_recipe(job)
         self._runner = RecipeCommands(env, commands, context, job.request, recipe, job.bubblewrap)
         self._is_reusable = recipe.rebuilds_in_place and not why_unavailable()
@@ -120,6 +131,36 @@ class _Build:
         log = self._open_log(why_clean)
         is_from_nothing = log.summary.settings is None and not log.commands
         scene = self._new_scene(log)
+        try:
+            built = self._run(scene, is_from_nothing)
+        except StepFailed as error:
+            self._explain(error, scene)
+            raise
+        if pointer := self._pointer_error(scene):
+            Completed.forget(self._root)
+            raise pointer
+        return built
+
+    def _used(self, scene: Scene) -> Iterator[tuple[str, str]]:
+        commands = {*scene.log.commands.values(), *filter(None, [self._configuring])}
+        return (scene.log.facts[number] for each in commands for number in each.facts)
+
+    def _pointer_error(self, scene: Scene) -> StepFailed | None:
+        is_unknown = scene.opaque or self._recipe.unpacks_project(self._env)
+        return self._pointers.error(None if is_unknown else (n for n, _ in self._used(scene)))
+
+    def _explain(self, error: StepFailed, scene: Scene) -> None:
+        """Add what the commands used that may have made them fail."""
+        if pointer := self._pointer_error(scene):
+            error.add_cause(pointer)
+        for path, value in self._used(scene):
+            if path.startswith("/") and path.endswith(".pc") and value.startswith(FILE):
+                error.host_uses[Path(path).stem] = path
+        with suppress(OSError, StepFailed):  # Configuring may not have come so far.
+            error.host_uses |= self._recipe.host_uses(self._env)
+
+    def _run(self, scene: Scene, is_from_nothing: bool) -> Built:
+        log = scene.log
         if cause := self._why_reconfigure(scene):
             self._say("" if is_from_nothing else f"reconfigured, since {cause}")
             self._configure(scene)
@@ -241,6 +282,7 @@ class _Build:
             root, scene.files.given, CommandLog(self._root / CONFIGURED), self._sources
         )
         command, alone = Command(CONFIGURE), replace(scene, files=empty)
+        self._configuring = command
 
         def run(phase: str, commands: Collection[RecipeCommand]) -> None:
             for each in commands:

@@ -3,6 +3,8 @@
 This looks at a build's record, not at the build, so a cached result is judged as a fresh one is.
 """
 
+from collections.abc import Mapping
+
 from tasks.cache.results import Result
 from tasks.steps.step import StepFailed
 from topology.model.artifacts import Artifact, Topology
@@ -34,10 +36,15 @@ class HostCopies:
         return self._providers.get(fold(name).removeprefix("lib"))
 
     def check(self, name: str, table: Artifact, result: Result) -> None:
-        for used, where in sorted(result.host_uses.items()):
+        if error := self.error(name, table, result.host_uses):
+            raise error
+
+    def error(self, name: str, table: Artifact, uses: Mapping[str, str]) -> StepFailed | None:
+        for used, where in sorted(uses.items()):
             provider = self.provider(used)
             if provider and provider != name and provider not in table.build.from_host:
-                raise StepFailed(
+                return StepFailed(
                     f"it uses the host's {used} ({where}), which the stack provides as {provider}",
                     f'add "{provider}" to its artifact_deps, or to build.from_host if you mean it',
                 )
+        return None

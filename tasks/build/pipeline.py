@@ -99,8 +99,13 @@ class BuildPipeline:
         assert found.key
         request = self.requests.request(unit, found.key, found.reason, context)
         request = dataclasses.replace(request, candidate=found.candidate)
-        with replanning_on_loss(request, self.installed):
-            record, stats = self.executor().execute(request, context)
+        try:
+            with replanning_on_loss(request, self.installed):
+                record, stats = self.executor().execute(request, context)
+        except StepFailed as error:
+            if cause := self.host_copies.error(unit.name, request.table, error.host_uses):
+                error.add_cause(cause)
+            raise
         self.installed.note_rebuilt(record.value)
         reason = found.reason + (f"; {stats.summary}" if stats.summary else "")
         if stats.is_reused:

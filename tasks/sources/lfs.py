@@ -1,12 +1,13 @@
-"""Git LFS pointers: small text files that stand for large ones, and must never reach a build."""
+"""Git LFS pointers: small text files that stand for large ones, and that no step may use."""
 
-import os
 import re
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from tasks.fs.files import entries
+from tasks.fs.synced_dir import Supply
+from tasks.keys.footprint import display
 from tasks.steps.step import StepFailed
 
 _MAX_POINTER_BYTES = 1024
@@ -30,10 +31,21 @@ def pointers(folder: Path) -> Iterator[tuple[str, str]]:
             yield path, oid
 
 
-def refuse_pointer(content: bytes, path: str) -> None:
-    """For a file of the user's own checkout, which rock does not write to."""
-    if object_id(content):
-        raise StepFailed(
-            f"{path} is a Git LFS pointer, and not the file that it stands for",
-            f"run `git lfs install && git lfs pull` in {os.path.dirname(path)}",
-        )
+def is_pointer(path: str | Path) -> bool:
+    with open(path, "rb", buffering=0) as file:
+        start = file.read(_MAX_POINTER_BYTES)
+    return len(start) < _MAX_POINTER_BYTES and bool(object_id(start))
+
+
+def refusing_pointers(supply: Supply) -> Supply:
+    """For the files of a suite, which count whether or not it reads them."""
+
+    def checked(destinations: Mapping[str, str]) -> None:
+        supply(destinations)
+        if found := [path for path, file in destinations.items() if is_pointer(file)]:
+            raise StepFailed(
+                f"its file {display(min(found))} is a Git LFS pointer",
+                "run `git lfs install && git lfs pull`, or add it to source.exclude",
+            )
+
+    return checked

@@ -174,11 +174,6 @@ class Sources:
                 if digest_bytes(content) != patches[path]:
                     raise SourceChanged(path)
                 patch.apply(path, content, top)
-            if pointers := sorted(_pointers(source, folder / SOURCE, "")):
-                raise StepFailed(
-                    f"the source has Git LFS pointers in place of {few(pointers)}",
-                    "pin the commit, whose files rock can fetch, or add these to source.exclude",
-                )
             context.progress("hashing")
             tree = self._store.put_tree(_selected(manifests.scan(folder), source), folder)
             self._store.put_record("sources", key, PreparedSource(tree))

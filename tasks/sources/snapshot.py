@@ -13,7 +13,6 @@ from tasks.fs import state_file
 from tasks.fs.digests import CHUNK, digest_file
 from tasks.fs.manifests import FILE, LINK, Entry, Manifest, source_mode, tree_digest
 from tasks.keys.footprint import Tree
-from tasks.sources import lfs
 from tasks.sources.scan import IgnoredNames, list_inputs
 from tasks.statcache.cache import StatCache
 from tasks.statcache.gitignore import Ignored
@@ -57,7 +56,6 @@ class Snapshot:
             try:
                 with open(real, "rb", buffering=0) as old, open(destination, "xb") as new:
                     while chunk := old.read(CHUNK):
-                        lfs.refuse_pointer(chunk, real)
                         hasher.update(chunk)
                         new.write(chunk)
             except (FileNotFoundError, IsADirectoryError):

@@ -25,6 +25,13 @@ class StepFailed(RockError):
         self.excerpt = excerpt
         self.log = log
         self.rerun_flags = rerun_flags
+        self.host_uses: dict[str, str] = {}
+        """What a failed build had found outside its prefix, and where."""
+
+    def add_cause(self, cause: "StepFailed") -> None:
+        """Name a likely cause, which the failed command could not know of."""
+        self.message += f"; {cause.message}"
+        self.hint = "; otherwise, ".join(filter(None, (cause.hint, self.hint)))
 
     def __str__(self) -> str:
         """For a failure outside a run, where no outcome shows the excerpt."""

@@ -13,6 +13,7 @@ from tasks.cache.records import withdraw
 from tasks.fs.digests import digest_value
 from tasks.fs.manifests import Manifest
 from tasks.fs.synced_dir import Supply
+from tasks.sources.lfs import refusing_pointers
 from tasks.sources.prepare import source_in_copy
 from tasks.sources.snapshot import SourceChanged
 from tasks.steps.step import Context, Replan, StepFailed
@@ -210,7 +211,7 @@ class TestDispatcher:
     def _files(self, plan: SuitePlan, context: Context) -> tuple[Manifest, Supply]:
         requests, inputs = self._requests, self._keys.inputs(plan.suite)
         if not reads_source(plan.suite):
-            return inputs.manifest, inputs.supply
+            return inputs.manifest, refusing_pointers(inputs.supply)
         if not self._has_source(plan.unit):
             raise StepFailed(
                 "it reads the source, which differs here from what was built",
@@ -222,7 +223,7 @@ class TestDispatcher:
             supply_source({path: at for path, at in destinations.items() if path in source})
             inputs.supply({path: at for path, at in destinations.items() if path not in source})
 
-        return inputs.manifest | source, supply
+        return inputs.manifest | source, refusing_pointers(supply)
 
     def _set_up_here(
         self,

@@ -343,3 +343,23 @@ def test_a_new_subdirectory_leaves_the_other_objects_alone(pair):
     pair.append("hwloc/CMakeLists.txt", "add_subdirectory(tests)\n")
     pair.rock("build")
     assert compiled(pair, "hwloc") == ["check.c"]
+
+
+@pytest.mark.parametrize(
+    "search",
+    ["find_package(thing REQUIRED)", "find_package(PkgConfig)\npkg_check_modules(T thing)"],
+)
+def test_a_failed_build_names_the_hosts_copy_that_it_found(workspace, tmp_path_factory, search):
+    host = tmp_path_factory.mktemp("host")
+    workspace.write(host / "lib/cmake/thing/thing-config.cmake", "")
+    workspace.write(host / "lib/pkgconfig/thing.pc", "Name: t\nDescription: t\nVersion: 1\n")
+    workspace.script("thing")
+    workspace.artifact(
+        "a", source={"path": "a"}, build={"options": {"CMAKE_PREFIX_PATH": str(host)}}
+    )
+    lines = ["cmake_minimum_required(VERSION 3.20)", "project(a NONE)", search]
+    workspace.write("a/CMakeLists.txt", "\n".join([*lines, "message(FATAL_ERROR old)"]))
+
+    failed = workspace.rock("build", "--only", "a", code=1).step("a")
+    assert "configuring failed" in failed["reason"] and "the host's thing" in failed["reason"]
+    assert 'add "thing" to its artifact_deps' in failed["hint"]

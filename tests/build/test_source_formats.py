@@ -113,16 +113,32 @@ def test_the_lfs_files_of_a_commit_are_fetched(workspace, tmp_path):
     assert "Git LFS" in forked_rock(workspace, "build").step("a", "fetch")["reason"]
 
 
-def test_an_lfs_pointer_in_an_archive_or_a_folder_is_refused(workspace, tmp_path):
+def test_an_lfs_pointer_fails_a_build_only_if_a_command_reads_it(workspace, tmp_path):
     source = local(tmp_path, {"value": "1", "docs/logo.png": POINTER})
     workspace.script("a", source=source)
-    assert "docs/logo.png" in forked_rock(workspace, "build").step("a", "fetch")["reason"]
-    workspace.script("a", source=source | {"exclude": ["*.png"]})
+    assert (
+        "docs/logo.png, which is a Git LFS" in forked_rock(workspace, "build").step("a")["reason"]
+    )
+    workspace.script("a", 'cp "$ROCK_SOURCE/value" "$ROCK_INSTALL"', source=source)
     assert tree(workspace) == {"value": "1"}
 
-    workspace.script("a")
-    workspace.write("a/weights.bin", POINTER)
-    assert "git lfs pull" in forked_rock(workspace, "build").step("a")["hint"]
+    workspace.script("a", 'gzip -t "$ROCK_SOURCE/weights.gz"')
+    workspace.write("a/weights.gz", POINTER)
+    failed = forked_rock(workspace, "build").step("a")
+    assert "exit" in failed["reason"] and "weights.gz, which is a Git LFS" in failed["reason"]
+    assert f"git lfs pull` in {workspace.root}/a" in failed["hint"]
+
+
+def test_a_kept_command_that_read_an_lfs_pointer_fails_the_next_build_too(workspace):
+    workspace.script("a")["build"] = {"system": "make"}
+    rules = "copy: data\n\tcp data copy\ninstall:\n\tcp copy $(DESTDIR)$(PREFIX)\n"
+    workspace.write("a/Makefile", rules.encode())
+    workspace.write("a/data", POINTER)
+    workspace.write("a/unused", POINTER)
+    for _ in range(2):
+        assert "data, which is a Git LFS" in forked_rock(workspace, "build").step("a")["reason"]
+    workspace.write("a/data", "large")
+    assert tree(workspace) == {"copy": "large"}
 
 
 def test_a_repository_inside_an_archive_does_not_hide_files_from_a_patch(workspace, tmp_path):
