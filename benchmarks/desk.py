@@ -167,9 +167,10 @@ class Desk(Bench):
         shutil.copytree(REPOSITORY / "stack", root / "stack")
         shutil.copy(REPOSITORY / "BUILD_TOPOLOGY.toml", root)
         timed(root, *ROCK, "develop", name, store=self.folder / "sources")
-        artifact = topology.load(root).artifacts[name]
+        artifact = topology.load(REPOSITORY).artifacts[name]
         copy_sources(root / "develop" / name / artifact.source.subdir, root / "src")
         remove(root / "develop")
+        remove(root / "rock.local.toml")
         (root / "rock.toml").write_text(SAME_WORK)
         build = (*self.build, "--only", name, "--source", f"{name}=src")
         table = artifact.build
