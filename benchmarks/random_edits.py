@@ -13,6 +13,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from collections import Counter
 from pathlib import Path
 
 REPOSITORY = Path(__file__).resolve().parents[1]
@@ -94,7 +95,7 @@ def main():
     parser.add_argument("--edits", type=int, default=50)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
-    chance, originals, name = random.Random(options.seed), {}, options.name
+    chance, originals, modes, name = random.Random(options.seed), {}, Counter(), options.name
     with tempfile.TemporaryDirectory(prefix="rock-edits-") as workspace:
         shutil.copy(REPOSITORY / "BUILD_TOPOLOGY.toml", workspace)
         shutil.copytree(REPOSITORY / "stack", Path(workspace, "stack"))
@@ -108,15 +109,13 @@ def main():
         rock(workspace, "build", "--only", name)
         for number in range(1, options.edits + 1):
             change = edit(chance, groups, number, originals)
-            status = rock(workspace, "build", "--only", name)["steps"][-1]["status"]
-            log = rock(workspace, "log", name)["text"] if status == "built" else ""
-            how = re.findall(
-                r"^\[rock\] ((?:configuration|reconfigured|clean|reused|start).*)", log, re.M
-            )
-            steps = rock(workspace, "build", "--only", name, "--verify")["steps"]
-            print(
-                f"{number}: {change}; {'; '.join(how) or status}; {steps[-1]['reason']}", flush=True
-            )
+            step = rock(workspace, "build", "--only", name)["steps"][-1]
+            mode = step["mode"] if step["status"] == "built" else step["status"]
+            modes[mode] += 1
+            verified = rock(workspace, "build", "--only", name, "--verify")["steps"][-1]
+            ran = f"{len(step.get('commands', ()))} commands ran"
+            print(f"{number}: {change}; {mode}; {ran}; {verified['reason']}", flush=True)
+    print(f"none of {options.edits} differs: {dict(modes)}")
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import shutil
 import signal
 import tempfile
@@ -99,6 +100,7 @@ RENAMES = [("core/include/value.h", "core/first/value.h"), ("core/src/body.c", "
 QUICK_CMAKE = {"CMAKE_C_COMPILER_FORCED": True}
 digits = st.integers(1, 3)
 times = st.sampled_from(["now", "kept", "old"])
+FELL_BACK = re.compile("clean build, since (?!.*only a clean build is shared)")
 
 
 class NotAsClean(AssertionError):
@@ -120,7 +122,7 @@ class Compared(RuleBasedStateMachine):
     """After every change, what rock has must equal a clean build at another path."""
 
     clean_results = {}
-    checks = incremental = 0
+    checks = incremental = fallbacks = 0
     folders = ()
     """Those of the workspace that hold sources."""
     compiled = ()
@@ -191,6 +193,9 @@ class Compared(RuleBasedStateMachine):
         found = self.result(self.space, *(["--push"] if push else []))
         reused = any(each.get("clean") is False for each in self.last_run.json["steps"])
         Compared.incremental += reused
+        Compared.fallbacks += any(
+            FELL_BACK.search(e["reason"]) for e in self.last_run.json["steps"]
+        )
         second = self.result_elsewhere(store=not push, remote=True)
         sources = [contents(self.space.root / name) for name in self.folders]
         files = [sorted(item for item in each.items() if item[1][1]) for each in sources]
@@ -348,7 +353,7 @@ class Enough(KeyboardInterrupt):
 
 
 def explore(machine, steps):
-    Compared.checks = Compared.incremental = 0
+    Compared.checks = Compared.incremental = Compared.fallbacks = 0
     failures = []
 
     class Counted(machine):
@@ -384,3 +389,4 @@ def explore(machine, steps):
         # A kill falls at another moment in the replay.
         raise failures[0] from replay
     print(f"{Compared.checks} builds were compared, {Compared.incremental} incremental")
+    print(f"{Compared.fallbacks} fell back to a clean build")
