@@ -110,7 +110,7 @@ def main():
         for number in range(1, options.edits + 1):
             change = edit(chance, groups, number, originals)
             step = rock(workspace, "build", "--only", name)["steps"][-1]
-            mode = step["mode"] if step["status"] == "built" else step["status"]
+            mode = re.search("clean build, since.*|$", step["reason"])[0] or step["status"]
             modes[mode] += 1
             verified = rock(workspace, "build", "--only", name, "--verify")["steps"][-1]
             ran = f"{len(step.get('commands', ()))} commands ran"
