@@ -10,17 +10,40 @@
 
 /* Headers of older kernels lack these. Calls from 424 on have one number on every architecture. */
 #define SET_FLAGS _IOW('!', 4, __u64)
-enum { SYNC_WAKE_UP = 1, NO_SYMLINKS = 4, WAIT_KILLABLE = 32, X32_BIT = 0x40000000, NR_OPENAT2 = 437 };
+enum {
+    SYNC_WAKE_UP = 1,
+    NO_SYMLINKS = 4,
+    WAIT_KILLABLE = 32,
+    X32_BIT = 0x40000000,
+    NR_OPENAT2 = 437
+};
 
 /* What a call does with a path. `accesses.py` has the same letters. */
 enum action {
-    EXISTS = 'e', STAT = 's', READ = 'r', EXECUTE = 'x', LIST = 'l', OPEN = 'o',
-    MODIFY = 'w', CREATE = 'c', REMOVE = 'u', MKDIR = 'm', MOVE = 'v',
+    EXISTS = 'e',
+    STAT = 's',
+    READ = 'r',
+    EXECUTE = 'x',
+    LIST = 'l',
+    OPEN = 'o',
+    MODIFY = 'w',
+    CREATE = 'c',
+    REMOVE = 'u',
+    MKDIR = 'm',
+    MOVE = 'v',
 };
 #define WRITES "wcumv"
 
 enum effect {
-    NONE, CHANGES_FOLDER, EXITS, ADDRESS, ADDRESS_IN_HEADER, SETS_HANDLER, SETS_FILTER, STARTS_RING, HIDES_PATHS,
+    NONE,
+    CHANGES_FOLDER,
+    EXITS,
+    ADDRESS,
+    ADDRESS_IN_HEADER,
+    SETS_HANDLER,
+    SETS_FILTER,
+    STARTS_RING,
+    HIDES_PATHS,
 };
 
 enum { NO = -1, YES = -2 };

@@ -4,7 +4,7 @@
  *
  * A seccomp filter makes each such call wait here (see seccomp_unotify(2)). This program only
  * reports: `commands.py` describes the messages, and rock decides what they mean. The command gets
- * the variables whose names start with "_", without it, so that LD_PRELOAD does not act on this one.
+ * each variable _NAME as NAME. That way, its LD_PRELOAD does not act on this program.
  *
  * Processes are reported in groups. A process that executes a program named DRIVER starts a group,
  * and so does each of its children. Every other process is in its parent's group.
@@ -72,7 +72,10 @@ static struct group *groups;
 static int group_count, reporting = -1;
 static char *output;
 static size_t output_size = sizeof(uint32_t), output_room;
-static struct held { uint64_t call; bool waits; } *held;
+static struct held {
+    uint64_t call;
+    bool waits;
+} *held;
 static size_t held_count;
 static bool holds;
 
@@ -82,7 +85,7 @@ static void *grown(void *memory, size_t size) {
 }
 
 /* rock has gone, so nothing would record what the processes do from now on. */
-static void give_up(void) {
+static _Noreturn void give_up(void) {
     kill(-command, SIGKILL);
     for (pid_t id = 1; id < MAX_PIDS; id++)
         if (processes[id]) kill(id, SIGKILL);
@@ -98,7 +101,8 @@ static void flush(void) {
         if (count < 0 && errno != EINTR) give_up();
         done += count < 0 ? 0 : (size_t)count;
     }
-    output_size = sizeof size, reporting = -1;
+    output_size = sizeof size;
+    reporting = -1;
 }
 
 static void put(const char *mark, const char *text) {
@@ -125,7 +129,8 @@ static void report(int group, char action, char kind, const char *path) {
 }
 
 static void answer(uint64_t call, int error) {
-    struct seccomp_notif_resp reply = {call, 0, -error, error ? 0 : SECCOMP_USER_NOTIF_FLAG_CONTINUE};
+    struct seccomp_notif_resp reply = {call, 0, -error,
+                                       error ? 0 : SECCOMP_USER_NOTIF_FLAG_CONTINUE};
     ioctl(listener, SECCOMP_IOCTL_NOTIF_SEND, &reply);
 }
 
@@ -161,7 +166,8 @@ static ssize_t peek(pid_t thread, uint64_t address, void *to, size_t size) {
 
 static bool peek_string(pid_t thread, uint64_t address, char *to, size_t room) {
     for (size_t done = 0, step = 256; done < room; step = 4096) {
-        ssize_t count = peek(thread, address + done, to + done, step < room - done ? step : room - done);
+        ssize_t count =
+            peek(thread, address + done, to + done, step < room - done ? step : room - done);
         if (count <= 0) break;
         if (memchr(to + done, 0, (size_t)count)) return true;
         done += (size_t)count;
@@ -177,7 +183,8 @@ static const char *peek_item(pid_t thread, uint64_t list, size_t index) {
         memset(items, 0, sizeof items);
         peek(thread, list + index * sizeof *items, items, sizeof items);
     }
-    return items[index % 64] && peek_string(thread, items[index % 64], text, sizeof text) ? text : NULL;
+    return items[index % 64] && peek_string(thread, items[index % 64], text, sizeof text) ? text
+                                                                                          : NULL;
 }
 
 static size_t read_start(const char *path, char *to, size_t room) {
@@ -193,7 +200,8 @@ static size_t read_start(const char *path, char *to, size_t room) {
 static struct process *find_process(pid_t thread) {
     if (processes[thread]) return processes[thread];
     pid_t known = process_of_thread[thread];
-    if (known && processes[known] && !syscall(SYS_tgkill, known, thread, 0)) return processes[known];
+    if (known && processes[known] && !syscall(SYS_tgkill, known, thread, 0))
+        return processes[known];
 
     char path[64], text[512];
     snprintf(path, sizeof path, "/proc/%d/status", thread);
@@ -206,13 +214,16 @@ static struct process *find_process(pid_t thread) {
         if (process) process->has_threads = true;
         return process;
     }
-    const struct process *parent = parent_id > 1 && parent_id != getpid() ? find_process(parent_id) : NULL;
+    const struct process *parent =
+        parent_id > 1 && parent_id != getpid() ? find_process(parent_id) : NULL;
     int descriptor = (int)syscall(SYS_pidfd_open, id, 0);
     if (descriptor < 0) return NULL;
-    epoll_ctl(poller, EPOLL_CTL_ADD, descriptor, &(struct epoll_event){EPOLLIN, {.u64 = (uint64_t)id}});
+    epoll_ctl(poller, EPOLL_CTL_ADD, descriptor,
+              &(struct epoll_event){EPOLLIN, {.u64 = (uint64_t)id}});
     struct process *process = processes[id] = grown(NULL, sizeof *process);
     /* Group 0 has the processes whose parents ended before they were first seen. */
-    *process = (struct process){.id = id, .descriptor = descriptor, .group = parent ? parent->group : 0};
+    *process =
+        (struct process){.id = id, .descriptor = descriptor, .group = parent ? parent->group : 0};
     process->starts_group = parent && (parent->is_driver || parent->starts_group);
     return process;
 }
@@ -237,12 +248,14 @@ static int new_group(int parent, pid_t leader) {
     return group_count - 1;
 }
 
-static void start_group(struct process *process, pid_t thread, const __u64 *lists, const char *driver) {
+static void start_group(struct process *process, pid_t thread, const __u64 *lists,
+                        const char *driver) {
     char folder[PATH_MAX];
     const char *item;
     size_t length = strlen(variable);
     int parent = process->group;
-    message("start %d %d %d %s", process->group = new_group(parent, process->id), parent, process->id, driver);
+    message("start %d %d %d %s", process->group = new_group(parent, process->id), parent,
+            process->id, driver);
     put(" ", folder_of(process, thread, AT_FDCWD, folder) ? folder : "");
     for (size_t i = 0; (item = peek_item(thread, lists[1], i)); i++)
         if (!strncmp(item, variable, length) && item[length] == '=') break;
@@ -313,7 +326,8 @@ static char resolve(int group, pid_t thread, const char *path, bool follows, cha
         if (kind != 'l' || !(follows || *rest)) continue;
         ssize_t length = readlink(real, target, PATH_MAX);
         report(group, EXISTS, 'l', real);
-        if (length <= 0 || ++links > MAX_LINKS || (size_t)length + strlen(rest) >= sizeof target) return 'l';
+        if (length <= 0 || ++links > MAX_LINKS || (size_t)length + strlen(rest) >= sizeof target)
+            return 'l';
         strcpy(target + length, rest);
         rest = strcpy(todo, target);
         *(end = *target == '/' ? real : parent) = 0;
@@ -325,7 +339,8 @@ static char resolve(int group, pid_t thread, const char *path, bool follows, cha
 /* Resolves and reports a path. Gives its kind, or 0 if the group has just reported the same. */
 static char use(int group, pid_t thread, char action, bool follows, const char *path, char *real) {
     static uint64_t seen[SEEN_SIZE];
-    uint64_t hash = ((uint64_t)group << 40 | (uint64_t)groups[group].writes << 8) + (uint64_t)(2 * action + follows);
+    uint64_t hash = ((uint64_t)group << 40 | (uint64_t)groups[group].writes << 8)
+                    + (uint64_t)(2 * action + follows);
     for (const char *each = path; *each; each++) {
         hash = (hash ^ (hash >> 29)) * 0x9E3779B97F4A7C15 + (unsigned char)*each;
     }
@@ -338,22 +353,29 @@ static char use(int group, pid_t thread, char action, bool follows, const char *
     return kind;
 }
 
-static bool make_absolute(struct process *process, pid_t thread, int descriptor, const char *text, char *path) {
+static bool make_absolute(struct process *process, pid_t thread, int descriptor, const char *text,
+                          char *path) {
     if (*text == '/') return strcpy(path, text);
     return folder_of(process, thread, descriptor, path) && strcat(strcat(path, "/"), text);
 }
 
 /* The file that the kernel itself opens to run a script or a dynamic program. */
 static bool interpreter_of(const char *program, char *to, bool *is_script) {
-    static union { char text[4096]; Elf64_Ehdr elf; } head;
+    static union {
+        char text[4096];
+        Elf64_Ehdr elf;
+    } head;
     size_t size = read_start(program, head.text, sizeof head.text);
-    if ((*is_script = head.text[0] == '#' && head.text[1] == '!')) return sscanf(head.text + 2, " %255[^ \t\n]", to) == 1;
+    if ((*is_script = head.text[0] == '#' && head.text[1] == '!'))
+        return sscanf(head.text + 2, " %255[^ \t\n]", to) == 1;
     if (size < sizeof head.elf || memcmp(head.text, ELFMAG "\2", SELFMAG + 1)) return false;
     int file = open(program, O_RDONLY | O_CLOEXEC);
     ssize_t length = 0;
     for (unsigned i = 0; i < head.elf.e_phnum && length <= 0; i++) {
         Elf64_Phdr segment;
-        if (pread(file, &segment, sizeof segment, (off_t)(head.elf.e_phoff + i * sizeof segment)) <= 0) break;
+        if (pread(file, &segment, sizeof segment, (off_t)(head.elf.e_phoff + i * sizeof segment))
+            <= 0)
+            break;
         if (segment.p_type == PT_INTERP) length = pread(file, to, 255, (off_t)segment.p_offset);
     }
     close(file);
@@ -367,8 +389,9 @@ static void look_for_word(struct process *process, pid_t thread, uint64_t argume
     for (size_t i = 0; (item = peek_item(thread, arguments, i)); i++) {
         bool names_file = *item == '@' && strlen(item) < PATH_MAX;
         struct stat status;
-        if (names_file && make_absolute(process, thread, AT_FDCWD, item + 1, path) && !stat(path, &status)
-            && S_ISREG(status.st_mode) && read_start(path, content, sizeof content))
+        if (names_file && make_absolute(process, thread, AT_FDCWD, item + 1, path)
+            && !stat(path, &status) && S_ISREG(status.st_mode)
+            && read_start(path, content, sizeof content))
             item = content;
         if (strstr(item, word)) message("word %d", process->group);
     }
@@ -384,7 +407,8 @@ static void execute(struct process *process, pid_t thread, char *path, const __u
     const char *driver = NULL;
     for (char **each = drivers; *each; each++)
         if (!strcmp(strrchr(path, '/') + 1, *each)) driver = *each;
-    for (int depth = 0; depth < 5 && use(process->group, thread, EXECUTE, true, path, real) == 'f'; depth++) {
+    for (int depth = 0; depth < 5 && use(process->group, thread, EXECUTE, true, path, real) == 'f';
+         depth++) {
         bool has_interpreter = interpreter_of(real, interpreter, &is_script);
         if (is_script && !depth) driver = NULL;
         if (!has_interpreter || !make_absolute(process, thread, AT_FDCWD, interpreter, path)) break;
@@ -402,16 +426,23 @@ static char action_of_open(uint64_t flags) {
     return flags & (O_WRONLY | O_RDWR | O_CREAT) ? MODIFY : READ;
 }
 
-static void use_argument(struct process *process, const struct seccomp_notif *call, const struct argument *which) {
+static void use_argument(struct process *process, const struct seccomp_notif *call,
+                         const struct argument *which) {
     static char text[PATH_MAX], path[2 * PATH_MAX], real[PATH_MAX];
     const __u64 *values = call->data.args;
     pid_t thread = (pid_t)call->pid;
     char action = which->action;
-    bool follows = which->follows == YES || (which->follows >= 0 && !(values[which->follows] & AT_SYMLINK_NOFOLLOW));
+    bool follows = which->follows == YES
+                   || (which->follows >= 0 && !(values[which->follows] & AT_SYMLINK_NOFOLLOW));
     *text = 0;
-    if (which->path >= 0 && values[which->path] && !peek_string(thread, values[which->path], text, sizeof text)) return;
-    if (!*text && which->path >= 0 && action != EXECUTE) return; /* Its descriptor was reported when opened. */
-    if (!make_absolute(process, thread, which->folder < 0 ? AT_FDCWD : (int)values[which->folder], text, path)) return;
+    if (which->path >= 0 && values[which->path]
+        && !peek_string(thread, values[which->path], text, sizeof text))
+        return;
+    if (!*text && which->path >= 0 && action != EXECUTE)
+        return; /* Its descriptor was reported when opened. */
+    if (!make_absolute(process, thread, which->folder < 0 ? AT_FDCWD : (int)values[which->folder],
+                       text, path))
+        return;
     if (!*text) path[strlen(path) - 1] = 0;
     if (action == OPEN) {
         uint64_t flags = values[which->path + 1];
@@ -426,26 +457,36 @@ static void use_argument(struct process *process, const struct seccomp_notif *ca
 /* Calls */
 
 static bool is_refused(pid_t thread, uint64_t pointer) {
-    union { struct sockaddr_in four; struct sockaddr_in6 six; } to = {0};
+    union {
+        struct sockaddr_in four;
+        struct sockaddr_in6 six;
+    } to = {0};
     char text[INET6_ADDRSTRLEN];
     peek(thread, pointer, &to, sizeof to);
     int family = to.four.sin_family;
-    const unsigned char *address = family == AF_INET ? (unsigned char *)&to.four.sin_addr : to.six.sin6_addr.s6_addr;
-    if (family == AF_INET6 && IN6_IS_ADDR_V4MAPPED(&to.six.sin6_addr)) family = AF_INET, address += 12;
+    const unsigned char *address =
+        family == AF_INET ? (unsigned char *)&to.four.sin_addr : to.six.sin6_addr.s6_addr;
+    if (family == AF_INET6 && IN6_IS_ADDR_V4MAPPED(&to.six.sin6_addr)) {
+        family = AF_INET;
+        address += 12;
+    }
     if (family == AF_INET ? *address == 127 || *address == 0
                           : family != AF_INET6 || IN6_IS_ADDR_LOOPBACK(&to.six.sin6_addr)
                                 || IN6_IS_ADDR_UNSPECIFIED(&to.six.sin6_addr))
         return false;
-    message("refused %s %d", inet_ntop(family, address, text, sizeof text), ntohs(to.four.sin_port));
+    message("refused %s %d", inet_ntop(family, address, text, sizeof text),
+            ntohs(to.four.sin_port));
     return true;
 }
 
 /* Gives the error with which the call is to fail, or 0. */
-static int handle(struct process *process, const struct seccomp_notif *call, const struct call *known) {
+static int handle(struct process *process, const struct seccomp_notif *call,
+                  const struct call *known) {
     const __u64 *values = call->data.args;
     pid_t thread = (pid_t)call->pid;
     uint64_t fields[2] = {0};
-    for (int i = 0; i < 2 && known->arguments[i].action; i++) use_argument(process, call, &known->arguments[i]);
+    for (int i = 0; i < 2 && known->arguments[i].action; i++)
+        use_argument(process, call, &known->arguments[i]);
     switch (known->effect) {
     case CHANGES_FOLDER:
         free(process->folder);
@@ -459,7 +500,8 @@ static int handle(struct process *process, const struct seccomp_notif *call, con
         return *fields && is_refused(thread, *fields) ? ENETUNREACH : 0;
     case ADDRESS:
         return is_refused(thread, values[known->number == SYS_connect ? 1 : 4]) ? ENETUNREACH : 0;
-    case SETS_HANDLER: /* A handler and its flags. Without this flag, `test -f` could fail with EINTR. */
+    case SETS_HANDLER: /* A handler and its flags. Without this flag, `test -f` could fail with
+                          EINTR. */
         if (values[1] && peek(thread, values[1], fields, sizeof fields) > 0 && *fields > 1) {
             fields[1] |= SA_RESTART;
             process_vm_writev(thread, &(struct iovec){fields, sizeof fields}, 1,
@@ -468,7 +510,8 @@ static int handle(struct process *process, const struct seccomp_notif *call, con
         return 0;
     case SETS_FILTER:
         if (known->number == SYS_prctl ? values[1] == SECCOMP_MODE_STRICT
-                                       : values[0] == SECCOMP_SET_MODE_STRICT || values[1] & SECCOMP_FILTER_FLAG_NEW_LISTENER)
+                                       : values[0] == SECCOMP_SET_MODE_STRICT
+                                             || values[1] & SECCOMP_FILTER_FLAG_NEW_LISTENER)
             message("disturbed it uses seccomp itself");
         return 0;
     case STARTS_RING:
@@ -488,8 +531,10 @@ static void serve_call(void) {
     struct seccomp_notif call = {0};
     if (ioctl(listener, SECCOMP_IOCTL_NOTIF_RECV, &call)) return;
     /* The kernel numbers the calls, and drops one from its queue when a signal arrives. */
-    if (has_served && call.id != expected) message("disturbed a signal interrupted one of its calls");
-    expected = call.id + 1, has_served = true;
+    if (has_served && call.id != expected)
+        message("disturbed a signal interrupted one of its calls");
+    expected = call.id + 1;
+    has_served = true;
 
     const struct call *known = calls;
     while (known->name && known->number != call.data.nr) known++;
@@ -498,12 +543,14 @@ static void serve_call(void) {
     int error = 0;
     is_unreadable = false;
     if (!process) {
-        if (!ioctl(listener, SECCOMP_IOCTL_NOTIF_ID_VALID, &call.id)) message("opaque 0 one of its processes cannot be found");
+        if (!ioctl(listener, SECCOMP_IOCTL_NOTIF_ID_VALID, &call.id))
+            message("opaque 0 one of its processes cannot be found");
     } else if (call.data.arch != ARCHITECTURE || !known->name) {
         message("opaque %d it ran a program of another architecture", process->group);
     } else {
         error = handle(process, &call, known);
-        if (is_unreadable) message("opaque %d one of its processes may not be inspected", process->group);
+        if (is_unreadable)
+            message("opaque %d one of its processes may not be inspected", process->group);
     }
     if (held_count > before) hold(call.id);
     else answer(call.id, error);
@@ -516,16 +563,23 @@ static int install_filter(void) {
     static struct sock_filter steps[8 * sizeof calls / sizeof *calls];
     struct sock_filter allow = BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW), *next = steps;
     struct sock_filter notify = BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_USER_NOTIF);
-#define LOAD(field) (struct sock_filter) BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, field))
-#define JUMP(test, value, yes, no) (struct sock_filter) BPF_JUMP(BPF_JMP | (test) | BPF_K, (unsigned)(value), yes, no)
-    *next++ = LOAD(arch), *next++ = JUMP(BPF_JEQ, ARCHITECTURE, 1, 0), *next++ = notify;
-    *next++ = LOAD(nr), *next++ = JUMP(BPF_JSET, X32_BIT, 0, 1), *next++ = notify;
+#define LOAD(field)                                                                                \
+    (struct sock_filter) BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, field))
+#define JUMP(test, value, yes, no)                                                                 \
+    (struct sock_filter) BPF_JUMP(BPF_JMP | (test) | BPF_K, (unsigned)(value), yes, no)
+    *next++ = LOAD(arch);
+    *next++ = JUMP(BPF_JEQ, ARCHITECTURE, 1, 0);
+    *next++ = notify;
+    *next++ = LOAD(nr);
+    *next++ = JUMP(BPF_JSET, X32_BIT, 0, 1);
+    *next++ = notify;
     for (const struct call *each = calls; each->name; each++) {
         const struct condition *only = &each->only;
         if (each->option && !strchr(options, each->option)) continue;
         *next++ = JUMP(BPF_JEQ, each->number, 0, only->test ? 4 : 1);
         if (only->test) {
-            *next = LOAD(args), next++->k += 8 * (unsigned)only->index;
+            *next = LOAD(args);
+            next++->k += 8 * (unsigned)only->index;
             *next++ = JUMP(only->test, only->value, only->negated, !only->negated);
         }
         *next++ = notify;
@@ -535,15 +589,19 @@ static int install_filter(void) {
     struct sock_fprog program = {(unsigned short)(next - steps), steps};
     unsigned flags = SECCOMP_FILTER_FLAG_NEW_LISTENER | SECCOMP_FILTER_FLAG_SPEC_ALLOW;
     prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
-    long descriptor = syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags | WAIT_KILLABLE, &program);
+    long descriptor =
+        syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags | WAIT_KILLABLE, &program);
     if (descriptor < 0) descriptor = syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &program);
     return descriptor < 0 ? -errno : (int)descriptor;
 }
 
-/* The child shares this process's descriptors until it executes, so the listener needs no passing. */
+/* The child shares this process's descriptors until it executes, so the listener needs no passing.
+ */
 static void start_command(char **arguments) {
     int ends[2];
-    if (pipe2(ends, O_CLOEXEC) || (command = (pid_t)syscall(SYS_clone, CLONE_FILES | SIGCHLD, 0, 0, 0, 0)) < 0) _exit(1);
+    if (pipe2(ends, O_CLOEXEC)
+        || (command = (pid_t)syscall(SYS_clone, CLONE_FILES | SIGCHLD, 0, 0, 0, 0)) < 0)
+        _exit(1);
     if (command) {
         if (read(ends[0], &listener, sizeof listener) != sizeof listener) _exit(1);
         return;
@@ -576,16 +634,21 @@ static void reap(void) {
 }
 
 static int watch(int descriptor) {
-    epoll_ctl(poller, EPOLL_CTL_ADD, descriptor, &(struct epoll_event){EPOLLIN, {.u64 = MAX_PIDS + (uint64_t)descriptor}});
+    epoll_ctl(poller, EPOLL_CTL_ADD, descriptor,
+              &(struct epoll_event){EPOLLIN, {.u64 = MAX_PIDS + (uint64_t)descriptor}});
     return descriptor;
 }
 
 static void serve(void) {
     sigset_t child;
-    sigemptyset(&child), sigaddset(&child, SIGCHLD), sigprocmask(SIG_BLOCK, &child, NULL);
-    int children = watch(signalfd(-1, &child, SFD_CLOEXEC)), timer = watch(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC));
+    sigemptyset(&child);
+    sigaddset(&child, SIGCHLD);
+    sigprocmask(SIG_BLOCK, &child, NULL);
+    int children = watch(signalfd(-1, &child, SFD_CLOEXEC));
+    int timer = watch(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC));
     timerfd_settime(timer, 0, &(struct itimerspec){{0, HEARTBEAT_NS}, {0, HEARTBEAT_NS}}, NULL);
-    watch(channel), watch(listener);
+    watch(channel);
+    watch(listener);
     for (;;) {
         struct epoll_event events[64];
         char bytes[1024];
@@ -599,7 +662,10 @@ static void serve(void) {
                 ssize_t count = read(source, bytes, sizeof bytes);
                 if (count <= 0) give_up();
                 if (source == channel) release((size_t)count);
-                if (source == timer) message("alive"), flush();
+                if (source == timer) {
+                    message("alive");
+                    flush();
+                }
                 has_child |= source == children;
             }
         }
@@ -611,23 +677,43 @@ static void serve(void) {
 int main(int count, char **arguments) {
     char **rest = drivers = arguments + 5;
     while (rest < arguments + count && strcmp(*rest, "--")) rest++;
-    if (rest + 1 >= arguments + count) return fputs("this program is started by rock\n", stderr), 2;
+    if (rest + 1 >= arguments + count) {
+        fputs("this program is started by rock\n", stderr);
+        return 2;
+    }
     *rest++ = NULL;
-    channel = atoi(arguments[1]), options = arguments[2], variable = arguments[3], word = arguments[4];
+    channel = atoi(arguments[1]);
+    options = arguments[2];
+    variable = arguments[3];
+    word = arguments[4];
     holds = strchr(options, 'h');
     fcntl(channel, F_SETFD, FD_CLOEXEC);
     prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); /* Under Yama, only descendants may be inspected. */
     start_command(rest);
-    if (listener < 0) return message("unavailable %s", strerror(-listener)), flush(), 1;
+    if (listener < 0) {
+        message("unavailable %s", strerror(-listener));
+        flush();
+        return 1;
+    }
 
     struct rlimit files;
-    if (!getrlimit(RLIMIT_NOFILE, &files)) files.rlim_cur = files.rlim_max, setrlimit(RLIMIT_NOFILE, &files);
-    ioctl(listener, SET_FLAGS, SYNC_WAKE_UP); /* Since Linux 6.6, this saves a trip through the scheduler. */
+    if (!getrlimit(RLIMIT_NOFILE, &files)) {
+        files.rlim_cur = files.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &files);
+    }
+    ioctl(listener, SET_FLAGS,
+          SYNC_WAKE_UP); /* Since Linux 6.6, this saves a trip through the scheduler. */
     poller = epoll_create1(EPOLL_CLOEXEC);
     new_group(0, 0);
     struct process *process = find_process(command);
-    if (!process) message("unavailable %s", strerror(errno)), flush(), give_up();
-    process->group = new_group(0, command), process->is_driver = strchr(options, 'r');
-    message("command %d", command), flush();
+    if (!process) {
+        message("unavailable %s", strerror(errno));
+        flush();
+        give_up();
+    }
+    process->group = new_group(0, command);
+    process->is_driver = strchr(options, 'r');
+    message("command %d", command);
+    flush();
     serve();
 }
