@@ -85,7 +85,7 @@ static void *grown(void *memory, size_t size) {
 }
 
 /* rock has gone, so nothing would record what the processes do from now on. */
-static _Noreturn void give_up(void) {
+__attribute__((noreturn)) static void give_up(void) {
     kill(-command, SIGKILL);
     for (pid_t id = 1; id < MAX_PIDS; id++)
         if (processes[id]) kill(id, SIGKILL);
