@@ -232,12 +232,12 @@ READERS = [
     Reader(
         "ctest.log",
         b"    Start 1: a\n1/1 Test #1: a ......   Passed    0.01 sec\n",
-        following(ctest._CTestOutput),
+        following(ctest.CTestOutput),
     ),
     Reader(
         "tap.log",
         b"1..2\nok 1 - a # SKIP why\nnot ok 2 # TODO\nBail out!\n",
-        following(lambda file: command._TapReader(file, 0)),
+        following(lambda file: command.TapReader(file, 0)),
     ),
     Reader(
         "a/CMakeLists.txt",

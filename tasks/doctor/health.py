@@ -44,8 +44,8 @@ def run_checks(
     findings = [
         *_sources(topology, selection),
         *_tools(missing, selection, stat_cache),
-        _disk("the workspace", topology.root),
-        _disk("the store", store),
+        free_space("the workspace", topology.root),
+        free_space("the store", store),
         *_store(store),
         *_machine(selection),
         *(
@@ -86,7 +86,7 @@ def _existing_ancestor(path: Path) -> Path:
     return next(each for each in (path, *path.parents) if os.path.exists(each))
 
 
-def _disk(what: str, path: Path) -> Finding:
+def free_space(what: str, path: Path) -> Finding:
     free = shutil.disk_usage(_existing_ancestor(path)).free
     message = f"{size_text(free)} free for {what}, {path}"
     if free >= _DISK_WARNING_BYTES:

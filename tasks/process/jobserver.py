@@ -20,7 +20,7 @@ from tasks.steps.step import Context, Stopped
 _POLL_SECONDS = 0.05
 _QUEUED_POLL_SECONDS = 0.5
 # A step may wait for a download, or for a lock that a waiting step holds, before it needs a job.
-_RESERVATION_SECONDS = 2.0
+RESERVATION_SECONDS = 2.0
 
 
 class TokenPool:
@@ -111,7 +111,7 @@ class Jobserver:
     def reserve(self, step: StepId, priority: float) -> None:
         """Keep a job from steps of lower priority, for a step that may be about to ask for it."""
         with self.lock:
-            self._reserved[step] = (priority, time.monotonic() + _RESERVATION_SECONDS)
+            self._reserved[step] = (priority, time.monotonic() + RESERVATION_SECONDS)
 
     def cancel_reservation(self, step: StepId) -> None:
         with self.lock:

@@ -4,7 +4,7 @@ import os
 
 from tasks.statcache.stat_set import MARK_BYTES, Frozen, is_unchanged
 
-_PATHS_PER_PROCESS = 4000
+PATHS_PER_PROCESS = 4000
 _MOST_PROCESSES = 8
 
 
@@ -12,7 +12,7 @@ def which_unchanged(sets: list[Frozen]) -> list[bool]:
     """This forks, so call it only while the process has one thread."""
     paths = sum(len(marks) for _, marks, _ in sets) // MARK_BYTES
     cores = len(os.sched_getaffinity(0))
-    count = max(1, min(paths // _PATHS_PER_PROCESS, cores, _MOST_PROCESSES))
+    count = max(1, min(paths // PATHS_PER_PROCESS, cores, _MOST_PROCESSES))
     children = [_fork(sets, number, count) for number in range(1, count)]
     answers = [_check(sets, 0, count)]
     for pid, pipe in children:

@@ -16,7 +16,7 @@ def break_reuse():
     """Every command of the last build is then taken to be current."""
     from tasks.build.inplace.audit import Audit
 
-    Audit._check = lambda *_: None
+    Audit._check = lambda *_: None  # noqa: SLF001, since no input may cause this fault.
 
 
 def checkout(workspace, name, store=None):

@@ -26,17 +26,20 @@ def context(priority=0):
 
 
 def test_the_critical_path_goes_first_and_to_a_worker_that_joins_late():
-    pool, placed = pool_of(worker("busy")), []
+    pool, placed, queued = pool_of(worker("busy")), [], set()
 
     def wait(priority):
-        with pool.reserve(StepNeeds(ANY), context(priority)) as worker:
+        # A step that is in the queue keeps asking whether the run is ending.
+        step = context(priority)
+        step.control.draining.is_set = lambda: queued.add(priority)
+        with pool.reserve(StepNeeds(ANY), step) as worker:
             placed.append((priority, worker.name))
 
     with pool.reserve(StepNeeds(ANY), context()):
         threads = [threading.Thread(target=wait, args=[each]) for each in (1, 3, 2)]
         for thread in threads:
             thread.start()
-        eventually(lambda: len(pool._waiting) == 3)
+        eventually(lambda: len(queued) == 3)
         pool.update(worker("busy") | worker("late"))
         for thread in threads:
             thread.join()

@@ -55,15 +55,12 @@ def run(steps, jobs, estimates=None):
 
 def test_the_critical_path_goes_first_even_if_it_asks_last(monkeypatch):
     """`head` and `tail` ask for a job only once every short step has been refused one."""
-    monkeypatch.setattr(jobserver, "_RESERVATION_SECONDS", 600)
+    monkeypatch.setattr(jobserver, "RESERVATION_SECONDS", 600)
     order, queued = [], threading.Semaphore(0)
 
-    class Observed(Jobserver):
-        def _reserved_above(self, priority):
-            queued.release()
-            return super()._reserved_above(priority)
-
-    jobs = Observed(1, 1 << 40)
+    jobs = Jobserver(1, 1 << 40)
+    take = jobs.pool.take
+    monkeypatch.setattr(jobs.pool, "take", lambda count: queued.release() or take(count))
 
     def short(context):
         with jobs.slot(context):
@@ -84,7 +81,7 @@ def test_the_critical_path_goes_first_even_if_it_asks_last(monkeypatch):
 
 
 def test_a_step_that_never_asks_for_its_reserved_job_blocks_nobody(monkeypatch):
-    monkeypatch.setattr(jobserver, "_RESERVATION_SECONDS", 0.05)
+    monkeypatch.setattr(jobserver, "RESERVATION_SECONDS", 0.05)
     jobs, other_ran = Jobserver(1, 1 << 40), threading.Event()
 
     def other(context):

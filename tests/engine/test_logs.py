@@ -1,5 +1,7 @@
 """A failure shows its first error whole, from what real compilers and linkers print."""
 
+import cProfile
+import pstats
 import shutil
 import subprocess
 
@@ -75,14 +77,13 @@ def test_a_link_error_names_its_symbols_and_their_users(tmp_path, command, parts
     assert [part for part in parts if part not in shown] == []
 
 
-def test_an_error_is_found_past_many_blocks_and_no_line_is_searched_alone(tmp_path, monkeypatch):
+def test_an_error_is_found_past_many_blocks_and_no_line_is_searched_alone(tmp_path):
     """Reading line by line is what took two minutes for a gigabyte."""
     noise = b"a.c:1:2: warning: odd [-Werror=odd]\n" * 100_000
     (tmp_path / "log").write_bytes(noise + b"b.c:7:1: error: late\n" + noise)
-    read, lines = [], logs._lines
-    monkeypatch.setattr(logs, "_lines", lambda file: (read.append(x) or x for x in lines(file)))
-    assert logs.first_error(tmp_path / "log") == "b.c:7:1: error: late"
-    assert len(read) < 1000
+    with cProfile.Profile() as profile:
+        assert logs.first_error(tmp_path / "log") == "b.c:7:1: error: late"
+    assert pstats.Stats(profile).total_calls < 20_000
 
 
 def test_of_a_huge_log_the_first_warnings_and_the_error_are_reported(workspace):

@@ -10,7 +10,7 @@ from tasks.statcache.stat_set import StatSet
 
 @pytest.mark.parametrize("cores", [1, 2, 3, 8])
 def test_a_change_is_seen_whichever_process_checks_it(tmp_path, monkeypatch, cores):
-    monkeypatch.setattr(forks, "_PATHS_PER_PROCESS", 1)
+    monkeypatch.setattr(forks, "PATHS_PER_PROCESS", 1)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(cores))
     files = [tmp_path / str(number) for number in range(14)]
     for file in files[::2]:

@@ -52,7 +52,7 @@ def test_a_compiler_that_needs_more_memory_than_there_is_is_warned_of(workspace)
 @pytest.mark.parametrize(("free", "status"), [(10**6, "error"), (10**9, "warning"), (10**11, "ok")])
 def test_free_space_is_judged(monkeypatch, tmp_path, free, status):
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=free))
-    assert health._disk("the store", tmp_path / "not/yet").status == status
+    assert health.free_space("the store", tmp_path / "not/yet").status == status
 
 
 def test_a_path_that_cannot_be_on_path_is_refused(tmp_path):

@@ -46,7 +46,7 @@ class CommandRunner(Runner):
         failure = env.failure(name, f"the command {ended.text}", seconds)
         if env.suite.report is None or env.wrapper:
             return [CaseResult(name, "passed", seconds) if ended.status == 0 else failure]
-        reader = _TapReader if env.suite.report == "tap" else _AutomakeReader
+        reader = TapReader if env.suite.report == "tap" else _AutomakeReader
         output = reader(env.commands.log, env.commands.offset)
         if env.suite.report == "junit":
             output.results = [
@@ -79,7 +79,7 @@ class _AutomakeReader(LineReader):
         return ""
 
 
-class _TapReader(_AutomakeReader):
+class TapReader(_AutomakeReader):
     _planned: int | None = None
     _bailed = ""
 

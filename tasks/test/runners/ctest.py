@@ -207,7 +207,7 @@ class CTestRunner(Runner):
         command += ["--verbose"] * env.shard.verbose
         if env.suite.case_timeout:
             command += ["--timeout", str(seconds(env.suite.case_timeout))]
-        output = _CTestOutput(env.commands.log)
+        output = CTestOutput(env.commands.log)
         # ctest enforces `case_timeout` itself.
         ended = env.run(command, self._folder)
         output.poll(finished=True)
@@ -241,7 +241,7 @@ def _result(case: Element) -> CaseResult:
     return result
 
 
-class _CTestOutput(LineReader):
+class CTestOutput(LineReader):
     """Reads ctest's progress lines, in case ctest is killed before it writes its report."""
 
     def __init__(self, log: Path) -> None:
