@@ -46,7 +46,7 @@ from tasks.process.commands import end_processes
 from tasks.process.jobserver import JobSlot
 from tasks.recipes.base import Command as RecipeCommand
 from tasks.recipes.base import shell
-from tasks.recipes.wrappers import provide_programs
+from tasks.recipes.wrappers import git_warnings, provide_programs
 from tasks.steps.step import Context, StepFailed
 from tasks.workspace.paths import LOG
 
@@ -480,7 +480,7 @@ class _Build:
             "; ".join(self._summary),
             self._commands.peak_memory,
             summary.host_uses,
-            summary.warnings,
+            summary.warnings + git_warnings(env),
             tuple((env.short_name((env.build / file).resolve()), s) for file, s in slowest[:20]),
             tuple((command.label, reason) for command, reason in explained),
             tuple(rounds.undeclared_edges()) if rounds else (),

@@ -16,7 +16,7 @@ from tasks.host.toolchain import BUNDLED, Tools, find_tools
 from tasks.keys.key import Key, Kind, declared_parts
 from tasks.recipes import likely_system
 from tasks.secret import Secret, revealed
-from tasks.sources.git_clone import DESCRIBE
+from tasks.sources.git_clone import STAMP_QUESTIONS
 from tasks.sources.prepare import Sources, source_in_copy
 from tasks.sources.snapshot import Snapshot, file_digest, snapshot
 from tasks.statcache.cache import StatCache
@@ -122,7 +122,8 @@ class InputScanner:
         for name, value in revealed(passed).items():
             parts[Kind.VARIABLE.part(f"{name} (passed)")] = digest_value(value)
         if table.build.version_stamp:
-            parts[Kind.STAMP.part()] = passed["ROCK_VERSION"] = self._stamp(table)
+            passed |= (stamp := self._stamp(table))
+            parts[Kind.STAMP.part()] = " ".join(dict.fromkeys(stamp.values()))
         if len(table.build.options) > 1 and system != "cmake":  # CMake gets them sorted.
             parts[Kind.RECIPE.part("order of options")] = " ".join(table.build.options)
         if folders := _tool_folders(tools, root):
@@ -133,14 +134,18 @@ class InputScanner:
         recipe = digest_value(parts | place)
         return UnitInputs(files, patches, patched, system, tools, passed, parts, recipe)
 
-    def _stamp(self, table: Artifact) -> str:
+    def _stamp(self, table: Artifact) -> dict[str, str]:
         source = table.source
         if source and source.pinned:
-            return self._sources.stamp(source) or _NOT_FETCHED
+            return self._sources.stamp(source) or {"ROCK_VERSION": _NOT_FETCHED}
         self._stat_cache.complete = False
         folder = (self._root / (source.path or "" if source else "")).resolve()
         if repository_of(folder) is None:
-            return "unknown"
-        described = git(folder, *DESCRIBE, accept=(0, 128)).decode(errors="replace").strip()
+            return {"ROCK_VERSION": "unknown"}
+        stamp = {
+            name: git(folder, *asked, "HEAD", accept=(0, 1, 128)).decode(errors="replace").strip()
+            for name, asked in STAMP_QUESTIONS.items()
+        }
         dirty = git(folder, "status", "--porcelain", "--untracked-files=no")
-        return (described or "unknown") + ("-dirty" if dirty else "")
+        version = (stamp["ROCK_VERSION"] or "unknown") + ("-dirty" if dirty else "")
+        return stamp | {"ROCK_VERSION": version}

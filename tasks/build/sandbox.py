@@ -71,6 +71,7 @@ def _installations(env: BuildEnv, workspace: Path | None) -> set[str]:
         sys.base_prefix,
         *([] if why_unavailable() else [str(compiled_observer())]),
     }
+    shown.update(filter(os.path.isabs, env.tools.variables.values()))
     if env.cross and env.cross.tools.system_root:
         shown.add(env.cross.tools.system_root)
     for command in env.tools.commands.values():

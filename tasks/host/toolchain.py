@@ -9,7 +9,7 @@ import re
 import shlex
 import sys
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from importlib import import_module
 from pathlib import Path
@@ -31,11 +31,14 @@ INTERPRETER = "interpreter"
 PROVIDED_TO_PYTHON = ("build", "packaging", "pyproject_hooks", "setuptools", "tomli", "wheel")
 """All that a `python` recipe sees of the packages that are installed beside rock."""
 BUNDLED = ("cmake", "ctest", "meson", "ninja", "patchelf")
+HAS_SEED = "nvcc takes a seed"
+"""In the fingerprint if nvcc has `--frandom-seed`, as recent releases do."""
 _LAUNCHERS = ("ccache", "sccache", "distcc")
 _COMMON = ("ar", "as", "ld", "make", "nm", "objcopy", "pkg-config", "ranlib", "strip")
 _AUTOTOOLS = ("autoreconf", "autoconf", "automake", "libtoolize")
 _DEFAULTS = {"cc": (("cc", "gcc"), ("clang",)), "c++": (("c++", "g++"), ("clang++",))}
 _COMPILER_OPTION = re.compile(r"CMAKE_\w+_COMPILER(:\w+)?|CC|CXX|FC|F77")
+_RUST = re.compile(r"cargo(-\w+)?|rust(c|doc|fmt|up)")
 _WHERE_PYTHON_IS = "import os, sys; print(os.path.realpath(sys._base_executable))"
 _HELPERS = ("cc1", "cc1plus", "lto1", "collect2", "as", "ld")
 _LIBRARIES = ("libc.so.6", "libstdc++.so", "libgcc.a", "crt1.o")
@@ -51,6 +54,8 @@ class Tools:
     missing: tuple[str, ...]
     """Programs that were asked for by name and not found."""
     cross: CrossTools | None = None
+    variables: dict[str, str] = field(default_factory=dict)
+    """What a toolchain's proxy needs to find the real programs, since a build has its own HOME."""
 
 
 def is_compiler(name: str) -> bool:
@@ -82,10 +87,23 @@ def find_tools(table: Artifact, root: Path, stat_cache: StatCache, system: Syste
     question = ("programs", asked, folders, str(root), sys.executable)
     found = stat_cache.remembered(question, lambda stats: _Probe(root, folders, stats).run(asked))
     tools = Tools(*found)
+    if variables := _proxy_variables(tools, stat_cache):
+        fingerprint = tools.fingerprint | {"proxy settings": digest_value(variables)}
+        tools = replace(tools, fingerprint=fingerprint, variables=variables)
     if not chain.host:
         return tools
     cross, parts = inspect_toolchain(chain, root, tools.commands, tools.fingerprint, stat_cache)
     return replace(tools, fingerprint=tools.fingerprint | parts, cross=cross)
+
+
+def _proxy_variables(tools: Tools, stat_cache: StatCache) -> dict[str, str]:
+    """The toolchain that rustup picks is in a build's footprint, with the settings that pick it."""
+    rust = (each[0] for name, each in tools.commands.items() if _RUST.fullmatch(name))
+    if not any(os.path.exists(Path(each).with_name("rustup")) for each in rust):
+        return {}
+    home = stat_cache.getenv("RUSTUP_HOME") or f"{stat_cache.getenv('HOME')}/.rustup"
+    chosen = stat_cache.getenv("RUSTUP_TOOLCHAIN")
+    return {"RUSTUP_HOME": home, **({"RUSTUP_TOOLCHAIN": chosen} if chosen else {})}
 
 
 def _may_regenerate(table: Artifact) -> bool:
@@ -152,10 +170,15 @@ class _Probe:
             elif words:
                 missing.append(words[0])
         fingerprint = {
-            name: self._compiler(name, command) if is_compiler(name) else self._content(command[0])
+            # A project sees its compiler's name, and may act on it.
+            name: digest_value([self._compiler(name, command), os.path.basename(command[0])])
+            if is_compiler(name)
+            else self._content(command[0])
             for name, command in commands.items()
             if name not in ("meson", "ctest")
         }
+        if "nvcc" in commands and "--frandom-seed" in self._ask([*commands["nvcc"], "--help"]):
+            fingerprint[HAS_SEED] = "yes"
         # Meson's launcher holds only the path of a Python.
         self._stats.stat(commands["meson"][0])
         fingerprint["meson"] = import_module("importlib.metadata").version("meson")

@@ -65,13 +65,12 @@ class EntryWriter:
 
     def _entry(self, command: CompileCommand) -> dict[str, Any]:
         program, *words = command.arguments
-        declared = self.env.table.build.flags("++" in os.path.basename(program))
+        wrapped = self.env.toolchain.find(program.replace(UNIT, str(self.env.root)))
+        declared = wrapped.flags(self.env.table.build) if wrapped else ()
         flags = [self.env.expand(each).replace(str(self.env.root), UNIT) for each in declared]
         compiler = [self.local(program)]
-        if program.startswith(f"{UNIT}/programs/"):
-            compiler = self._compiler(os.path.basename(program))
-        else:
-            flags = []  # Only rock's wrappers add them.
+        if wrapped:
+            compiler = [self.local(e.replace(str(self.env.root), UNIT)) for e in wrapped.command]
         file = self.local(command.file)
         arguments = [
             *compiler,
@@ -96,13 +95,6 @@ class EntryWriter:
             return str(self.originals.get(top) or self.view / top)
 
         return _IN_UNIT.sub(folder, text)
-
-    def _compiler(self, name: str) -> list[str]:
-        chain = self.env.table.build.toolchain
-        if not chain.artifact:
-            return list(self.env.tools.commands.get(name, [name]))
-        path = (chain.cxx or "bin/c++") if name.endswith("++") else (chain.cc or "bin/cc")
-        return [f"{self.view}/prefix/{path}"]
 
     def _arguments(self, words: list[str], command: CompileCommand) -> Iterator[str]:
         def absolute(path: str) -> str:

@@ -14,8 +14,9 @@ from msgspec import structs
 
 from tasks.fs.files import remove
 from tasks.fs.synced_dir import SOURCE_DATE_EPOCH
-from tasks.host.toolchain import FORTRAN, Tools, is_compiler
+from tasks.host.toolchain import Tools, is_compiler
 from tasks.recipes.aliases import alias_for
+from tasks.recipes.compilers import VARIABLES, UnitToolchain
 from tasks.recipes.cross import CrossEnv
 from tasks.recipes.prefix import library_folders, search_paths
 from tasks.secret import Secret, revealed
@@ -139,6 +140,11 @@ class BuildEnv:
         return self.root / "reports/undeclared-compilers"
 
     @property
+    def git_questions(self) -> Path:
+        """Lists what the build asked git about its source, and got no answer to."""
+        return self.root / "reports/git-questions"
+
+    @property
     def compilers(self) -> Path:
         """First on `PATH`, so that a `cc` in the prefix is not run without rock's flags."""
         return self.programs / "compilers"
@@ -171,7 +177,6 @@ class BuildEnv:
     @cached_property
     def environment(self) -> dict[str, str]:
         prefix = self.prefix
-        fortran = next(filter(FORTRAN.fullmatch, self.tools.commands), None)
         environment = {
             **FIXED_ENVIRONMENT,
             **{name: os.pathsep.join(folders) for name, folders in search_paths(prefix).items()},
@@ -182,9 +187,8 @@ class BuildEnv:
             "TMPDIR": str(self.root / "tmp"),
             "GIT_CEILING_DIRECTORIES": str(self.root),
             **({"PWD": self.by_alias(str(self.working_dir))} if self.alias else {}),
-            "CC": "cc",
-            "CXX": "c++",
-            **({"FC": fortran, "F77": fortran} if fortran else {}),
+            **self._compiler_names,
+            **self.tools.variables,
             "C_INCLUDE_PATH": f"{prefix}/include",
             "CPLUS_INCLUDE_PATH": f"{prefix}/include",
             "LD_LIBRARY_PATH": self.library_path,
@@ -202,14 +206,44 @@ class BuildEnv:
         return environment | {k: self.expand(v) for k, v in self.table.build.env.items()}
 
     @cached_property
+    def toolchain(self) -> UnitToolchain:
+        options = self.table.build.options.items()
+        named = {k.partition(":")[0]: v for k, v in options if "_COMPILER" in k}
+        return self._toolchain({k: self.expand(v) for k, v in named.items() if isinstance(v, str)})
+
+    @cached_property
+    def _compiler_names(self) -> dict[str, str]:
+        languages = self._toolchain({}).languages.items()
+        names = {VARIABLES[name]: each.wrapper.name for name, each in languages if name != "HIP"}
+        return {
+            "CC": "cc",
+            "CXX": "c++",
+            **names,
+            **({"F77": names["FC"]} if "FC" in names else {}),
+        }
+
+    def _toolchain(self, options: Mapping[str, str]) -> UnitToolchain:
+        commands = dict(self.tools.commands)
+        chain = self.table.build.toolchain
+        # This is asked before the prefix is there, so it cannot tell whether bin/c++ exists.
+        provided = {"cc": chain.cc or "bin/cc", "c++": chain.cxx or "bin/c++"}
+        for name, path in provided.items() if chain.artifact else ():
+            # A Makefile that says gcc must not get the host's, which is not in the key.
+            twin = "gcc" if name == "cc" else "g++"
+            commands[name] = commands[twin] = (str(self.prefix / path),)
+        return UnitToolchain(self.compilers, commands, options)
+
+    @cached_property
     def cross(self) -> CrossEnv | None:
         if not self.tools.cross:
             return None
         given = self.table.build.toolchain.cmake_file
         file = self.root / WORKSPACE / given if given else None
-        cc, cxx = (self.tools.commands.get(name, ("",))[0] for name in ("cc", "c++"))
         folders = (self.root, self.prefix, self.programs, self.compilers)
-        return CrossEnv(self.tools.cross, *folders, file, (cc, cxx))
+        names = self._compiler_names
+        return CrossEnv(
+            self.tools.cross, *folders, file, self.tools.commands, (names["CC"], names["CXX"])
+        )
 
     @cached_property
     def alias(self) -> Path | None:

@@ -6,15 +6,16 @@ import re
 from glob import glob
 from pathlib import Path
 
+from tasks.capture import capture
 from tasks.recipes.base import Command, Recipe, option_text, unused_option
 from tasks.recipes.build_env import RUN_PATH, BuildEnv
+from tasks.recipes.compilers import VARIABLES
 from tasks.recipes.prefix import library_folders, search_paths
 from tasks.steps.step import StepFailed
 from tasks.workspace.paths import INSTALL_PREFIX
 
 _DEFAULTS = {
     "CMAKE_INSTALL_LIBDIR": "lib",
-    "CMAKE_INSTALL_RPATH": RUN_PATH,
     # What is linked must not hold the build's path, even where the install overwrites it.
     "CMAKE_BUILD_RPATH_USE_ORIGIN": "ON",
     "CMAKE_EXPORT_COMPILE_COMMANDS": "ON",
@@ -28,6 +29,7 @@ _ASKS_SIZE = re.compile(r"\b(?i:file)\s*\(\s*(SIZE|[\"$\[])|\bCALL\s+\S+\s+SIZE\
 _CACHE_ENTRY = re.compile(r"^([^#/\s][^:\n]*):(\w+)=(/.*)$", re.MULTILINE)
 _CACHE_NAME = re.compile(r"^([\w.+-]+):(?!UNINITIALIZED|INTERNAL|STATIC)", re.MULTILINE)
 _UNUSED = re.compile(r"variables were not used by the project:\n\n((?: +\S.*\n)+)")
+_PRESET_VARIABLE = re.compile(r'(?m)^  ([^:=\s]+)(?::\w+)?="(.*)"$')
 _OWN_OPTIONS = ".cmake/rock-options.cmake"
 
 
@@ -47,15 +49,27 @@ class CMake(Recipe):
     def _settings(self, env: BuildEnv) -> dict[str, str]:
         build = env.table.build
         options = {k: option_text(env, v, ("OFF", "ON"), ";") for k, v in build.options.items()}
-        searched = [each for each in options.pop("CMAKE_PREFIX_PATH", "").split(";") if each]
+        for name in options:
+            language = re.fullmatch(r"CMAKE_(\w+)_COMPILER(:\w+)?", name)
+            if language and (compiler := env.toolchain.languages.get(language[1])):
+                is_named = os.path.basename(options[name]) in (compiler.wrapper.name, "cc", "c++")
+                options[name] = compiler.command[0] if is_named else options[name]
+        preset = _preset_variables(env)
+        searched = _items(options.pop("CMAKE_PREFIX_PATH", ""), preset.get("CMAKE_PREFIX_PATH", ""))
         prefixes = search_paths(env.prefix)["CMAKE_PREFIX_PATH"]
         allowed = set(map(os.path.realpath, searched))
         host_rocm = {"/opt/rocm", *glob("/opt/rocm*")}
+        ignored = sorted(each for each in host_rocm if os.path.realpath(each) not in allowed)
+        lists = {"CMAKE_IGNORE_PREFIX_PATH": ";".join(ignored), "CMAKE_INSTALL_RPATH": RUN_PATH}
+        # Not the variable, which loses to a default that is set before project().
+        chosen = {"CMAKE_BUILD_TYPE": build.build_type or "", **_architectures(env.target or "")}
+        # Release is what a profile has if it does not choose.
+        defaults = _DEFAULTS | (
+            {"CMAKE_BUILD_TYPE": "Release"} if "Release" in chosen.values() else {}
+        )
         return {
-            **_DEFAULTS,
-            "CMAKE_IGNORE_PREFIX_PATH": ";".join(
-                sorted(each for each in host_rocm if os.path.realpath(each) not in allowed)
-            ),
+            **{k: v for k, v in (chosen | defaults).items() if not (k in defaults and k in preset)},
+            **{k: ";".join(_items(v, preset.get(k, ""))) for k, v in lists.items()},
             # Or else the prefix enters the RPATH that is linked, and its length shapes the file.
             "CMAKE_PLATFORM_IMPLICIT_LINK_DIRECTORIES": ";".join(library_folders(env.prefix)),
             "ROCK_SOURCE": str(env.source),
@@ -75,7 +89,13 @@ class CMake(Recipe):
             *("-C", str(env.build / _OWN_OPTIONS)),
             *map(env.expand, build.args),
         ]
-        return [Command(arguments)]
+        # The project sees the real compilers, and shell/ninja.sh puts the wrappers in their place.
+        compilers = {
+            VARIABLES[language]: " ".join(compiler.command)
+            for language, compiler in env.toolchain.languages.items()
+            if language in VARIABLES and not (env.cross and language in ("C", "CXX"))
+        }
+        return [Command(arguments, variables=compilers)]
 
     def compile(self, env: BuildEnv) -> list[Command]:
         return [Command([env.program("ninja"), *env.table.build.goals])]
@@ -88,6 +108,7 @@ class CMake(Recipe):
     def host_uses(self, env: BuildEnv) -> dict[str, str]:
         cache = os.fsdecode((env.build / "CMakeCache.txt").read_bytes())
         known = {os.path.realpath(command[0]) for command in env.tools.commands.values()}
+        known |= {os.path.realpath(each.command[0]) for each in env.toolchain.wrapped}
         uses = {}
         for name, kind, path in _CACHE_ENTRY.findall(cache):
             if path.startswith((f"{env.root}/", INSTALL_PREFIX)):
@@ -124,3 +145,23 @@ class CMake(Recipe):
 
     def asks_sizes(self, script: str) -> bool:
         return bool(_ASKS_SIZE.search(script))
+
+
+def _items(*lists: str) -> list[str]:
+    return list(dict.fromkeys(item for each in lists for item in each.split(";") if item))
+
+
+def _architectures(target: str) -> dict[str, str]:
+    if target.startswith("sm_"):
+        return {"CMAKE_CUDA_ARCHITECTURES": target.removeprefix("sm_")}
+    return {"CMAKE_HIP_ARCHITECTURES": target} if target else {}
+
+
+def _preset_variables(env: BuildEnv) -> dict[str, str]:
+    """As CMake resolves them. If it cannot, configuring says why."""
+    if not (preset := env.table.build.preset):
+        return {}
+    arguments = [env.program("cmake"), "-S", str(env.project), "-B", str(env.build)]
+    shown = capture([*arguments, "--preset", preset, "-N"], env=env.environment).stdout
+    variables = os.fsdecode(shown).partition("Preset environment variables:")[0]
+    return dict(_PRESET_VARIABLE.findall(variables))

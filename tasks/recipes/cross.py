@@ -7,6 +7,7 @@ import os
 import platform
 import re
 import shlex
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from glob import glob
 from pathlib import Path
@@ -60,8 +61,13 @@ class CrossEnv:
     compilers: Path
     cmake_file: Path | None
     """The user's toolchain file."""
-    real_compilers: tuple[str, str]
-    """The C and C++ compilers that the wrappers run."""
+    commands: Mapping[str, tuple[str, ...]]
+    """The real programs, by the names that a build calls them."""
+    compiler_names: tuple[str, str]
+    """Those of the wrappers of the C and C++ compilers."""
+
+    def _real(self, name: str) -> str:
+        return self.commands.get(name, ("",))[0]
 
     @property
     def tool_prefix(self) -> Path:
@@ -78,6 +84,10 @@ class CrossEnv:
     @property
     def _emulator(self) -> Path:
         return self.programs / "rock-emulator"
+
+    @property
+    def _pkg_config_for_build(self) -> Path:
+        return self.programs / "pkg-config-for-build"
 
     @property
     def configure_arguments(self) -> list[str]:
@@ -99,6 +109,7 @@ class CrossEnv:
             "CXX_FOR_BUILD": FOR_BUILD["c++"],
             "AR_FOR_BUILD": FOR_BUILD["ar"],
             "PKG_CONFIG": "pkg-config",
+            "PKG_CONFIG_FOR_BUILD": str(self._pkg_config_for_build),
             "PKG_CONFIG_LIBDIR": str(self.programs / "pkgconfig"),
             "PKG_CONFIG_PATH_FOR_BUILD": os.pathsep.join(for_build["PKG_CONFIG_PATH"]),
             "CMAKE_TOOLCHAIN_FILE": str(self._toolchain_file),
@@ -127,7 +138,14 @@ class CrossEnv:
         if self.tools.emulator:
             write_emulator(self._emulator, self.tools, self.prefix, library_folders(self.prefix))
         for name in ("gcc", "g++"):
-            (self.compilers / f"{self.tools.host}-{name}").symlink_to(name)
+            if not (link := self.compilers / f"{self.tools.host}-{name}").exists():
+                link.symlink_to(name)
+        own = 'env -u PKG_CONFIG_LIBDIR PKG_CONFIG_PATH="$PKG_CONFIG_PATH_FOR_BUILD"'
+        program = shlex.quote(self._real("pkg-config") or "pkg-config")
+        self._pkg_config_for_build.write_bytes(
+            os.fsencode(f'#!/bin/sh\nexec {own} {program} "$@"\n')
+        )
+        self._pkg_config_for_build.chmod(0o755)
         self._copy_pkg_config_files()
         for file, text in ((self._toolchain_file, self._cmake()), (self.meson_file, self._meson())):
             file.write_bytes(os.fsencode(text))
@@ -166,6 +184,15 @@ class CrossEnv:
                 *(f"set({name} {value})" for name, value in system.items()),
                 self._include_user_file(),
                 *(f"set({name} {_bracketed(value)})" for name, value in programs.items()),
+                # Only Ninja's commands get the wrappers after CMake has seen the real compilers.
+                'if(CMAKE_GENERATOR STREQUAL "Ninja")',
+                *(f"  set({name} {_bracketed(value)})" for name, value in self._real_compilers()),
+                "endif()",
+                *(
+                    f'set(CMAKE_{name.upper()} {_bracketed(self._real(name))} CACHE FILEPATH "")'
+                    for name in ("ar", "nm", "objcopy", "objdump", "ranlib", "strip")
+                    if self._real(name)
+                ),
                 f"list(INSERT CMAKE_FIND_ROOT_PATH 0 {roots})",
                 # CMake looks for a program in each prefix itself, and before it looks on PATH.
                 f"list(INSERT CMAKE_PREFIX_PATH 0 {_bracketed(self.tool_prefix / 'bin')})",
@@ -173,10 +200,17 @@ class CrossEnv:
             ]
         )
 
+    def _real_compilers(self) -> Iterator[tuple[str, str]]:
+        for language, name in (("C", "cc"), ("CXX", "c++")):
+            if self._real(name):
+                yield f"CMAKE_{language}_COMPILER", self._real(name)
+            if f"--target={self.tools.host}" in self.commands.get(name, ()):
+                yield f"CMAKE_{language}_COMPILER_TARGET", self.tools.host
+
     def _include_user_file(self) -> str:
         if not self.cmake_file:
             return ""
-        paths = (*self.real_compilers, self.tools.sysroot, self.compilers)
+        paths = (self._real("cc"), self._real("c++"), self.tools.sysroot, self.compilers)
         cc, cxx, sysroot, wrappers = (_bracketed(p and os.path.realpath(p)) for p in paths)
         file = _bracketed(self.cmake_file)
         return _USER_FILE.format(file=file, cc=cc, cxx=cxx, sysroot=sysroot, wrappers=wrappers)
@@ -187,8 +221,8 @@ class CrossEnv:
         libraries = [f"-B{each}/" for each in library_folders(self.prefix)]
         names = ("ar", "cmake", "objcopy", "pkg-config", "strip", *["windres"] * tools.is_windows)
         binaries = {
-            "c": [f"{self.compilers}/cc", *libraries],
-            "cpp": [f"{self.compilers}/c++", *libraries],
+            "c": [self.compiler_names[0], *libraries],
+            "cpp": [self.compiler_names[1], *libraries],
             **{name: [f"{self.programs}/{name}"] for name in names},
             **({"exe_wrapper": [str(self._emulator)]} if tools.emulator else {}),
         }

@@ -1,123 +1,77 @@
-"""The programs of a unit's toolchain, as its build finds them on `PATH`."""
+"""The programs of a unit's toolchain, as its build finds them on `PATH`.
+
+A wrapper is some settings, followed by the text of scripts in `shell/`.
+"""
 
 import os
+import re
 import shlex
-from collections.abc import Mapping
+import shutil
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from tasks.host.cross import FOR_BUILD
-from tasks.host.toolchain import FORTRAN, is_compiler
+from tasks.host.toolchain import FORTRAN, HAS_SEED, is_compiler
 from tasks.recipes.build_env import SYSTEM_PATH, BuildEnv
+from tasks.recipes.compilers import HIPCC, NVCC, Compiler
 from tasks.recipes.prefix import library_folders
-from tasks.sources.scan import SOURCE, WORKSPACE
 from tasks.workspace.paths import view_path
 
-# Flags go in through a wrapper, because projects overwrite CFLAGS or put it into what they install.
-_COMPILER = """\
-#!/bin/sh
-{preamble}
-{naming}
-previous= source= links=yes compiles= inputs=
-for argument; do
-    case $previous in -o | -MF | -MT | -MQ | -X*) previous=; continue ;; esac
-    case $argument in
-        -c) links= compiles=yes ;;
-        -E | -S | -fsyntax-only | --precompile) links= ;;
-        -M | -MM) exec {command} "$@" {flags} ;;
-        - | @* | -l?* | *.o | *.obj | *.a | *.so | *.so.*) inputs=yes ;;
-        -*) ;;
-        *.[cCsSm] | *.cc | *.cp | *.cpp | *.CPP | *.cxx | *.c++ | *.sx | *.mm | *.hip | *.cu | \\
-        *.[fF] | *.[fF][0-9][0-9] | *.for | *.FOR)
-            inputs=yes source=$argument ;;
-    esac
-    previous=$argument
-done
-{mapping}
-[ -z "$links" ] || [ -z "$inputs" ] || set -- "$@" {link_flags}
-# CMake and Meson list their own compile commands.
-[ -z "$source" ] || [ "$PWD" = {ninja_folder} ] ||
-    printf '%s\\0' "$PWD" "$source" "$0" "$@" '[end]' 2>/dev/null >>{reports}/$$.command
-# No compiler cache sees what the assembler includes, or which modules Fortran uses.
-case $source in *.[sSfF] | *.[fF][0-9][0-9] | *.for | *.FOR) compiles= ;; esac
-[ -z "$compiles" ] || [ ! -x {launcher} ] || exec {launcher} {command} "$@" {flags}
-exec {command} "$@" {flags} ${{links:+{libraries}}}
-"""
-
-_UNDECLARED = """\
-#!/bin/sh
-echo {name} >>{list}
-echo {name}: error: this compiler is not in build.tools >&2
-exit 127
-"""
-
-# Debug information and __FILE__ get paths that open from the workspace's root: a workspace file's
-# own, or else one in the artifact's view. A debugger joins such a path to the compiler's folder, so
-# that folder is called ".", and paths that start from it are mapped too. The last map that matches
-# wins. A link gets no maps of relative paths, or LTO would apply them twice.
-_MAPPING = """\
-map=-ffile-prefix-map= folder=
-for home in {homes}; do
-    case $PWD/ in "$home"/build/* | "$home"/{workspace}/* | "$home"/{source}/*)
-        [ "$links" ] && [ -z "$source" ] || folder=${{PWD#"$home"}}
-    esac
-done
-name() {{
-    case $1/ in /{workspace}/*) name=$1/ name=${{name#/{workspace}/}} ;; *) name={view}$1/ ;; esac
-}}
-[ -z "$folder" ] || {{ name "$folder"; set -- "$map$PWD=." "$map$PWD/=$name" "$@"; }}
-for home in {homes}; do
-    set -- "$map$home="{view} "$map$home/{workspace}/=" "$@"
-done
-if [ "$folder" ]; then
-    up= rest=$folder above=
-    while [ "$rest" ]; do up=../$up rest=${{rest%/*}}; done
-    set -- "$map/=/" "$map${{up}}{workspace}/=" "$@"
-    while name "$above"; set -- "$map$up=$name" "$@"; [ "$up" ]; do
-        rest=${{folder#"$above"/}} up=${{up#../}}
-        above=$above/${{rest%%/*}}
-    done
-fi"""
-
-# Clang puts a symbol into each HIP object that is a hash of its absolute paths. This hashes the
-# command without them, and without the part of a CMake object's name that repeats them.
-_HIP_UNIT_ID = """\
-unit_id() {{
-    for word; do
-        for home in {homes}; do
-            case $word in *"$home"*) word=${{word%%"$home"*}}${{word##*"$home"}} ;; esac
-        done
-        case $word in *CMakeFiles/*.dir/*) word=${{word%.dir/*}} ;; esac
-        printf '%s\\n' "$word"
-    done | sha256sum | cut -c 1-32
-}}
-case " $* " in
-    *" -cuid="* | *" -fuse-cuid="*) ;;
-    *" -xhip "* | *" -x hip "* | *" --offload-arch="*".hip "*)
-        case " $* " in *" -c "*"-o "* | *" -o "*" -c "*)
-            set -- "-cuid=$(unit_id "$PWD" "$@")" "$@"
-        esac
-esac"""
+_SCRIPTS = Path(__file__).with_name("shell")
 
 
 def provide_programs(env: BuildEnv, providers: Mapping[str, str], uses_ninja: bool) -> None:
     """`providers` are the digests of the trees that provide the compilers, if any do."""
-    commands = dict(env.tools.commands)
-    for name, path in env.provided_compilers.items():
-        # A Makefile that says gcc must not get the host's, which is not in the key.
-        twin = "gcc" if name == "cc" else "g++"
-        commands[name] = commands[twin] = (str(env.prefix / path),)
-    for name, command in commands.items():
-        file = Path(env.program(name))
-        if is_compiler(name):
-            _write(file, _compiler(env, name, command, providers, uses_ninja))
+    for compiler in env.toolchain.wrapped:
+        if compiler.wrapper.name == NVCC:
+            _wrap_nvcc(env, compiler)
+        else:
+            _wrap_compiler(env, compiler, bool(providers), uses_ninja)
+    for name, command in env.tools.commands.items():
+        file = env.programs / name
+        if is_compiler(name) or name == "git":
+            continue
+        if name == "ninja":
+            edits = env.programs / "wrap-compilers.sed"
+            edits.write_bytes(os.fsencode("\n".join(_ninja_edits(env)) + "\n"))
+            _write(file, _script("ninja", command=shlex.join(command), edits=edits))
         elif os.path.dirname(command[0]) in SYSTEM_PATH:
             file.symlink_to(command[0])
         else:
             # Not a link: a script or a Python finds what belongs to it by the name it is run as.
-            _write(file, f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n')
+            _write(file, f'exec {shlex.join(command)} "$@"\n')
+    _wrap_git(env)
     _hide_undeclared_compilers(env)
     if env.cross:
         env.cross.write_files()
+
+
+def git_warnings(env: BuildEnv) -> tuple[str, ...]:
+    """Of a question to git that the source's repository would have answered."""
+    source = env.table.source
+    if not (source and (source.git or not source.pinned) and env.git_questions.exists()):
+        return ()
+    asked = min(env.git_questions.read_text(errors="replace").splitlines(), default="")
+    if env.table.build.version_stamp:
+        remedy = "give the project its version in an option, from ${ROCK_VERSION} or ${ROCK_COMMIT}"
+        return (f"it ran `git {asked}`, which the version stamp cannot answer; {remedy}",)
+    return (f"it ran `git {asked}` and got no answer; set build.version_stamp = true",)
+
+
+def _wrap_git(env: BuildEnv) -> None:
+    declared = env.tools.commands.get("git")
+    if program := declared[0] if declared else shutil.which("git", path=":".join(SYSTEM_PATH)):
+        stamp = env.variables if env.table.build.version_stamp else {}
+        text = _script(
+            "git",
+            command=shlex.quote(program),
+            home=env.real_root,
+            asked=env.git_questions,
+            commit=stamp.get("ROCK_COMMIT", ""),
+            version=stamp.get("ROCK_VERSION", ""),
+            release=stamp.get("ROCK_RELEASE", ""),
+        )
+        _write(env.programs / "git", text)
 
 
 def _hide_undeclared_compilers(env: BuildEnv) -> None:
@@ -125,44 +79,83 @@ def _hide_undeclared_compilers(env: BuildEnv) -> None:
     folders = {os.path.realpath(each) for each in SYSTEM_PATH if os.path.isdir(each)}
     on_host = (name for each in folders for name in os.listdir(each))
     for name in set(filter(FORTRAN.fullmatch, on_host)) - env.tools.commands.keys():
-        text = _UNDECLARED.format(name=shlex.quote(name), list=shlex.quote(str(env.undeclared)))
-        _write(env.programs / name, text)
+        _write(env.programs / name, _script("undeclared", list=env.undeclared))
 
 
-def _write(file: Path, text: str) -> None:
-    file.write_bytes(os.fsencode(text))
-    file.chmod(0o755)
+def _ninja_edits(env: BuildEnv) -> Iterator[str]:
+    """A sed script that puts each compiler's wrapper in its place, in CMake's Ninja files."""
+
+    def escaped(text: str) -> str:
+        return re.sub(r"[][\\.*+?(){}|^$/&]", r"\\\g<0>", text.replace("$", "$$"))
+
+    def edit(before: str, compiler: Compiler) -> str:
+        program, *words = map(escaped, compiler.command)
+        own_words = f"( +{' +'.join(words)})?" if words else ""
+        wrapper = re.sub(r"[\\/&]", r"\\\g<0>", shlex.quote(str(compiler.wrapper)))
+        return f's/({before})"?{program}"?{own_words} /\\1{wrapper.replace("$", "$$")} /g'
+
+    yield "1s/^# /# With rock's compiler wrappers. /"
+    yield "/^rule |^$|^  (command|COMMAND) = /!b"
+    # One program may compile several languages, and each has its own flags.
+    for language, compiler in env.toolchain.languages.items():
+        yield f"/^rule {language}_/,/^$/{edit('[ }]', compiler)}"
+    for compiler in env.toolchain.wrapped:
+        yield f"/^  command = /{edit('[ }]', compiler)}"
+        yield f"/^  COMMAND = /{edit('&& ', compiler)}"
 
 
-def _compiler(
-    env: BuildEnv,
-    name: str,
-    command: tuple[str, ...],
-    providers: Mapping[str, str],
-    uses_ninja: bool,
-) -> str:
-    homes = [str(each) for each in (env.root, env.alias) if each]
-    build, view = env.table.build, view_path(env.unit.name)
-    flags = () if FORTRAN.fullmatch(name) else build.flags(is_cxx="++" in name)
-    link_flags = build.ldflags
-    # A provided compiler may be a script that calls the host's, and must not find itself.
-    preamble = "PATH=${PATH#*/programs/compilers:}" if providers else ""
+def _wrap_nvcc(env: BuildEnv, compiler: Compiler) -> None:
+    commands, default = env.toolchain.commands, env.compilers / "g++"
+    text = _script(
+        "command_id",
+        "nvcc",
+        command=shlex.join(compiler.command),
+        home=env.root,
+        alias=env.alias or "",
+        compilers=env.compilers,
+        host=default if default.name in commands else "",
+        cc=commands.get("cc", ("cc",))[0],
+        cxx=commands.get("c++", ("c++",))[0],
+        has_seed="yes" if HAS_SEED in env.tools.fingerprint else "",
+    )
+    _write(compiler.wrapper, text)
+
+
+def _wrap_compiler(env: BuildEnv, compiler: Compiler, is_provided: bool, uses_ninja: bool) -> None:
+    build, preamble = env.table.build, ""
+    flags, link_flags = compiler.flags(build), build.ldflags
     libraries = [f"-L{each}" for each in library_folders(env.prefix)]
     if env.cross:
-        for_build = name in FOR_BUILD.values()
+        for_build = compiler.wrapper.name in FOR_BUILD.values()
         preamble, libraries = env.cross.compiler_settings(for_build, SYSTEM_PATH)
         flags, link_flags = ((), ()) if for_build else (flags, link_flags)
-    return _COMPILER.format(
-        preamble=preamble,
-        naming=_HIP_UNIT_ID.format(homes=shlex.join(homes)),
-        ninja_folder=shlex.quote(str(env.build) if uses_ninja else ""),
-        reports=shlex.quote(str(env.reports)),
-        launcher=shlex.quote(str(env.launcher)),
-        mapping=_MAPPING.format(
-            homes=shlex.join(homes), view=view, workspace=WORKSPACE, source=SOURCE
-        ),
-        command=shlex.join(command),
+    program = os.path.basename(compiler.command[0])
+    may_find_itself = is_provided or (env.compilers / program) in env.toolchain.own_names
+    text = _script(
+        "command_id",
+        "compiler",
+        command=shlex.join(compiler.command),
         flags=shlex.join(map(env.expand, flags)),
         link_flags=shlex.join(map(env.expand, link_flags)),
         libraries=shlex.join(libraries),
+        hides_wrappers="yes" if may_find_itself else "",
+        is_hipcc="yes" if program == HIPCC else "",
+        home=env.root,
+        alias=env.alias or "",
+        view=view_path(env.unit.name),
+        ninja_folder=env.build if uses_ninja else "",
+        reports=env.reports,
+        launcher=env.launcher,
     )
+    _write(compiler.wrapper, f"{preamble}\n{text}")
+
+
+def _script(*names: str, **settings: str | Path) -> str:
+    lines = [f"rock_{name}={shlex.quote(str(value))}\n" for name, value in settings.items()]
+    return "".join([*lines, *((_SCRIPTS / f"{name}.sh").read_text() for name in names)])
+
+
+def _write(file: Path, text: str) -> None:
+    file.parent.mkdir(exist_ok=True)
+    file.write_bytes(os.fsencode(f"#!/bin/sh\n{text}"))
+    file.chmod(0o755)

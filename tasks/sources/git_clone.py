@@ -17,7 +17,12 @@ from tasks.steps.retry import Permanent, Transient, with_retries
 from tasks.steps.step import Context, StepFailed
 from topology.wording import few
 
-DESCRIBE = ("describe", "--tags", "--always", "--abbrev=12")
+STAMP_QUESTIONS = {
+    "ROCK_VERSION": ("describe", "--tags", "--always", "--abbrev=12"),
+    "ROCK_RELEASE": ("describe", "--always", "--abbrev=12"),
+    "ROCK_COMMIT": ("rev-parse", "--verify", "--quiet"),
+}
+"""The variables of a version stamp, and what git is asked about a commit for each."""
 NO_CONVERSIONS = "* -text -eol -ident -filter -working-tree-encoding\n"
 """For `info/attributes`: turns off every conversion that a .gitattributes may ask for."""
 
@@ -60,9 +65,12 @@ class Remote:
         words = os.fsdecode(listed).split()
         return dict(zip(words[1::2], words[::2], strict=True))
 
-    def describe(self, commit: str) -> str:
+    def describe(self, commit: str) -> dict[str, str]:
         with self._history(commit, f"{commit}:refs/pinned") as clone:
-            return _git_in(clone, *DESCRIBE, commit).decode(errors="replace").strip()
+            return {
+                name: _git_in(clone, *question, commit).decode(errors="replace").strip()
+                for name, question in STAMP_QUESTIONS.items()
+            }
 
     def expand(self, short: str, like: str) -> str:
         """The full id of a commit. `like` is any id of the repository, to tell its hash by."""

@@ -41,7 +41,7 @@ class PreparedSource(msgspec.Struct, frozen=True):
 
 
 class VersionStamp(msgspec.Struct, frozen=True):
-    text: str
+    variables: dict[str, str]
 
 
 def source_in_copy(source: Source | None) -> str:
@@ -85,19 +85,19 @@ class Sources:
                 else:
                     self._archive(pin, context)
 
-    def stamp(self, source: Source) -> str | None:
-        """A pin's `ROCK_VERSION`. That of a commit is unknown until `describe` has run."""
+    def stamp(self, source: Source) -> dict[str, str] | None:
+        """A pin's version stamp. That of a commit is unknown until `describe` has run."""
         if not source.git:
-            return source.content_id[:12]
+            return {"ROCK_VERSION": source.content_id[:12]}
         known = self._store.get_record("stamps", _stamp_key(source), VersionStamp)
-        return known.text if known else None
+        return known.variables if known else None
 
     def describe(self, source: Source, context: Context) -> None:
         with self._lock(source):
             if self.stamp(source) is None:
                 self._need_network(f"the history of {source.git}")
-                text = self._remote(source.git or "", context).describe(source.content_id)
-                self._store.put_record("stamps", _stamp_key(source), VersionStamp(text))
+                stamp = self._remote(source.git or "", context).describe(source.content_id)
+                self._store.put_record("stamps", _stamp_key(source), VersionStamp(stamp))
 
     def prepared_tree(self, source: Source, patches: Patches) -> str | None:
         """The tree that `pinned` gives, if it has been prepared."""

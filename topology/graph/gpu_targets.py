@@ -44,6 +44,11 @@ def _built_in() -> dict[str, Strings]:
 
 FAMILIES = _built_in()
 NATIVE = "native"
+# The compute capabilities that nvcc takes. `a` and `f` add the features of one chip or family.
+_NVIDIA = (
+    "50 52 53 60 61 62 70 72 75 80 86 87 88 89 90 90a 100 100a 100f 101 101a 101f "
+    "103 103a 103f 110 110a 110f 120 120a 120f 121 121a 121f"
+)
 TARGET = re.compile(r"[a-z][a-z0-9_:+-]*")
 
 
@@ -56,6 +61,7 @@ class Targets:
             fold(name): tuple(map(str.lower, members)) for name, members in named.items()
         }
         self.known = {member for members in self._families.values() for member in members}
+        self.known |= {f"sm_{number}" for number in _NVIDIA.split()}
         self._spellings = {*named, *self.known}
 
     def expand(self, names: Iterable[str]) -> Strings:
