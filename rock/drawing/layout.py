@@ -54,7 +54,7 @@ def lay_out(
     routed = sum(layer[each.tail] - layer[each.head] + 1 for each in arrows) <= _MAX_LAYER_CROSSINGS
     if not routed:
         arrows = [each for each in arrows if layer[each.tail] - layer[each.head] == 1]
-    # A frame is as box_width as its boxes, and must hold its title.
+    # A frame is as wide as its boxes, and must hold its title.
     widths = {
         name: max(width_of(box.label), width_of(box.cluster_name(cluster) or "") - 2 * _PADDING)
         for name, box in picture.boxes.items()

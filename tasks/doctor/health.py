@@ -134,7 +134,7 @@ def _host_libraries(topology: Topology, selection: Selection) -> Iterator[Findin
                 "host",
                 "warning",
                 f"{path} is another copy of {artifact}",
-                "a build that links it in folder of the stack's fails, and says so",
+                "a build that links it in place of the stack's fails, and says so",
             )
 
 
