@@ -3,14 +3,13 @@
 import os
 import re
 import shutil
-import sys
 import urllib.parse
 import urllib.request
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from tasks import http_client
 from tasks.cache.store import Store
@@ -19,14 +18,12 @@ from tasks.fs.checksums import algorithm_of, checksum_of
 from tasks.fs.digests import CHUNK
 from tasks.keys.key import download_name
 from tasks.secret import hide
+from tasks.sources import python_index
 from tasks.sources.origins import Mirrors, Origin, addresses, is_in_workspace
 from tasks.steps.retry import Permanent, Transient, with_retries
 from tasks.steps.step import Context, StepFailed
 from topology.model.artifacts import Source
 from topology.urls import with_login_of
-
-if TYPE_CHECKING:
-    from pypi_simple import DistributionPackage
 
 _TIMEOUT_SECONDS = 60
 
@@ -92,7 +89,7 @@ def candidates(source: Source, mirrors: Mirrors, root: Path) -> Iterator[Candida
         path = urllib.parse.quote(source.file, safe="/+~")
         yield from (Candidate(first, f"{base.rstrip('/')}/{path}") for base in bases)
     if source.pypi and source.file:
-        yield Candidate(first, _index_page(source.pypi), source.file)
+        yield Candidate(first, python_index.project_page(source.pypi), source.file)
     for url in source.urls:
         yield Candidate(url, (root / url).as_uri() if is_in_workspace(url) else url)
 
@@ -105,35 +102,15 @@ def _debian_mirrors() -> list[str]:
     """The Debian archives in apt's configuration. This works before any `apt-get update`."""
     if not shutil.which("apt-get"):
         return []
-    listed = _output("apt-get", "indextargets", "--no-release-info", "--format", "$(REPO_URI)")
+    command = ("apt-get", "indextargets", "--no-release-info", "--format", "$(REPO_URI)")
+    listed = os.fsdecode(capture(command).stdout)
     bases = dict.fromkeys(each for each in listed.split() if each.startswith(("http", "file")))
     return [base for base in bases if base.rstrip("/").endswith("/debian")]
 
 
-def _index_page(project: str) -> str:
-    from packaging.utils import canonicalize_name
-    from pypi_simple import PYPI_SIMPLE_ENDPOINT
-
-    index = (
-        os.environ.get("PIP_INDEX_URL")
-        or _output(sys.executable, "-m", "pip", "config", "get", "global.index-url")
-        or PYPI_SIMPLE_ENDPOINT
-    )
-    return f"{index.rstrip('/')}/{canonicalize_name(project)}/"
-
-
-def _output(*command: str) -> str:
-    return os.fsdecode(capture(command).stdout).strip()
-
-
-def links_on(page: str) -> dict[str, "DistributionPackage"]:
+def links_on(page: str) -> dict[str, python_index.Link]:
     """The files on a project's page of a Python index, by name."""
-    from pypi_simple import ProjectPage
-
-    project = page.rstrip("/").rpartition("/")[2]
-    content, final_url = read_page(page)
-    packages = ProjectPage.from_html(project, content, final_url).packages
-    return {each.filename: each for each in packages}
+    return python_index.links(*read_page(page))
 
 
 def read_page(url: str) -> tuple[bytes, str]:
@@ -146,9 +123,9 @@ def read_page(url: str) -> tuple[bytes, str]:
 def _save(candidate: Candidate, path: Path, context: Context) -> None:
     url = candidate.url
     if candidate.link:
-        if not (package := links_on(url).get(candidate.link)):
+        if not (link := links_on(url).get(candidate.link)):
             raise Permanent(f"it lists no {candidate.link}")
-        url = with_login_of(url, package.url)
+        url = with_login_of(url, link.url)
     with path.open("wb") as file:
         for chunk, total in _read(url):
             file.write(chunk)

@@ -1,5 +1,7 @@
 """Pinned sources, from real git repositories and a real HTTP server."""
 
+import os
+import re
 import shutil
 
 import pytest
@@ -7,6 +9,7 @@ import pytest
 from support.forked import forked_rock
 from support.sources import PATCH, archive, file_server, local, tree
 from support.workspace import Workspace
+from tasks.sources import python_index
 
 
 @pytest.fixture
@@ -62,6 +65,25 @@ def test_a_named_mirror_and_a_python_index_serve_files(workspace, server):
     workspace.write(server.folder / "simple/my-pkg/index.html", link)
     workspace.script("a", source={"pypi": "My_Pkg", "file": "my_pkg-1.tar.gz", "sha256": checksum})
     assert tree(workspace, env={"PIP_INDEX_URL": f"{server.url}/simple"}) == {"value": "index"}
+
+
+def test_the_python_index_is_the_one_that_pip_would_use(monkeypatch, tmp_path):
+    monkeypatch.delenv("PIP_INDEX_URL", raising=False)
+    monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
+    assert re.fullmatch(r"https://[\w.]+/simple/a-b/", python_index.project_page("A_b"))
+
+    (tmp_path / "pip.conf").write_text("[global]\nindex-url = https://me:word@example.invalid/x/")
+    monkeypatch.setenv("PIP_CONFIG_FILE", str(tmp_path / "pip.conf"))
+    assert python_index.project_page("a") == "https://me:word@example.invalid/x/a/"
+
+
+def test_a_page_of_an_index_gives_each_file_and_whether_it_is_yanked():
+    page = b"""<base href="/files/"><a name=top></a><a href="http://[">?</a>
+    <a href="a-1%2Bb.zip?x=1&amp;y=2#sha256=00">a-1+b.zip</a><A HREF=../a-2.zip data-yanked>"""
+    assert python_index.links(page, "https://example.invalid/simple/a/") == {
+        "a-1+b.zip": ("https://example.invalid/files/a-1%2Bb.zip?x=1&y=2", False),
+        "a-2.zip": ("https://example.invalid/a-2.zip", True),
+    }
 
 
 def test_offline_works_after_a_fetch(workspace, server):
