@@ -134,9 +134,7 @@ class RecipeCommands:
 
     def _failure(self, message: str, status: int) -> StepFailed:
         env, log, offset = self._env, self._commands.log, self._commands.offset
-        excerpt = logs.first_error(log, offset)
-        if env.alias:
-            excerpt = excerpt.replace(str(env.alias), str(env.root))
+        excerpt = env.with_root_as(str(env.root), logs.first_error(log, offset))
         hint = self._hint(excerpt)
         excerpt = os.fsdecode(UserPaths(env, self._workspace, ()).translate(os.fsencode(excerpt)))
         if status in (-9, 137) or logs.ran_out_of_memory(log, offset):

@@ -11,6 +11,7 @@ import shutil
 import stat
 from collections.abc import Collection, Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -42,18 +43,9 @@ def store_compile_info(env: BuildEnv, sources: Collection[str], store: Store) ->
     commands = {each.file: each for each in _commands(env) if _is_real(each.file)}
     if not commands:
         return ""
-    homes = [os.fsencode(each) for each in (env.root, env.alias) if each]
-
-    def portable(content: bytes) -> bytes:
-        for home in homes:
-            content = content.replace(home, UNIT.encode())
-        return content
-
-    def portable_text(text: str) -> str:
-        return os.fsdecode(portable(os.fsencode(text)))
-
+    portable = partial(env.with_root_as, UNIT)
     listed = [
-        (portable_text(folder), portable_text(file), list(map(portable_text, arguments)))
+        (portable(folder), portable(file), list(map(portable, arguments)))
         for folder, file, arguments in sorted(commands.values())
     ]
     with store.scratch() as scratch:
@@ -64,7 +56,8 @@ def store_compile_info(env: BuildEnv, sources: Collection[str], store: Store) ->
             if path.endswith(_BINARY):
                 shutil.copyfile(env.root / path, folder / path)
             else:
-                (folder / path).write_bytes(portable((env.root / path).read_bytes()))
+                text = os.fsdecode((env.root / path).read_bytes())
+                (folder / path).write_bytes(os.fsencode(portable(text)))
         for path, status in entries(folder):  # Whatever the caller's umask is.
             (folder / path).chmod(0o755 if stat.S_ISDIR(status.st_mode) else 0o644)
         return tree_digest(store.put_folder(folder))

@@ -90,7 +90,7 @@ def _unshare(path: str) -> None:
 class _Relocator:
     def __init__(self, env: BuildEnv, paths: list[str]) -> None:
         self._env = env
-        self._homes = (str(env.root), *([str(env.alias)] if env.alias else []))
+        self._homes = env.root_names
         own = (str(env.install), str(env.prefix))
         roots = dict.fromkeys([*own, *map(env.by_alias, own), INSTALL_PREFIX])
         self._root = re.compile(f"(?:{'|'.join(map(re.escape, roots))})(?![\\w.-])")

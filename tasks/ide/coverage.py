@@ -87,7 +87,7 @@ class CoverageReport:
             hint = "run rock clean and rock cache gc --max-size 0K, to have it built again"
             raise StepFailed(f"the coverage notes of {unit} are lost: {error}", hint) from None
         env = self.requests.build_env(unit)
-        homes = [str(each).lstrip("/") for each in (env.root, env.alias) if each]
+        homes = [each.lstrip("/") for each in env.root_names]
         for index, top in enumerate(each / home for each in count_folders for home in homes):
             for path, _ in entries(top):
                 note = path.removesuffix(_COUNTS) + COVERAGE_NOTES

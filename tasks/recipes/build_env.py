@@ -250,6 +250,16 @@ class BuildEnv:
         """Another name for the root, where its own is more than libtool or make can take."""
         return alias_for(self.root)
 
+    @property
+    def root_names(self) -> tuple[str, ...]:
+        """Each path by which a command may know the root."""
+        return tuple(str(each) for each in (self.root, self.alias) if each)
+
+    def with_root_as(self, name: str, text: str) -> str:
+        for each in self.root_names:
+            text = text.replace(each, name)
+        return text
+
     def by_alias(self, text: str) -> str:
         return text.replace(str(self.root), str(self.alias or self.root))
 
