@@ -65,18 +65,28 @@ def ignoring(is_ignored):
 
 
 @pytest.mark.parametrize(
-    "sabotage",
+    ("sabotage", "step"),
     [
-        without_modes,
-        ignoring(lambda name, seen: seen == "absent" or name.endswith("//names")),
-        ignoring(lambda name, seen: name.startswith("prefix")),
+        (without_modes, lambda stack: stack.chmod()),
+        (
+            ignoring(lambda name, seen: seen == "absent" or name.endswith("//names")),
+            lambda stack: stack.add_or_delete("core/first/maybe.h", 1, "now"),
+        ),
+        (
+            ignoring(lambda name, seen: name.startswith("prefix")),
+            lambda stack: stack.edit("core/public/core.h", 2, "now"),
+        ),
     ],
     ids=["a file's mode", "the paths that were missing", "a dependency's files"],
 )
-def test_the_changes_expose_a_record_that_lacks(sabotage):
-    broken = type("Broken", (Stack,), {"sabotage": staticmethod(sabotage)})
-    with pytest.raises(NotAsClean):
-        explore(broken, 200)
+def test_the_changes_expose_a_record_that_lacks(sabotage, step):
+    stack = type("Broken", (Stack,), {"sabotage": staticmethod(sabotage), "clean_results": {}})()
+    try:
+        stack.create()
+        with pytest.raises(NotAsClean):
+            step(stack)
+    finally:
+        stack.teardown()
 
 
 def without_audit():
