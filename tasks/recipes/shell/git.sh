@@ -80,7 +80,7 @@ log() {
         case $word in
             -1 | -n1 | --max-count=1) count=1 ;;
             -n) count=-n ;;
-            1) [ "$count" = -n ] && count=1 || refuse ;;
+            1) if [ "$count" = -n ]; then count=1; else refuse; fi ;;
             --format=%[Hh] | --pretty=%[Hh] | --pretty=tformat:%[Hh]) length=${word#*%} ;;
             --format=format:%[Hh] | --pretty=format:%[Hh]) length=${word#*%} end= ;;
             HEAD) ;;
