@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from rock.ci.runners import Machine, Runners
-from topology.graph.gpu_targets import Targets
+from topology.graph.gpu_targets import Targets, card_of
 from topology.graph.units import Node, Selection, Unit, walk
 from topology.model.artifacts import Topology
 from topology.model.fields import Strings
@@ -83,7 +83,7 @@ class RunnerMatcher:
         families, wanted = Targets(self.topology.document.gpu_families), plan.suite.requires.gpu
 
         def on(some: Strings) -> list[RunnerMatch]:
-            return [self._on(plan, each) for each in some if families.match(wanted, _card(each))]
+            return [self._on(plan, each) for each in some if families.match(wanted, card_of(each))]
 
         if plan.target:
             return on((plan.target,)) or [RunnerMatch(plan, plan.target)]
@@ -101,8 +101,8 @@ class RunnerMatcher:
         return matched or [RunnerMatch(plan, None, None, missing.replace(" that is *", ""))]
 
     def _on(self, plan: SuitePlan, target: str) -> RunnerMatch:
-        if not (machine := self.runners.gpu.get(_card(target))):
-            return RunnerMatch(plan, target, None, self.runners.why_none(_card(target)))
+        if not (machine := self.runners.gpu.get(card_of(target))):
+            return RunnerMatch(plan, target, None, self.runners.why_none(card_of(target)))
         plans = self._plans(plan.unit, plan.tier, machine.gpus)
         there = next(each for each in plans if (each.name, each.target) == (plan.name, plan.target))
         if there.missing_gpus:
@@ -110,7 +110,3 @@ class RunnerMatcher:
                 there, target, None, there.missing_gpus.replace("the machine", "its runner")
             )
         return RunnerMatch(there, target, None if there.excluded else machine)
-
-
-def _card(target: str) -> str:
-    return target.partition(":")[0]

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from tasks.capture import ProgramTimedOut, capture
 from topology.errors import RockError
+from topology.graph.gpu_targets import card_of
 
 KFD_NODES = "sys/class/kfd/kfd/topology/nodes"
 _QUERY = ("--query-gpu=index,uuid,compute_cap", "--format=csv,noheader")
@@ -47,7 +48,7 @@ def find(environment: Mapping[str, str], root: Path = Path("/")) -> list[Gpu]:
                 hint = 'give the target of each card, as in "gfx942,gfx942", or "none"'
                 raise RockError(f'ROCK_GPUS cannot hold "{target}"', hint)
             cards = nvidia if target.startswith("sm_") else amd
-            cards.append(Gpu(target.partition(":")[0], len(cards)))
+            cards.append(Gpu(card_of(target), len(cards)))
     rocr, cuda = environment.get("ROCR_VISIBLE_DEVICES"), environment.get("CUDA_VISIBLE_DEVICES")
     hip = environment.get("HIP_VISIBLE_DEVICES", cuda)
     # HIP's indices refer to the cards that ROCr exposes. But schedulers put the same list in both

@@ -52,6 +52,11 @@ _NVIDIA = (
 TARGET = re.compile(r"[a-z][a-z0-9_:+-]*")
 
 
+def card_of(target: str) -> str:
+    """The card that runs a target's code: `gfx942` for `gfx942:xnack+`, `sm_90` for `sm_90a`."""
+    return target.rstrip("af") if target.startswith("sm_") else target.partition(":")[0]
+
+
 class Targets:
     """The built-in GPU families and a topology's own, which replace those of the same name."""
 

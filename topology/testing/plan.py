@@ -12,7 +12,7 @@ from typing import get_args
 from msgspec.structs import replace
 
 from topology.graph.cross import why_unrunnable
-from topology.graph.gpu_targets import Targets
+from topology.graph.gpu_targets import Targets, card_of
 from topology.graph.units import Node, Selection, Unit
 from topology.model.artifacts import Artifact, Topology, split_edge
 from topology.model.fields import seconds
@@ -172,7 +172,7 @@ def _choose_gpu(
     """The GPU target to run on, or why there is none. Code runs only on its own target."""
     if not requires.gpu:
         return None, ""
-    card = target and target.partition(":")[0]
+    card = target and card_of(target)
     wanted = " or ".join(requires.gpu)
     if card and not families.match(requires.gpu, card):
         return None, f"it needs a GPU that is {wanted}, and is built for {target}"

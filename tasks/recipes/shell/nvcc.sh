@@ -23,9 +23,12 @@ for argument; do
     set -- "$@" "$argument"
 done
 
-# Otherwise an object holds the names of temporary files, with a process id in them.
+# Otherwise an object holds random numbers, the names of temporary files with a process id in them,
+# and in each name of an unnamed namespace a hash of the source's absolute path.
 if [ "$compiles" ] && [ "$output" ]; then
-    [ -z "$seed" ] || set -- "--frandom-seed=0x$(command_id "$@" | cut -c 1-7)" "$@"
+    id=$(command_id "$@")
+    [ -z "$seed" ] || set -- "--frandom-seed=0x$(printf %.7s "$id")" "$@"
+    [ -z "$rock_has_seed" ] || set -- -Xcudafe "--orig_src_path_name=$id" "$@"
     [ "$keeps" ] || set -- --objdir-as-tempdir "$@"
 fi
 case $host in "$rock_cxx") host=$rock_compilers/c++ ;; "$rock_cc") host=$rock_compilers/cc ;; esac
