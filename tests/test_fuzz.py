@@ -34,9 +34,9 @@ from tasks.init import discover, draft, render
 from tasks.keys.abi import interface_digest
 from tasks.sources import unpack as unpacking
 from tasks.steps import logs
-from tasks.test import timings
 from tasks.test.runners import command, ctest, gtest_events, junit
 from tasks.workspace import history as runs
+from tasks.workspace import times
 from topology.loading.descriptors import read_descriptor
 from topology.loading.submodules import submodules_in
 
@@ -188,7 +188,7 @@ READERS = [
     Reader(
         "timings.json",
         b'{"version": 1, "suites": {"a unit": {"A.b": 0.5}}}',
-        lambda file: timings.read_timings([file]),
+        lambda file: times.read_timings([file]),
     ),
     Reader(
         "history.json",

@@ -8,8 +8,6 @@ from dataclasses import replace
 from rock.ci.runners import Machine, unseen_runner
 from rock.ci.workflow import PLANNER_IMAGE
 from tasks.build.host_copies import HostCopies
-from tasks.build.inputs import InputScanner
-from tasks.build.installed import InstalledTrees
 from tasks.build.lookup import ResultFinder, ResultPolicy
 from tasks.cache.results import Result
 from tasks.cache.run_manifest import Outputs
@@ -85,13 +83,12 @@ class RemoteCacheResults(KnownResults):
         self, topology: Topology, selection: Selection, store: Store, stat_cache: StatCache
     ) -> None:
         super().__init__()
-        workspace = Workspace(topology, selection, stat_cache)
-        installed, policy = InstalledTrees(workspace, store), ResultPolicy(workspace_records=False)
         self._sources = Sources(topology.root, topology.document.mirrors, store, offline=False)
-        scanner = InputScanner(workspace, self._sources)
-        self._finder = ResultFinder(
-            workspace, store, scanner, installed, HostFiles(stat_cache, topology.root), policy
+        workspace, policy = (
+            Workspace(topology, selection, stat_cache),
+            ResultPolicy(workspace_records=False),
         )
+        self._finder = ResultFinder(workspace, store, self._sources, policy)
         self._selection = selection
         self._passes = Passes(topology, selection, store, stat_cache)
         self._host_copies = HostCopies(topology)

@@ -39,10 +39,9 @@ from tasks.secret import Secret
 from tasks.statcache.cache import StatCache
 from tasks.steps.events import Event as StepEvent
 from tasks.steps.events import Note
-from tasks.test.timings import write_timings
 from tasks.vcs.impact import topology_at
-from tasks.workspace.history import Measures
 from tasks.workspace.paths import WorkspacePaths
+from tasks.workspace.times import Measures, write_timings
 from topology.errors import RockError
 from topology.graph.options import BuildOptions
 from topology.graph.units import Node, Selection

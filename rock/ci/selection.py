@@ -31,8 +31,8 @@ from tasks.secret import Secret
 from tasks.statcache.cache import StatCache
 from tasks.steps.events import Event, Note
 from tasks.test.pending import UNTIMED_SECONDS, PendingWork
-from tasks.test.timings import read_timings, write_timings
 from tasks.workspace.paths import WorkspacePaths
+from tasks.workspace.times import read_timings, write_timings
 from topology.errors import RockError
 from topology.graph.options import choose
 from topology.graph.selection import select

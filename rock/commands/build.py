@@ -9,6 +9,7 @@ from rock.options.scope import Scope, with_scope
 from rock.session.recorded import recorded
 from rock.session.repeat import build_what_changed
 from rock.session.running import CommandRun, RunOptions, cluster_option, running, with_run_options
+from tasks.engine import runs
 
 
 @click.command()
@@ -43,15 +44,14 @@ def command(
         )
     with running(request, options, scope.names(request), lock=not dry_run) as run:
         session = run.session
-        run.terminal.introduce(session.selection)
         if goals:
             _build_goals(run, goals)
             return run.report()
         if options.repeatable and not (dry_run or verify or scope.affected):
             return build_what_changed(run, options.verbose)
-        session.check(warn_of_host=dry_run)
+        run.begin(dry_run)
         if dry_run:
-            session.dry_run(session.build_steps())
+            runs.dry_run(session, session.build_steps())
         elif verify:
             run.perform([*session.build_steps(), *session.verify_steps()])
         else:
@@ -65,7 +65,7 @@ def _build_goals(run: CommandRun, goals: tuple[str, ...]) -> None:
     session, units = run.session, run.session.selection.roots
     if len({unit.name for unit in units}) != 1:
         raise click.UsageError("--goal needs --only, with one artifact")
-    session.check()
+    run.begin()
     # A file is named from the current folder, as a shell completes it.
     named = tuple(os.path.abspath(goal) if os.path.isfile(goal) else goal for goal in goals)
     builder = GoalBuilder(session.requests, session.local, named)

@@ -11,7 +11,7 @@ from rock.options.request import Request, names_option, only_option, with_reques
 from rock.session.keep_current import views_of
 from rock.session.running import RunOptions, running, with_run_options
 from rock.ui.lines import Line
-from tasks.engine.testing import planned_suites, steps_of_suites
+from tasks.engine.testing import TestSteps, planned_suites
 from tasks.ide.coverage import CoverageReport, instrumented_units
 from tasks.test.shards import TestOptions
 from tasks.workspace.paths import STATE
@@ -34,9 +34,8 @@ def command(
         plans = planned_suites(session, run.roots, None, suites, narrowed=False)
         plans = [plan for plan in plans if plan.suite.kind != "install"]
         # A recorded pass has no counts.
-        tests = steps_of_suites(session, plans, TestOptions(rerun=True))
-        run.terminal.introduce(session.selection)
-        session.check()
+        tests = TestSteps(session, plans, TestOptions(rerun=True))
+        run.begin()
         try:
             run.perform(session.build_steps() + tests.steps())
         finally:

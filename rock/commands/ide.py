@@ -36,8 +36,7 @@ def command(
     with running(request, replace(options, keep_going=True), only or None) as run:
         session = run.session
         links.refuse_foreign_database(session.topology.root)
-        run.terminal.introduce(session.selection)
-        session.check()
+        run.begin()
         run.perform(_configuring_steps(session) if configure_only else session.build_steps())
         database = links.link_into_workspace(session.topology.root)
         tried = {
@@ -59,7 +58,7 @@ def _configuring_steps(session: Session) -> list[Step]:
     leaves = [
         unit
         for unit in selection.units
-        if unit not in needed and session.predict(unit).status == "pending"
+        if unit not in needed and session.finder.dry_run(unit).status == "pending"
     ]
     builder = GoalBuilder(session.requests, session.local, ())
     kept = [step for step in steps if step.id.kind != "build" or step.id.unit not in leaves]

@@ -46,11 +46,10 @@ def command(
         raise click.UsageError("--flatten cannot be used with -o, --compression or --force")
     with running(request, options, scope.names(request), clean=not allow_incremental) as run:
         session = run.session
-        run.terminal.introduce(session.selection)
         packer = Packer(
             session.workspace, session.installed, session.store, session.jobs.count, flatten
         )
-        session.check()
+        run.begin()
         run.perform(session.build_steps())
         if session.failed:
             return run.report()

@@ -15,6 +15,7 @@ from rock.session.using import become, mark_in_use, run_in_prefix, the_unit
 from rock.ui.output import remark
 from tasks.build.completed import Completed
 from tasks.build.goals import GOAL, GoalBuilder
+from tasks.engine.checks import check
 from tasks.ide.debuggers import debugger_command
 from tasks.recipes.build_env import BuildEnv
 from tasks.steps.events import StepId
@@ -50,7 +51,7 @@ def command(
 def _current_build(request: Request, options: RunOptions, name: str, *, views: bool) -> BuildEnv:
     with running(request, options, [name], stream=sys.stderr) as run:
         session, (unit, _) = run.session, the_unit(run.session.selection)
-        session.check()
+        check(session)
         builder = GoalBuilder(session.requests, session.local, ())
         run.perform(builder.steps([unit], session.build_steps()))
         outcome = session.outcomes[StepId(unit, GOAL)]

@@ -19,20 +19,18 @@ from rock.session.keep_current import prepare_for_debugger
 from rock.session.recorded import recorded
 from rock.session.running import CommandRun, RunOptions, cluster_option, running, with_run_options
 from rock.ui.terminal import Terminal
-from tasks.engine.testing import builds_for_tests, planned_suites, steps_of_suites
+from tasks.engine.testing import TestSteps, planned_suites
 from tasks.fs.state_file import write_atomically
 from tasks.ide.debuggers import debugger_command
 from tasks.steps.events import Note, Outcome
 from tasks.steps.logs import printable
 from tasks.steps.step import Context, Step
 from tasks.test.shards import TestOptions
-from tasks.test.timings import read_timings, timings_json
 from tasks.test.wrapper import Wrapper, parse_command
+from tasks.workspace.times import read_timings, timings_json
 from topology.errors import RockError
 from topology.model.suites import Tier
-from topology.testing.plan import (
-    TIERS,
-)
+from topology.testing.plan import TIERS
 from topology.testing.shards import MOST_SHARDS
 
 _OUTPUT = click.Path(dir_okay=False, path_type=Path)
@@ -108,12 +106,11 @@ def command(
         if wrapper is not None:
             test_options = replace(test_options, wrapper=_wrapper(run, wrapper))
             plans = [plan for plan in plans if plan.suite.kind != "install"]
-        test_steps = steps_of_suites(session, plans, test_options)
-        run.terminal.introduce(session.selection)
-        session.check()
+        test_steps = TestSteps(session, plans, test_options)
+        run.begin()
         tests = test_steps.steps()
         may_narrow = options.repeatable and not test_options.shard and "install" not in suites
-        builds = builds_for_tests(session, test_steps, may_narrow and bool(test_options.filters))
+        builds = test_steps.build_steps(may_narrow and bool(test_options.filters))
         finished = False
         try:
             _perform(run, builds, tests, test_options)

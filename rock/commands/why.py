@@ -71,8 +71,8 @@ def _rebuild(request: Request, options: RunOptions, name: str) -> int:
 
 
 def _explain(session: Session, unit: Unit) -> dict[str, Any]:
-    lookup = session.predict(unit)
-    earlier = {each: session.predict(each) for each in session.selection.prefix(unit)}
+    lookup = session.finder.dry_run(unit)
+    earlier = {each: session.finder.dry_run(each) for each in session.selection.prefix(unit)}
     explanation: dict[str, Any] = {"commands": [], "undeclared_edges": []}
     explanation |= state_file.load(session.workspace.folder(unit) / EXPLANATION) or {}
     return {
@@ -94,7 +94,9 @@ def _explain(session: Session, unit: Unit) -> dict[str, Any]:
             for suite, last_run in last_runs(session.workspace.folder(unit)).items()
             for program, reason in last_run.reasons.items()
         ],
-        "parts": dict(lookup.key.parts if lookup.key else session.scanner.inputs(unit).parts),
+        "parts": dict(
+            lookup.key.parts if lookup.key else session.finder.scanner.inputs(unit).parts
+        ),
     }
 
 
@@ -116,15 +118,17 @@ def _compare(request: Request, options: RunOptions, name: str, theirs: Outputs) 
         if lines:
             print("\n  ".join([f"{unit} differs from the manifest's:", *lines]))
         elif unit in selection.roots:
-            same = "key" if session.predict(unit).key else "inputs, apart from its dependencies"
+            same = (
+                "key" if session.finder.dry_run(unit).key else "inputs, apart from its dependencies"
+            )
             print(f"{unit} has the manifest's {same}")
     return 0
 
 
 def _differences(session: Session, unit: Unit, theirs: Outputs) -> list[str]:
     """While a dependency is pending, only the unit's own parts can be compared."""
-    lookup = session.predict(unit)
-    key = lookup.key or Key(session.scanner.inputs(unit).parts)
+    lookup = session.finder.dry_run(unit)
+    key = lookup.key or Key(session.finder.scanner.inputs(unit).parts)
     if changes := theirs.differences(unit, key, own_only=not lookup.key):
         return changes
     trees = {record.value.tree for _, record in theirs.of(unit)}

@@ -10,8 +10,8 @@ from rock.session.running import RunOptions, running
 from rock.ui.output import duration, remark
 from tasks.doctor.preflight import refuse_absent_files
 from tasks.steps.events import StepId
-from tasks.workspace.history import Measures
 from tasks.workspace.paths import WorkspacePaths
+from tasks.workspace.times import Measures
 from topology.errors import RockError
 
 _STATES = {"up-to-date": "up to date", "cached": "in the cache"}
@@ -56,7 +56,7 @@ def _cache_states(request: Request, names: Iterable[str]) -> dict[str, list[str]
             session = run.session
             refuse_absent_files(session.topology.root, session.selection)
             for unit in session.selection.units:
-                lookup = session.predict(unit)
+                lookup = session.finder.dry_run(unit)
                 state = _STATES.get(lookup.status, f"to build: {lookup.reason}")
                 states.setdefault(unit.name, []).append(
                     f"{unit.target}: {state}" if unit.target else state

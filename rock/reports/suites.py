@@ -8,10 +8,10 @@ from typing import Any
 
 from rock.ui.lines import Line
 from rock.ui.output import counted, duration
+from tasks.engine.testing import TestSteps
 from tasks.steps.events import Outcome, StepId
 from tasks.steps.logs import printable
 from tasks.test.cases import CaseResult, any_failed, any_ran, in_words, tally
-from tasks.test.plan import TestSteps
 from topology.testing.plan import SuitePlan
 
 _MAX_SLOWEST = 5

@@ -19,7 +19,7 @@ def views_of(session: Session) -> "Views":
 def prepare_for_debugger(session: Session) -> None:
     """Make the views, which hold the sources that are not in the workspace."""
     selection, built = session.selection, session.installed.results
-    if not session.manifests.given:
+    if not session.settings.given:
         views_of(session).update(
             unit
             for unit in selection.units
@@ -44,7 +44,7 @@ def keep_current(session: Session) -> None:
         and outcome.status in ("built", "cached")
         and step.unit in session.installed.results
     }
-    if changed and (workspace.root / VIEWS).exists() and not session.manifests.given:
+    if changed and (workspace.root / VIEWS).exists() and not session.settings.given:
         views, has_editor = views_of(session), (workspace.root / IDE).exists()
         reached = [
             unit

@@ -14,15 +14,14 @@ from tasks.workspace.history import idle_record
 def build_what_changed(run: CommandRun, verbose: bool) -> int:
     """Gives the exit code."""
     session = run.session
-    last = LastBuild(session.workspace, run.invocation.arguments, run.invocation.folder)
-    session.skip(last.skippable_steps())
-    session.check()
-    run.perform(session.build_steps())
+    last = LastBuild(session, run.invocation.arguments, run.invocation.folder)
+    run.begin(skipped=last.skip_unreached())
+    run.perform([last.with_known_outcome(step) for step in session.build_steps()])
     code = run.report()
     if not session.failed and session.workspace.stat_cache.complete:
         profile = session.selection.choices.profile_name
         record = idle_record(session.workspace.paths, command_line(), profile)
-        last.save(session.outcomes, session.installed, (*_next_output(run, verbose), *record))
+        last.save((*_next_output(run, verbose), *record))
     return code
 
 

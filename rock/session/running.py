@@ -4,7 +4,7 @@ import os
 import shlex
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -21,7 +21,9 @@ from rock.ui.output import print_json, remark
 from rock.ui.steps_json import steps_as_json
 from rock.ui.terminal import Terminal
 from tasks.cache import store
-from tasks.cache.run_manifest import ManifestOptions, Outputs
+from tasks.cache.run_manifest import Outputs
+from tasks.engine import runs
+from tasks.engine.checks import check
 from tasks.engine.session import Session, Settings
 from tasks.fs.edits import take_warnings
 from tasks.secret import Secret, hide
@@ -149,10 +151,15 @@ class CommandRun:
     invocation: Invocation = field(default_factory=lambda: _current_invocation())
     began: float = field(default_factory=time.monotonic)
 
+    def begin(self, dry_run: bool = False, skipped: Container[Unit] = ()) -> None:
+        """Say what the selection leaves out, and raise for whatever would stop a build half way."""
+        self.terminal.introduce(self.session.selection)
+        check(self.session, dry_run, skipped)
+
     def perform(self, steps: Sequence[Step]) -> None:
         """If interrupted, it still reports what was done."""
         try:
-            self.session.run(steps, command_line(), self.terminal.options)
+            runs.run(self.session, steps, command_line(), self.terminal.options)
         except KeyboardInterrupt:
             self.report()
             raise
@@ -209,10 +216,12 @@ def running(
         if lock:
             stack.enter_context(paths.locked(on_wait))
             stack.callback(_warn_of_saved_edits, paths, terminal)
-        manifests = _manifest_options(options, terminal)
-        if manifests.given:
-            request = _with_manifest_defaults(request, manifests.given)
-            only = manifests.given.requested if only is None else only
+        _refuse_conflicts(options)
+        given = Outputs.read(options.given) if options.given else None
+        baseline = Outputs.read(options.baselines, warn=terminal) if options.baselines else None
+        if given:
+            request = _with_manifest_defaults(request, given)
+            only = given.requested if only is None else only
         stat_cache = StatCache(paths.root / "observed", checker)
         plan = partial(load_plan, request, options.sources, options.defines, stat_cache=stat_cache)
         topology, asked = plan(only)
@@ -234,7 +243,9 @@ def running(
             options.jobs,
             options.keep_going,
             options.offline,
-            manifests,
+            options.manifest,
+            given,
+            baseline,
             options.sandbox,
             cluster,
             clean,
@@ -289,7 +300,7 @@ def _cluster(options: RunOptions, local: store.Store, paths: WorkspacePaths) -> 
     return Cluster(options.cluster or "", cache, local, paths, options.jobs)
 
 
-def _manifest_options(options: RunOptions, emit: Emit) -> ManifestOptions:
+def _refuse_conflicts(options: RunOptions) -> None:
     if options.push and options.offline:
         raise RockError("--push needs the network, and --offline forbids it", "leave one out")
     if options.push and not options.remote_cache:
@@ -298,11 +309,6 @@ def _manifest_options(options: RunOptions, emit: Emit) -> ManifestOptions:
         raise RockError(
             "--from builds nothing, so it goes with none of --baseline, --source and -D"
         )
-    return ManifestOptions(
-        options.manifest,
-        Outputs.read(options.given) if options.given else None,
-        Outputs.read(options.baselines, warn=emit) if options.baselines else None,
-    )
 
 
 def _with_manifest_defaults(request: Request, given: Outputs) -> Request:

@@ -12,6 +12,7 @@ from rock.options.request import Request
 from rock.session.keep_current import prepare_for_debugger
 from rock.session.running import RunOptions, running
 from tasks.build.prefixes import TrackedPrefixes
+from tasks.engine.checks import check
 from tasks.fs.files import remove
 from tasks.fs.locks import locked
 from tasks.ide.debuggers import debugger_command
@@ -45,7 +46,7 @@ def built_prefix(
     with running(request, options, [name], stream=sys.stderr) as run:
         session = run.session
         unit, target = the_unit(session.selection)
-        session.check()
+        check(session)
         run.perform(session.build_steps())
         if session.failed:
             raise StepFailed(f"{unit} cannot be used, since the build failed")

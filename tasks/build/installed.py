@@ -3,11 +3,12 @@
 A result can be known without its tree, which is restored only when something needs the files.
 """
 
-from collections.abc import Iterable, Iterator, MutableMapping
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from tasks.build.kept_trees import KeptTrees
+from tasks.build.records import Records, Results
 from tasks.build.trees import MissingTree, PathLocks, TreeFolders, TreeRef
 from tasks.cache import compiled
 from tasks.cache.records import Record
@@ -23,9 +24,9 @@ from topology.graph.units import Unit
 
 class InstalledTrees:
     def __init__(self, workspace: Workspace, store: Store, can_rebuild: bool = True) -> None:
-        self.results: MutableMapping[Unit, Result] = {}
+        self.results = Results(Records(workspace))
         self.folders = TreeFolders(workspace.paths.root, store, PathLocks())
-        self.lost: set[str] = set()
+        self._lost: set[str] = set()
         """The digests of the trees that turned out to have no usable copy."""
         self._workspace = workspace
         self._store = store
@@ -39,7 +40,7 @@ class InstalledTrees:
 
     def is_usable(self, unit: Unit, result: Result) -> bool:
         """True if the tree is intact in the workspace, or if the run may never need it."""
-        unneeded = unit not in self._workspace.selection.wanted and result.tree not in self.lost
+        unneeded = unit not in self._workspace.selection.wanted and result.tree not in self._lost
         return unneeded or self.folders.is_intact(self.reference(unit, result))
 
     def tree(self, unit: Unit, result: Result | None = None) -> SyncedDir:
@@ -69,7 +70,7 @@ class InstalledTrees:
 
     def has_copy(self, unit: Unit, result: Result) -> bool:
         """True if the tree can be restored, from a cache or from this workspace's earlier trees."""
-        if result.tree in self.lost:
+        if result.tree in self._lost:
             return False
         kept = KeptTrees(SyncedDir(self.folders.path(self.reference(unit, result).folder)))
         is_kept = not result.clean and kept.manifest(result.tree) is not None
@@ -88,7 +89,7 @@ class InstalledTrees:
         compiled.push_used(self._workspace.folder(unit), self._store)
 
     def note_rebuilt(self, result: Result) -> None:
-        self._rebuilt |= self.lost & {result.tree}
+        self._rebuilt |= self._lost & {result.tree}
 
     @contextmanager
     def replanning_on_loss(self, trees: Iterable[TreeRef]) -> Iterator[None]:
@@ -105,5 +106,5 @@ class InstalledTrees:
                 raise StepFailed(f"{message}, and --from builds nothing", hint) from None
             if digest in self._rebuilt:
                 raise StepFailed(f"{message}, even after a rebuild") from None
-            self.lost.add(digest)
+            self._lost.add(digest)
             raise Replan(f"{message}; rebuilding") from None

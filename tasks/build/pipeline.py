@@ -7,7 +7,6 @@ import dataclasses
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
 from msgspec.structs import replace
@@ -16,7 +15,6 @@ from tasks.build.host_copies import HostCopies
 from tasks.build.inputs import InputScanner
 from tasks.build.installed import InstalledTrees
 from tasks.build.lookup import CacheLookup, ResultFinder
-from tasks.build.records import Records
 from tasks.build.request import BuildRequest, RequestFactory
 from tasks.build.trees import MissingTree
 from tasks.cache.records import Record
@@ -27,7 +25,7 @@ from tasks.sources.snapshot import SourceChanged
 from tasks.steps.events import Outcome
 from tasks.steps.step import Context, Replan, StepFailed
 from tasks.workspace.paths import EXPLANATION, LOG
-from topology.graph.units import Selection, Unit
+from topology.graph.units import Unit
 
 if TYPE_CHECKING:
     from tasks.build.job import BuildStats
@@ -44,50 +42,57 @@ class Executor(Protocol):
     ) -> "tuple[Record[Result], BuildStats]": ...
 
 
-@dataclass(frozen=True)
 class BuildPipeline:
-    selection: Selection
-    scanner: InputScanner
-    finder: ResultFinder
-    requests: RequestFactory
-    executor: Callable[[], Executor]
-    """Called only when a unit must be built, since importing the recipes takes time."""
-    host_copies: HostCopies
-    records: Records
-    installed: InstalledTrees
-    shares_results: bool
+    def __init__(
+        self,
+        finder: ResultFinder,
+        requests: RequestFactory,
+        executor: Callable[[], Executor],
+        shares_results: bool,
+    ) -> None:
+        """`executor` is called only for a build, since importing the recipes takes time."""
+        self.requests = requests
+        self._finder = finder
+        self._executor = executor
+        self._shares_results = shares_results
+        self._selection = finder.workspace.selection
+        self._installed = finder.installed
+        self._records = finder.records
+        self._host_copies = HostCopies(finder.workspace.topology)
 
     def build_unit(self, unit: Unit, context: Context) -> Outcome:
         """The action of a build step."""
-        self.installed.results.pop(unit, None)
-        return until_sources_settle(self.scanner, unit, lambda: self._build_once(unit, context))
+        self._installed.results.discard(unit)
+        return until_sources_settle(
+            self._finder.scanner, unit, lambda: self._build_once(unit, context)
+        )
 
     def look_up(self, unit: Unit) -> CacheLookup:
         """Scan inputs, key, look up. The unit's dependencies must have been built."""
-        return self.finder.look_up(unit, self.installed.results)
+        return self._finder.look_up(unit, self._installed.results)
 
     def reuse_record(self, unit: Unit) -> Outcome | None:
         """doit's `uptodate`: finish a unit that has nothing to build, restore or upload."""
         found = (
             None
-            if self.shares_results
-            else self.finder.look_up_record(unit, self.installed.results)
+            if self._shares_results
+            else self._finder.look_up_record(unit, self._installed.results)
         )
         if not (found and found.record):
             return None
-        self.host_copies.check(unit.name, self.selection.table(unit), found.record.value)
+        self._host_copies.check(unit.name, self._selection.table(unit), found.record.value)
         self._commit(unit, found.record, is_new=False)
         return found.outcome()
 
     def _build_once(self, unit: Unit, context: Context) -> Outcome:
         found = self.look_up(unit)  # Scan inputs, key, look up.
         if found.status != "up-to-date":
-            self.records.withdraw(unit)
+            self._records.withdraw(unit)
         if found.record:
             record, outcome = found.record, found.outcome()
         else:
             record, outcome = self._execute(unit, found, context)
-        self.host_copies.check(unit.name, self.selection.table(unit), record.value)
+        self._host_copies.check(unit.name, self._selection.table(unit), record.value)
         self._commit(unit, record, is_new=not found.is_recorded)
         if found.record and not found.is_recorded:
             self._note_no_build(unit, found.reason)
@@ -100,13 +105,13 @@ class BuildPipeline:
         request = self.requests.request(unit, found.key, found.reason, context)
         request = dataclasses.replace(request, candidate=found.candidate)
         try:
-            with replanning_on_loss(request, self.installed):
-                record, stats = self.executor().execute(request, context)
+            with replanning_on_loss(request, self._installed):
+                record, stats = self._executor().execute(request, context)
         except StepFailed as error:
-            if cause := self.host_copies.error(unit.name, request.table, error.host_uses):
+            if cause := self._host_copies.error(unit.name, request.table, error.host_uses):
                 error.add_cause(cause)
             raise
-        self.installed.note_rebuilt(record.value)
+        self._installed.note_rebuilt(record.value)
         reason = found.reason + (f"; {stats.summary}" if stats.summary else "")
         if stats.is_reused:
             return record, CacheLookup("cached", reason, found.key, record).outcome()
@@ -135,18 +140,17 @@ class BuildPipeline:
             log.write_bytes(
                 os.fsencode(f"{_NO_BUILD}{reason}\n[rock] the last build's log is {earlier}\n")
             )
-            os.utime(
-                log, ns=(date, date)
-            )  # It tells a person's edits of the source copy from a build's.
+            # The date tells a person's edits of the source copy from a build's.
+            os.utime(log, ns=(date, date))
 
     def _commit(self, unit: Unit, record: Record[Result], is_new: bool) -> None:
         if is_new:
-            if unit in self.selection.wanted:
-                self.installed.tree(unit, record.value)
-            self.records.write(unit, record)
-        if self.shares_results:
-            self.installed.share(unit, record)
-        self.installed.results[unit] = record.value
+            if unit in self._selection.wanted:
+                self._installed.tree(unit, record.value)
+            self._records.write(unit, record)
+        if self._shares_results:
+            self._installed.share(unit, record)
+        self._installed.results.add(unit, record.value)
 
 
 def explain(stats: "BuildStats") -> dict[str, list[dict[str, str]]]:

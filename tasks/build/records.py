@@ -3,8 +3,7 @@
 A record is withdrawn before the unit's tree is touched, and written when the tree is complete.
 """
 
-from collections import UserDict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -60,27 +59,38 @@ class Records:
         return _load(self._folder(unit) / _UNSHARED / name)
 
 
-class RecordedResults(UserDict[Unit, Result]):
-    """The results of units that are known to be up to date, each read on first use."""
+class Results(Mapping[Unit, Result]):
+    """The result of each unit that a run has finished so far."""
 
-    def __init__(self, records: Records, units: Iterable[Unit]) -> None:
-        super().__init__()
+    def __init__(self, records: Records) -> None:
         self._records = records
-        self._units = dict.fromkeys(units)
+        self._known: dict[Unit, Result | None] = {}
 
-    def __missing__(self, unit: Unit) -> Result:
-        if unit not in self._units or not (record := self._records.read(unit)):
-            raise KeyError(unit)
-        return self.data.setdefault(unit, record.value)
+    def add(self, unit: Unit, result: Result) -> None:
+        self._known[unit] = result
+
+    def add_recorded(self, units: Iterable[Unit]) -> None:
+        """For units that are known to be up to date. Each record is read on first use."""
+        self._known |= dict.fromkeys(units)
+
+    def discard(self, unit: Unit) -> None:
+        self._known.pop(unit, None)
+
+    def __getitem__(self, unit: Unit) -> Result:
+        if not (result := self._known[unit]):
+            if not (record := self._records.read(unit)):
+                raise KeyError(unit)
+            result = self._known[unit] = record.value
+        return result
 
     def __contains__(self, unit: object) -> bool:
-        return unit in self._units
+        return unit in self._known
 
     def __iter__(self) -> Iterator[Unit]:
-        return iter(self._units)
+        return iter(list(self._known))  # Other threads may add more.
 
     def __len__(self) -> int:
-        return len(self._units)
+        return len(self._known)
 
 
 def _load(file: Path) -> Record[Result] | None:

@@ -22,8 +22,8 @@ from tasks.sources.scan import SOURCE, WORKSPACE
 from tasks.sources.snapshot import Snapshot
 from tasks.steps.events import StepId
 from tasks.steps.step import Context
-from tasks.workspace.history import Measures
 from tasks.workspace.paths import BOUND
+from tasks.workspace.times import Measures
 from tasks.workspace.workspace import Workspace
 from topology.graph.units import Unit
 from topology.model.artifacts import Artifact, System, split_edge

@@ -4,8 +4,8 @@ The manifest comes first and has every file's digest, so a reader can verify eac
 and write only the files that the caller needs.
 
 The header and manifest are one frame, and each batch of files is another, so that all cores can
-work on one tree. A skippable frame before each gives its length, as in pzstd. Version 0.1 wrote a
-single frame with no length, and each version reads the other's trees.
+work on one tree. A skippable frame before each gives its length, as in pzstd. A tree that is a
+single frame with no length, as older stores have, is read too.
 """
 
 import errno

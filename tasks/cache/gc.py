@@ -16,9 +16,10 @@ from tasks.cache.store import TREES, Store, decode_record
 from tasks.fs.checksums import algorithm_of, checksum_of
 from tasks.fs.files import remove
 from tasks.fs.locks import locked
-from tasks.fs.sizes import size_of
+from tasks.fs.sizes import size_of, size_text
 from tasks.fs.state_file import write_atomically
 from tasks.statcache.git import GitError, git
+from tasks.steps.events import Emit, Note
 from topology.errors import RockError
 from topology.model.fields import SIZE, size_in_bytes
 
@@ -69,7 +70,8 @@ def find_damage(stored: StoredObject) -> str | None:
                 if checksum_of(path, algorithm_of(path.name)) == path.name
                 else "it has another checksum"
             )
-        elif stored.section != "distrusted" and path.suffix != ".part":  # 0.1 left empty files.
+        # Older stores have empty files of these two kinds.
+        elif stored.section != "distrusted" and path.suffix != ".part":
             valid = decode_record(path.name, path.read_bytes(), msgspec.Struct) is not None
             return None if valid else "its check does not match"
     except (archive.Damaged, GitError, OSError) as error:
@@ -119,6 +121,16 @@ def keep_within(store: Store, limit: int) -> list[StoredObject]:
             return []
     full = sum(each.size for each in contents(store)) > limit
     return collect(store, int(limit * _TRIM_TO) if full else limit)[0]
+
+
+def trim(store: Store, emit: Emit) -> None:
+    """Keep the store within its bound. A failure is only a warning."""
+    try:
+        if gone := keep_within(store, bound()):
+            text = f"removed {size_text(sum(each.size for each in gone))} of old results"
+            emit(Note(f"{text}, to keep the store within {size_text(bound())} ({BOUND_VARIABLE})"))
+    except (OSError, RockError) as error:
+        emit(Note(f"the store is not trimmed: {error}", warning=True))
 
 
 def _last_use(stored: StoredObject) -> float:

@@ -5,7 +5,6 @@ It names each tree by its digest, so it means the same whatever has been pushed 
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
@@ -172,23 +171,6 @@ class Outputs:
         parts = ((each.without_dependencies() if own_only else each).parts for each in keys)
         changes = map(key.describe_changes, parts)
         return min(changes, key=len, default=["that run did not build it"])
-
-
-@dataclass(frozen=True)
-class ManifestOptions:
-    """The manifests that a run reads and writes."""
-
-    manifest: Path | None = None
-    given: Outputs | None = None
-    """Every result comes from these, and nothing is built."""
-    baseline: Outputs | None = None
-    """A result comes from these if its key is the one that the run would build."""
-
-    def for_targets(self, targets: Sequence[str]) -> "ManifestOptions":
-        given, baseline = (
-            each and each.for_targets(targets) for each in (self.given, self.baseline)
-        )
-        return ManifestOptions(self.manifest, given, baseline)
 
 
 def _distinct(names: Iterable[str]) -> list[str]:

@@ -7,6 +7,7 @@ a change of client looks like a switch of branch.
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from tasks.build.execute import LocalExecutor
@@ -17,7 +18,6 @@ from tasks.build.trees import PathLocks, TreeFolders
 from tasks.cache import gc
 from tasks.cache.records import Record
 from tasks.cache.results import Result
-from tasks.cache.store import Store
 from tasks.cluster import machine
 from tasks.cluster.protocol import TestRequest, WorkerMismatch, WorkerRequirements, WorkRequest
 from tasks.cluster.stores import StorePool
@@ -26,7 +26,7 @@ from tasks.host.toolchain import find_tools
 from tasks.process.commands import end_processes
 from tasks.process.jobserver import Jobserver
 from tasks.statcache.cache import StatCache
-from tasks.steps.events import Note
+from tasks.steps.events import Event, Note
 from tasks.steps.step import Context
 from tasks.test.build_trees import BuildTreeSnapshot
 from tasks.test.execute import perform, set_up
@@ -96,14 +96,8 @@ class WorkerExecutor:
                     with follow(self.folder / task.folder / LOG):
                         return self._build(task, work, executor, context)
             finally:
-                self._trim(store, context)
-
-    def _trim(self, store: Store, context: Context) -> None:
-        try:
-            if store.grown:
-                gc.keep_within(store, gc.bound())
-        except (OSError, RockError) as error:
-            context.emit(Note(f"a worker's store is not trimmed: {error}", warning=True))
+                if store.grown:
+                    gc.trim(store, partial(_warn_of_worker, context))
 
     def _build(
         self, request: BuildRequest, work: WorkRequest, executor: LocalExecutor, context: Context
@@ -148,3 +142,8 @@ class WorkerExecutor:
             with executor.trees.holding(task.prefix) as trees:
                 set_up(shard, place, trees, supply)
             return perform(shard, place, self.jobs, executor.host_files, reason, context, follow)
+
+
+def _warn_of_worker(context: Context, event: Event) -> None:
+    if isinstance(event, Note) and event.warning:
+        context.emit(Note(f"on a worker, {event.text}", warning=True))

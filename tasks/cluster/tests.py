@@ -21,7 +21,6 @@ class ClusterTests:
     keys: SuiteKeys
     requests: RequestFactory
     workers: ClusterExecutor
-    can_build: bool
 
     def can_take(self, plan: SuitePlan) -> bool:
         installed = self.requests.installed
@@ -30,7 +29,7 @@ class ClusterTests:
             why = f"the tree of {bound} holds a path of this workspace"
         elif self.keys.selection.table(plan.unit).build.toolchain.host:
             why = "only this machine's emulator is in its key"
-        elif plan.suite.tree == "build" and not self.can_build:
+        elif plan.suite.tree == "build" and self.requests.policy.given:
             why = "it needs the build tree, and --from builds nothing"
         else:
             return True

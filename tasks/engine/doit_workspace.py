@@ -13,7 +13,9 @@ from doit.exceptions import InvalidCommand, TaskFailed
 from doit.task import Task
 
 from tasks.engine import doit_loader
+from tasks.engine.checks import check
 from tasks.engine.runner import StepRunner
+from tasks.engine.runs import recorded_run
 from tasks.engine.session import Session
 from tasks.steps.step import Step
 from topology.errors import RockError
@@ -98,13 +100,13 @@ class WorkspaceLoader(DodoTaskLoader):  # type: ignore[misc]
         finish = Task(_FINISH, [self._finish], task_dep=last, io={"capture": False})
         return [*ours, finish, *theirs]
 
-    def _step_tasks(self, check: Callable[[Step], bool]) -> list[Task]:
+    def _step_tasks(self, is_up_to_date: Callable[[Step], bool]) -> list[Task]:
         tasks = [
             doit_loader.step_task(
                 step,
                 self._names,
                 self._execute,
-                doit_loader.UpToDate(step, check),
+                doit_loader.UpToDate(step, is_up_to_date),
                 subtask_of=step.id.kind,
                 doc=self._session.selection.table(step.id.unit).description,
             )
@@ -121,8 +123,9 @@ class WorkspaceLoader(DodoTaskLoader):  # type: ignore[misc]
         session = self._session
         with _as_doit_error():
             self._cleanup.enter_context(session.workspace.paths.locked(session.emit))
-            session.check()
-            runner = self._cleanup.enter_context(session.recorded_run(self._steps, "doit"))
+            check(session)
+            run = recorded_run(session, self._steps, session.jobs.count, "doit")
+            runner = self._cleanup.enter_context(run)
         self._cleanup.callback(runner.stop)
         runner.start()
         return runner

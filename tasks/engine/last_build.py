@@ -7,17 +7,18 @@ as last time, so the run leaves it out.
 """
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Container
+from dataclasses import replace
 
-from tasks.build.installed import InstalledTrees
 from tasks.build.lookup import UNCHANGED
 from tasks.build.records import RECORD
 from tasks.engine.plan import NO_FETCH
+from tasks.engine.session import Session
 from tasks.sources.snapshot import snapshot_question
 from tasks.statcache import noop
 from tasks.statcache.stat_set import Frozen, StatSet
 from tasks.steps.events import Outcome, StepId
-from tasks.workspace.workspace import Workspace
+from tasks.steps.step import Step
 from topology.graph.inputs import input_paths
 from topology.graph.units import Unit, walk
 
@@ -25,23 +26,24 @@ _NO_FETCH = Outcome(status="up-to-date", reason=NO_FETCH)
 
 
 class LastBuild:
-    def __init__(self, workspace: Workspace, arguments: list[str], folder: str) -> None:
+    def __init__(self, session: Session, arguments: list[str], folder: str) -> None:
         """`folder` is where the command was started."""
-        self._workspace = workspace
+        self._session = session
+        self._workspace = workspace = session.workspace
         self._command = (arguments, folder, str(workspace.root))
         self._shared: list[Frozen] = []
         self._unreached: dict[Unit, noop.UnitEntry] = {}
         self._skipped: dict[Unit, noop.UnitEntry] = {}
 
-    def skippable_steps(self) -> dict[StepId, Outcome]:
-        """The outcome of each step whose unit no change reaches, and no reached unit needs."""
+    def skip_unreached(self) -> Container[Unit]:
+        """Take as done each unit that no change reaches, and no reached unit needs."""
         selection, stat_cache = self._workspace.selection, self._workspace.stat_cache
         if not (last := noop.load(*self._command)):
-            return {}
+            return ()
         variables, shared, entries, _ = last
         checker = stat_cache.checker
         if not checker.all_unchanged(shared):
-            return {}
+            return ()
         reached: set[Unit] = set()
         for unit in selection.units:
             source, output, *_ = entries[tuple(unit)]
@@ -57,16 +59,19 @@ class LastBuild:
             stat_cache.getenv(name)
         for used in (*shared, *(entry[0] for entry in self._skipped.values())):
             checker.report_use(used, settled=True)
-        outcomes = {StepId(unit, "fetch"): _NO_FETCH for unit in self._skipped}
-        for unit, (_, _, key, digest, clean) in self._skipped.items():
-            outcomes[StepId(unit, "build")] = _unchanged(key, digest, clean)
-        return outcomes
+        self._session.installed.results.add_recorded(self._skipped)
+        return self._skipped
 
-    def save(
-        self, outcomes: Mapping[StepId, Outcome], installed: InstalledTrees, output: noop.Output
-    ) -> None:
+    def with_known_outcome(self, step: Step) -> Step:
+        if not (entry := self._skipped.get(step.id.unit)):
+            return step
+        known = _NO_FETCH if step.id.kind == "fetch" else _unchanged(*entry[2:])
+        return replace(step, known_outcome=known)
+
+    def save(self, output: noop.Output) -> None:
         """`output` is what the next run prints and records if nothing has changed."""
         workspace, stat_cache = self._workspace, self._workspace.stat_cache
+        outcomes = self._session.outcomes
         for unit, (_, _, key, digest, _) in self._unreached.items():
             done = outcomes[StepId(unit, "build")]
             if (done.key, done.digest) != (key, digest):
@@ -81,19 +86,19 @@ class LastBuild:
             )
             sources[question] = source = stat_cache.stat_set_of(question)
             done = outcomes[StepId(unit, "build")]
-            outputs = self._stat_outputs(unit, installed)
+            outputs = self._stat_outputs(unit)
             entries[tuple(unit)] = (source, outputs, done.key, done.digest, done.details["clean"])
         # An equal set that another answer also depends on stays among the shared ones.
         shared = Counter(stat_cache.stat_sets) - Counter(sources.values())
         all_shared = list(dict.fromkeys([*self._shared, *shared]))
         noop.save(*self._command, (stat_cache.variables, all_shared, entries, output))
 
-    def _stat_outputs(self, unit: Unit, installed: InstalledTrees) -> Frozen:
+    def _stat_outputs(self, unit: Unit) -> Frozen:
         # rock wrote these itself, under the workspace's lock, so their marks need not have settled.
         outputs = StatSet(since=None)
         outputs.stat(self._workspace.folder(unit) / RECORD)
         if unit in self._workspace.selection.wanted:
-            tree = installed.tree(unit)
+            tree = self._session.installed.tree(unit)
             for path in (str(tree.path), *(f"{tree.path}/{each}" for each in tree.marks)):
                 outputs.stat(path)
         return outputs.freeze()

@@ -5,7 +5,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
-from tasks.build.lookup import CacheLookup
+from msgspec import structs
+
+from tasks.build.lookup import CacheLookup, ResultFinder
 from tasks.build.pipeline import BuildPipeline
 from tasks.cache.archive import Damaged
 from tasks.cache.store import TREES, Store
@@ -27,36 +29,48 @@ def pinned_source(selection: Selection, unit: Unit) -> Source | None:
     return source if source and source.has_pins else None
 
 
-def build_steps(selection: Selection, fetch: Action, pipeline: BuildPipeline) -> list[Step]:
+def build_steps(finder: ResultFinder, fetcher: "Fetcher", pipeline: BuildPipeline) -> list[Step]:
     steps = []
-    for unit in selection.units:
-        needs = [StepId(each, "build") for each in selection.needs(unit)]
-        if pinned_source(selection, unit):
-            steps.append(Step(StepId(unit, "fetch"), (), partial(fetch, unit)))
+    for unit in finder.units:
+        needs = [StepId(each, "build") for each in finder.needs(unit)]
+        if pinned_source(finder.workspace.selection, unit) and not finder.policy.given:
+            fetch, predict = partial(fetcher.fetch_if_needed, unit), partial(fetcher.predict, unit)
+            steps.append(Step(StepId(unit, "fetch"), (), fetch, dry_run=predict))
             needs.append(steps[-1].id)
-        build, record = partial(pipeline.build_unit, unit), UnitRecord(pipeline, unit)
-        steps.append(Step(StepId(unit, "build"), tuple(needs), build, record=record))
+        steps.append(
+            Step(
+                StepId(unit, "build"),
+                tuple(needs),
+                partial(pipeline.build_unit, unit),
+                record=UnitRecord(finder, pipeline, unit),
+                dry_run=partial(_predict_build, finder, unit),
+            )
+        )
     return steps
+
+
+def _predict_build(finder: ResultFinder, unit: Unit) -> Outcome:
+    return structs.replace(finder.dry_run(unit).outcome(), saved=0.0, warnings=())
 
 
 @dataclass(frozen=True)
 class UnitRecord:
     """The `DurableRecord` of a build step."""
 
+    finder: ResultFinder
     pipeline: BuildPipeline
     unit: Unit
 
     def read(self) -> dict[str, str]:
-        pipeline = self.pipeline
-        if not (result := pipeline.installed.results.get(self.unit)):
-            result = record.value if (record := pipeline.records.read(self.unit)) else None
+        if not (result := self.finder.installed.results.get(self.unit)):
+            result = record.value if (record := self.finder.records.read(self.unit)) else None
         return {"key": result.key, "digest": result.tree} if result else {}
 
     def reuse(self) -> Outcome | None:
         return self.pipeline.reuse_record(self.unit)
 
     def withdraw(self) -> None:
-        self.pipeline.records.withdraw(self.unit)
+        self.finder.records.withdraw(self.unit)
 
 
 def steps_for(units: Iterable[Unit], kind: str, action: Action, after: str = "") -> list[Step]:

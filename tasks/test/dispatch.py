@@ -53,13 +53,12 @@ class TestDispatcher:
         keys: SuiteKeys,
         requests: RequestFactory,
         local: LocalExecutor,
-        can_build: bool,
         options: TestOptions,
         workers: Workers | None,
     ) -> None:
         self._requests = requests
         self._local = local
-        self._can_build = can_build
+        self._can_build = not requests.policy.given
         self._keys = keys
         self._options = options
         self._workers = workers

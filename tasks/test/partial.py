@@ -99,7 +99,7 @@ class PartialBuilds:
         unit, workspace = plan.unit, self._pipeline.requests.workspace
         if not (build := self.made.get(unit)):
             return
-        installed = self._pipeline.installed
+        installed = self._pipeline.requests.installed
         _, *members = prefix_units(workspace.topology, workspace.selection, plan)
         in_prefix = frozenset(path for each in members for path in installed.tree(each).manifest)
         for usage in report.usage.values():

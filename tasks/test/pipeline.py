@@ -14,8 +14,6 @@ from msgspec.structs import replace
 from tasks.build.installed import InstalledTrees
 from tasks.cache.records import Present, Record
 from tasks.cache.results import Result
-from tasks.cache.store import Store
-from tasks.host.files import HostFiles
 from tasks.keys.footprint import Footprint, split
 from tasks.keys.key import Key
 from tasks.steps.events import Outcome
@@ -46,18 +44,13 @@ class TestServices:
     """What the suites of a run share."""
 
     workspace: Workspace
-    store: Store
+    present: Present
     installed: InstalledTrees
-    host_files: HostFiles
     keys: SuiteKeys
     options: TestOptions
     dispatcher: "Callable[[], TestDispatcher]"
     check_usage: "Callable[[SuitePlan, ShardReport], None]"
     """Called before a shard's results count. It may raise `Replan`."""
-
-    @property
-    def present(self) -> Present:
-        return Present(self.store, self.host_files.describe, workspace=str(self.workspace.root))
 
 
 class SuiteRun:

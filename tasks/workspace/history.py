@@ -1,4 +1,4 @@
-"""The record of each run, and the times and memory that runs have measured."""
+"""The record of each run."""
 
 import json
 import time
@@ -278,35 +278,3 @@ def _as_report(stored: Any) -> Any:
         steps.append(each | outcome | more)
     started = datetime.fromtimestamp(stored["began"], timezone.utc).isoformat(timespec="seconds")
     return stored | {"id": stored["name"], "started": started, "steps": steps}
-
-
-class Measures:
-    """The time and peak memory of each step, from the last run in which it did work."""
-
-    def __init__(self, paths: WorkspacePaths) -> None:
-        self._file = paths.root / "measures"
-        stored = state_file.load(self._file) or {}
-        self._steps = {StepId(Unit(*key[:3]), *key[3:]): value for key, value in stored.items()}
-
-    def seconds(self, clean: bool = False) -> dict[StepId, float]:
-        """With `clean`, the time of the last clean build, not of the last incremental one."""
-        return {step: each["clean" if clean else "last"] for step, each in self._steps.items()}
-
-    def peak_memory(self, step: StepId) -> int:
-        return int(self._steps[step]["memory"]) if step in self._steps else 0
-
-    def learn(self, outcomes: Mapping[StepId, Outcome]) -> None:
-        for step, outcome in outcomes.items():
-            if outcome.status in ("built", "passed"):
-                known = self._steps.get(step) if outcome.mode == "incremental" else None
-                self._steps[step] = {
-                    "last": outcome.seconds,
-                    "clean": known["clean"] if known else outcome.seconds,
-                    "memory": max(outcome.peak_memory, known["memory"] if known else 0),
-                }
-            elif outcome.saved and step not in self._steps:
-                self._steps[step] = {"last": outcome.saved, "clean": outcome.saved, "memory": 0}
-        with suppress(OSError):
-            state_file.save(
-                self._file, {(*s.unit, s.kind, s.part): v for s, v in self._steps.items()}
-            )
