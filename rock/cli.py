@@ -12,8 +12,7 @@ from typing import Any
 
 import click
 
-from rock.invocation import Invocation
-from rock.options.folder import folder_option
+from rock.invocation import Invocation, folder_option
 from rock.signals import INTERRUPTED
 from tasks.statcache.checker import StatChecker
 

@@ -10,13 +10,12 @@ from functools import cache, cached_property
 
 from rock.ci import job_artifacts
 from rock.ci.job_artifacts import IN, OUT
-from rock.ci.jobs import JobList, TimedWork, repeated, title
+from rock.ci.jobs import JobList, TimedWork, title
 from rock.ci.matrices import Matrices, stage_matrices
 from rock.ci.partition import BuildId, BuildItem, Group, partition, partition_by_stage
-from rock.ci.pending import PendingTest
+from rock.ci.pending import PendingTest, ProfilePlan
 from rock.ci.plan import MATRIX_LIMIT, Job, WorkItem
-from rock.ci.profile_plan import ProfilePlan
-from rock.ci.runner_match import NodeTarget
+from rock.ci.runners import NodeTarget
 from rock.ci.suite_jobs import SuiteShard, SuiteTask, suite_commands
 from topology.graph.units import Node, Unit, walk
 from topology.model.artifacts import Topology
@@ -143,10 +142,15 @@ class BuildJobs:
                 number = len(commands) + 1
                 manifest = job_artifacts.manifest(IN, name, number)
                 self._manifests |= {(part, unit): manifest for unit in some}
-                flags = (*part.flags(variants), *repeated("--only", (unit.name for unit in some)))
-                flags += (*repeated("--target", wanted), *part.baselines(needs))
-                flags += ("--manifest", job_artifacts.manifest(OUT, name, number))
-                commands.append(("build", *flags))
+                command = part.command(
+                    "build",
+                    variants,
+                    only=tuple(unit.name for unit in some),
+                    target=wanted,
+                    baseline=part.baselines(needs),
+                    manifest=job_artifacts.manifest(OUT, name, number),
+                )
+                commands.append(command.words())
             tests = (test for unit in units for test in self._attached[part, unit])
             suites += (SuiteShard(self._task(part, test, needs)) for test in tests)
         job = self._jobs.add(
@@ -175,19 +179,23 @@ class BuildJobs:
 
     def _task(self, part: ProfilePlan, test: PendingTest, needs: Strings) -> SuiteTask:
         policy, sources = part.profile.ci, tuple(dict.fromkeys(self._sources(part, test)))
-        flags = (*part.flags(), "--tier", test.plan.tier)
-        flags += ("--require-hardware",) if test.machine.gpus else ()
-        flags += ("--rerun",) if part.pending.rerun else ()
-        flags += part.baselines(needs) if test.compiles else repeated("--from", sources)
+        target = test.runs[0][1]
+        command = part.command(
+            "test",
+            tier=test.plan.tier,
+            require_hardware=bool(test.machine.gpus),
+            rerun=part.pending.rerun,
+            target=(target,) if target else (),
+            baseline=part.baselines(needs) if test.compiles else (),
+            from_=() if test.compiles else sources,
+        )
         limits = (policy.test_timeout, *([policy.build_timeout] if test.compiles else []))
         return SuiteTask(
             work=_suite_work(part, test),
-            profile=part.name,
+            command=command,
             suffix=part.suffix,
             unit=test.plan.unit,
             label=str(test.plan),
-            tier=test.plan.tier,
-            target=test.runs[0][1],
             machine=test.machine,
             image=part.profile.image,
             shards=test.shards,
@@ -197,8 +205,6 @@ class BuildJobs:
             needs=needs,
             wave=1 + max((self._jobs.jobs[each].wave for each in needs), default=0),
             sources=sources,
-            flags=flags,
-            rerun=part.pending.rerun,
         )
 
     def _sources(self, part: ProfilePlan, test: PendingTest) -> Iterator[str]:
@@ -219,7 +225,7 @@ def _build_work(part: ProfilePlan, unit: Unit) -> TimedWork:
         variant=unit.variant,
         target=unit.target,
         reason=part.pending.builds[unit].reason,
-        seconds=part.times.steps.get(str(unit)),
+        seconds=part.pending.times.steps.get(str(unit)),
     )
     return TimedWork(item, part.selection.table(unit).build.timeout)
 
@@ -233,7 +239,7 @@ def _suite_work(part: ProfilePlan, test: PendingTest) -> WorkItem:
         suite=plan.name,
         tier=plan.tier,
         reason=test.reason,
-        seconds=part.times.steps.get(f"{plan.unit}/{plan.name}"),
+        seconds=part.pending.times.steps.get(f"{plan.unit}/{plan.name}"),
     )
 
 

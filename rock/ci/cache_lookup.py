@@ -22,7 +22,7 @@ from topology.errors import RockError
 from topology.graph.units import Selection, Unit, walk
 from topology.model.artifacts import Topology
 from topology.testing.plan import SuitePlan
-from topology.testing.timings import Timings
+from topology.testing.shards import Timings
 
 
 class Passes:
@@ -55,6 +55,9 @@ class Passes:
 class KnownResults:
     """Finds nothing. It is used when there is no cache, or the planner cannot compute keys."""
 
+    can_build = True
+    """Whether jobs may build the units that have no result."""
+
     def __init__(self) -> None:
         self.results: dict[Unit, Result] = {}
 
@@ -67,6 +70,8 @@ class KnownResults:
 
 class EarlierRunResults(KnownResults):
     """The outputs of an earlier run, whose tests all run again."""
+
+    can_build = False
 
     def __init__(self, outputs: Outputs) -> None:
         super().__init__()

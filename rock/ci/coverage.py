@@ -8,8 +8,7 @@ from msgspec import Struct
 
 from rock.ci.events import policies
 from rock.ci.requested import ProfileScope, choices_for, tier_of
-from rock.ci.runner_match import RunnerMatch, RunnerMatcher
-from rock.ci.runners import Runners
+from rock.ci.runners import RunnerMatch, RunnerMatcher, Runners
 from rock.options.request import Request
 from topology.graph.units import Node
 from topology.model.artifacts import variants_of

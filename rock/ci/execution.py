@@ -1,14 +1,11 @@
 """Runs one job of a saved plan: imports earlier jobs' trees, runs rock, and exports its own."""
 
-import io
-import json
 import os
 import shlex
 import shutil
 import tempfile
 import time
 from collections import defaultdict
-from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -18,15 +15,15 @@ from rock.ci import history, job_artifacts
 from rock.ci.history import JobReport, Times
 from rock.ci.plan import Job
 from rock.ci.runners import unseen_runner
+from rock.session.running import CommandRun, FinishedRuns
 from rock.ui.output import remark
 from tasks.cache.run_manifest import Outputs
 from tasks.cache.store import TREES, Store, default_folder
 from tasks.fs.files import empty_folder
 from tasks.secret import Secret
-from tasks.test.cases import NOT_RUN
 from tasks.test.keys import RUNNER
+from tasks.test.last_run import measured
 from tasks.workspace.paths import WorkspacePaths, file_name
-from topology.graph.units import Unit
 from topology.model.ci import Ci
 
 Document = dict[str, Any]
@@ -48,21 +45,16 @@ def run_job(topology_file: Path, ci: Ci, job: Job, remote: Secret | None) -> tup
     with store.in_use():
         job_artifacts.import_trees(workspace, store)
         for command in job.commands:
-            code, document = _rock(command, flags)
+            run = _rock(command, flags)
             for key, found in done.items():
-                found += document.get(key, ())
-            _add_times(times[command[command.index("--profile") + 1]], document)
-            passed = passed and not code
-            if code and command[0] == "build":
+                found += run.document.get(key, ())
+            _add_times(times[run.session.selection.choices.profile_name], run)
+            _copy_failed_logs(run, reports)
+            passed = passed and not run.session.failed
+            if run.session.failed and not run.tests:
                 break
         if passed and job.kind == "build":
             job_artifacts.export_trees(workspace, job.id, _new_trees(workspace, job, store, remote))
-    for step in done["steps"]:
-        if step["status"] == "failed" and (log := Path(step.get("log", ""))).is_file():
-            name = "-".join(
-                map(str, (_unit(step), step.get("suite", "build"), step.get("shard", 1)))
-            )
-            shutil.copyfile(log, reports / f"{file_name(name)}.log")
     report = JobReport(
         passed=passed,
         seconds=round(time.monotonic() - started, 3),
@@ -73,13 +65,12 @@ def run_job(topology_file: Path, ci: Ci, job: Job, remote: Secret | None) -> tup
     return passed, done
 
 
-def _rock(command: tuple[str, ...], flags: list[str]) -> tuple[int, Document]:
+def _rock(command: tuple[str, ...], flags: list[str]) -> CommandRun:
     """Run a rock command in this process, so that a signal which cancels the job reaches it."""
     remark(f"$ rock {shlex.join(command)}")
-    with redirect_stdout(io.StringIO()) as output:
-        rock = click.get_current_context().find_root().command
-        code = rock.main([*command, *flags, "--json"], "rock", standalone_mode=False)
-    return code, json.loads(output.getvalue())
+    rock, finished = click.get_current_context().find_root().command, FinishedRuns()
+    rock.main([*command, *flags, "--json"], "rock", standalone_mode=False, obj=finished)
+    return finished.pop()
 
 
 def _new_trees(workspace: Path, job: Job, store: Store, remote: Secret | None) -> dict[str, Path]:
@@ -94,21 +85,24 @@ def _new_trees(workspace: Path, job: Job, store: Store, remote: Secret | None) -
         return {each: store.path(TREES, each) for each in here if not shared.has_tree(each)}
 
 
-def _unit(entry: Document) -> Unit:
-    return Unit(entry["artifact"], entry["variant"], entry["target"])
+def _copy_failed_logs(run: CommandRun, reports: Path) -> None:
+    for step, outcome in run.session.outcomes.items():
+        if outcome.status == "failed" and Path(outcome.log).is_file():
+            suite, shard = outcome.details.get("suite", "build"), outcome.details.get("shard", 1)
+            shutil.copyfile(
+                outcome.log, reports / f"{file_name(f'{step.unit}-{suite}-{shard}')}.log"
+            )
 
 
-def _add_times(times: Times, done: Document) -> None:
+def _add_times(times: Times, run: CommandRun) -> None:
     """A suite's time is that of a full run, and so includes the cases that had a pass."""
-    reused: dict[str, float] = defaultdict(float)
-    for case in done.get("cases", ()):
-        if case["status"] not in ("failed", *NOT_RUN):
-            suite = f"{_unit(case)}/{case['suite']}"
-            times.cases.setdefault(suite, {})[case["name"]] = case["seconds"]
-            reused[suite] += case["seconds"] if case["cached"] else 0
-    for step in done.get("steps", ()):
-        if step["kind"] == "build" and step["status"] == "built":
-            times.steps[str(_unit(step))] = step["seconds"]
-        elif step["kind"] == "test" and step["status"] == "passed":
-            suite = f"{_unit(step)}/{step['suite']}"
-            times.steps[suite] = (step["seconds"] + reused[suite]) * step["shards"]
+    for step, outcome in run.session.outcomes.items():
+        if (step.kind, outcome.status) == ("build", "built"):
+            times.steps[str(step.unit)] = outcome.seconds
+        elif run.tests and (plan := run.tests.plans.get(step)):
+            results = run.tests.results.get(step, ())
+            if cases := measured(results):
+                times.cases.setdefault(str(plan), {}).update(cases)
+            if outcome.status == "passed":
+                seconds = outcome.seconds + sum(each.seconds for each in results if each.cached)
+                times.steps[f"{step.unit}/{plan.name}"] = seconds * outcome.details["shards"]

@@ -8,9 +8,9 @@ from pathlib import Path
 from rock.ci import plan_text
 from rock.ci.github_workflow import OUTPUTS
 from rock.ci.job_artifacts import PLAN
+from rock.ci.pending import ProfilePlan
 from rock.ci.plan import CiPlan, Job, SelectedJobs
 from rock.ci.planner import Planner
-from rock.ci.profile_plan import ProfilePlan
 from rock.drawing import mermaid
 from rock.drawing.marks import MARKS, Mark, printable
 from rock.drawing.picture import picture_of

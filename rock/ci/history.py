@@ -8,7 +8,7 @@ import msgspec
 from rock.ci.plan import CiPlan
 from tasks.fs.state_file import write_atomically
 from topology.model.fields import Strings
-from topology.testing.timings import Timings, longest
+from topology.testing.shards import Timings, longest
 
 REPORT = "report.json"
 

@@ -1,18 +1,53 @@
-"""What build jobs and test jobs have in common: unique names, timeouts and warnings."""
+"""What build jobs and test jobs have in common: commands, unique names, timeouts and warnings."""
 
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+from msgspec import Struct
+from msgspec.structs import asdict
+
 from rock.ci.matrices import unique_name
-from rock.ci.plan import Job, WorkItem
+from rock.ci.plan import Job, Kind, WorkItem
 from rock.ci.runners import Machine
 from rock.ui.output import duration
 from topology.model.fields import Strings, seconds
+from topology.model.suites import Tier
 
 _NEAR = 0.8
 """A predicted time draws a warning from this share of its timeout."""
+
+
+class Command(Struct, frozen=True, kw_only=True):
+    """One `rock build` or `rock test` of a job. Each field after `kind` is named as its option."""
+
+    kind: Kind
+    only: Strings = ()
+    suite: Strings = ()
+    profile: str
+    variant: Strings = ()
+    push: bool = False
+    keep_going: bool = True
+    tier: Tier | None = None
+    require_hardware: bool = False
+    rerun: bool = False
+    target: Strings = ()
+    baseline: Strings = ()
+    from_: Strings = ()
+    shard: str = ""
+    timings: str = ""
+    manifest: str = ""
+    junit: str = ""
+
+    def words(self) -> Strings:
+        """As a saved plan has it."""
+        words: list[str] = [self.kind]
+        for name, value in list(asdict(self).items())[1:]:
+            flag = "--" + name.rstrip("_").replace("_", "-")
+            for each in value if isinstance(value, tuple) else filter(None, [value]):
+                words += [flag] if each is True else [flag, each]
+        return tuple(words)
 
 
 class TimedWork(NamedTuple):
@@ -75,7 +110,3 @@ def title(main: str, names: Iterable[str]) -> str:
     """The part of a job's name that says which artifacts it has."""
     more = len(set(names)) - 1
     return f"{main}-and-{more}-more" if more else main
-
-
-def repeated(flag: str, values: Iterable[str]) -> Strings:
-    return tuple(word for value in values for word in (flag, value))

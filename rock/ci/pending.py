@@ -1,14 +1,21 @@
 """The units to build and the suites to run under one profile, less those that are cached."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
 
-from rock.ci.cache_lookup import EarlierRunResults, KnownResults
+from rock.ci import job_artifacts
+from rock.ci.cache_lookup import KnownResults
+from rock.ci.change_scope import ChangeScope
 from rock.ci.history import Times
+from rock.ci.jobs import Command
+from rock.ci.plan import Kind
 from rock.ci.requested import RequestedWork, WorkReason
-from rock.ci.runner_match import NodeTarget, RunnerMatch, RunnerMatcher
-from rock.ci.runners import Machine
-from topology.graph.units import Node, Unit, walk
+from rock.ci.runners import Machine, NodeTarget, RunnerMatch, RunnerMatcher
+from topology.graph.units import Node, Selection, Unit, walk
+from topology.model.artifacts import Profile
+from topology.model.fields import Strings
 from topology.testing.plan import SuitePlan, artifacts_for_tests, expected_to_fail
 
 HAS_PASSED = "the cache has its pass"
@@ -42,8 +49,8 @@ class WorkList:
         self._matcher = matcher
         self._topology = matcher.topology
         self._requested = requested
-        self._known = known
-        self._times = times
+        self.known = known
+        self.times = times
         self.selection = requested.selection
         self.rerun = requested.rerun
         self.unit = matcher.unit
@@ -53,7 +60,7 @@ class WorkList:
             for run in matcher.runs(self._node(name), wanted.targets)
             for test in self._tests(run, wanted)
         ]
-        self.builds = {} if isinstance(known, EarlierRunResults) else self._builds()
+        self.builds = self._builds() if known.can_build else {}
 
     def dependencies(self, run: NodeTarget) -> list[NodeTarget]:
         edges, (node, target) = self.selection.edges, run
@@ -78,7 +85,7 @@ class WorkList:
             self._requested.skip("test", run[0].name, why, unproven=unproven, **where)
 
     def _has_passed(self, test: PendingTest) -> bool:
-        return not self.rerun and self._known.has_passed(test.plan, test.machine, test.shards)
+        return not self.rerun and self.known.has_passed(test.plan, test.machine, test.shards)
 
     def _test(
         self, run: NodeTarget, matched: RunnerMatch, machine: Machine, reason: str
@@ -90,7 +97,7 @@ class WorkList:
         runs = (run, *((each, target) for each in helpers if self._matcher.fits(each, target)))
         compiles = plan.suite.tree == "build" or self._is_expected_to_fail(plan.unit)
         unsharded = compiles or not plan.divisible
-        shards = 1 if unsharded else plan.shards(self._times.cases.get(str(plan), {}))
+        shards = 1 if unsharded else plan.shards(self.times.cases.get(str(plan), {}))
         if compiles and not machine.gpus:
             machine = self._matcher.runners.builder(self.selection.choices.profile.ci)
         return PendingTest(plan, machine, matched.target, runs, reason, shards, compiles)
@@ -99,11 +106,11 @@ class WorkList:
         return bool(expected_to_fail(self._topology, self.selection, unit))
 
     def _why_unbuilt(self, test: PendingTest) -> str:
-        if not isinstance(self._known, EarlierRunResults):
+        if self.known.can_build:
             return ""
         units = [u for run in test.runs for u in self.selection.closure(self.unit(run), run[1])]
-        self._known.look_up([*units, *map(self.unit, walk(test.runs, self.dependencies))])
-        missing = [unit for unit in units if unit not in self._known.results]
+        self.known.look_up([*units, *map(self.unit, walk(test.runs, self.dependencies))])
+        missing = [unit for unit in units if unit not in self.known.results]
         return f"the earlier run did not build {missing[0]}" if missing else ""
 
     def _builds(self) -> dict[Unit, PendingBuild]:
@@ -125,20 +132,76 @@ class WorkList:
                 needed.setdefault(other, f"{run[0]} needs it")
                 used.add(self.unit(other))
 
-        self._known.look_up(map(self.unit, needed))
+        self.known.look_up(map(self.unit, needed))
         tested = {test.plan.unit for test in self.tests}
         builds: dict[Unit, PendingBuild] = {}
         for run, reason in needed.items():
             unit = self.unit(run)
             # A build that is expected to fail is left to `rock test`, which knows that.
             left = unit in tested and unit not in used and self._is_expected_to_fail(unit)
-            if unit not in self._known.results and not left:
+            if unit not in self.known.results and not left:
                 build = builds.setdefault(unit, PendingBuild(reason))
                 if run[1] and unit.node in self._matcher.needs_target:
                     build.targets.add(run[1])
         for unit in dict.fromkeys(map(self.unit, due)):
-            if unit in self._known.results:
+            if unit in self.known.results:
                 self._requested.skip("build", unit.name, "the cache has it", target=unit.target)
         for unit, why in dict.fromkeys(deferred):
             self._requested.skip("build", unit.name, why, target=unit.target, unproven=True)
         return builds
+
+
+@dataclass(frozen=True, eq=False)
+class ProfilePlan:
+    number: int
+    """The profile's position in the plan, from 1."""
+    change: ChangeScope
+    pending: WorkList
+    builder: Machine
+    suffix: str
+    """For the names of its jobs."""
+    push: bool
+
+    @property
+    def selection(self) -> Selection:
+        return self.pending.selection
+
+    @property
+    def name(self) -> str:
+        return self.selection.choices.profile_name
+
+    @property
+    def profile(self) -> Profile:
+        return self.selection.choices.profile
+
+    @property
+    def manifest(self) -> str:
+        """The manifest of the results that the planner found in the cache, as jobs see it."""
+        return job_artifacts.manifest(job_artifacts.IN, job_artifacts.PLAN, self.number)
+
+    def command(self, kind: Kind, variants: Iterable[Node] = (), **options: Any) -> Command:
+        """`variants` override the profile's and the user's."""
+        chosen = tuple(map("=".join, (self._user_variants | dict(variants)).items()))
+        return Command(kind=kind, profile=self.name, variant=chosen, push=self.push, **options)
+
+    def baselines(self, needs: Strings) -> Strings:
+        folders = (f"{job_artifacts.IN}/{job}/{job_artifacts.MANIFESTS}" for job in needs)
+        return (self.manifest, *folders)
+
+    @cached_property
+    def _user_variants(self) -> dict[str, str]:
+        return dict(sorted(self.selection.choices.variants.items() - self.profile.variants.items()))
+
+    def common_nodes(self, other: "ProfilePlan") -> set[Node]:
+        """The nodes that both profiles build alike, as they do all of those nodes' dependencies."""
+        if (self.profile.image, self.builder) != (other.profile.image, other.builder):
+            return set()
+
+        def facts(selection: Selection, node: Node) -> object:
+            edges = selection.edges
+            # As text, since Python treats `true` and `1` as equal and a build does not.
+            return repr(selection.tables.get(node)), edges.build.get(node), edges.runtime.get(node)
+
+        own = self.selection
+        different = (n for n in own.tables if facts(own, n) != facts(other.selection, n))
+        return own.tables.keys() - walk(different, own.edges.dependents.__getitem__)

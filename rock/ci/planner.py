@@ -19,13 +19,19 @@ from rock.ci.change_scope import ChangeDetector, ChangeScope
 from rock.ci.events import Event, policies, profiles_for
 from rock.ci.history import History, Times
 from rock.ci.jobs import JobList
-from rock.ci.labels import Labels, read_labels
 from rock.ci.matrices import of_workflow, selector_of
-from rock.ci.pending import WorkList
+from rock.ci.pending import ProfilePlan, WorkList
 from rock.ci.plan import CiPlan, ProfileSummary, RunnerTime, Skip
-from rock.ci.profile_plan import ProfilePlan
-from rock.ci.requested import ProfileScope, RequestedWork, choices_for, requested_work, share_labels
-from rock.ci.runner_match import RunnerMatcher
+from rock.ci.requested import (
+    Labels,
+    ProfileScope,
+    RequestedWork,
+    choices_for,
+    read_labels,
+    requested_work,
+    share_labels,
+)
+from rock.ci.runners import RunnerMatcher
 from rock.ci.selection import Batch, ProfileRequest, save_batch
 from rock.ci.suite_jobs import SuiteTask, add_test_jobs
 from rock.ci.workflow import PLANNER_IMAGE
@@ -65,7 +71,7 @@ class Planner:
         self.topology = topology_at(request.file, event.head) if event.head else request.topology
         self.parts: list[ProfilePlan] = []
         self.matrices = of_workflow(self.topology, os.environ)
-        self._runners = runners.Runners(self.topology, os.environ.get(runners.VARIABLE, ""))
+        self._runners = runners.Runners(self.topology)
         self._detector = ChangeDetector(
             request.file, self.topology, event, tuple(self._runners.gpu)
         )
@@ -157,7 +163,7 @@ class Planner:
         profiles = {part.name: ProfileRequest.of(part.selection) for part in self.parts}
         for number, ((matrix, _), some) in enumerate(batches.items(), 1):
             # Without a remote cache there are no passes to look up after the builds.
-            may_skip = self._remote and not all(task.rerun for task in some)
+            may_skip = self._remote and not all(task.command.rerun for task in some)
             selector = jobs.new_name(selector_of(matrix)) if may_skip else None
             add_test_jobs(jobs, some, seconds(self._ci.min_job), matrix, selector)
             if selector:
@@ -171,7 +177,7 @@ class Planner:
             suites = part.selection.tables[Node(work.artifact, work.variant)].tests
             yield work.seconds, work.suite in suites and suites[work.suite or ""].requires.gpu
         for part in self.parts:
-            steps, pending = part.times.steps, part.pending
+            pending, steps = part.pending, part.pending.times.steps
             planned = {(test.plan.unit, test.plan.name) for test in pending.tests}
             unproven = {e.artifact for e in self._skipped if e.unproven and e.profile == part.name}
             for unit in (each for each in part.selection.units if each.name not in unproven):
@@ -189,14 +195,16 @@ class Planner:
         for number, part in enumerate(self.parts, 1):
             file = root / job_artifacts.manifest(job_artifacts.OUT, job_artifacts.PLAN, number)
             run_manifest.write(
-                file, part.selection, {u: Record(r) for u, r in part.known.results.items()}
+                file, part.selection, {u: Record(r) for u, r in part.pending.known.results.items()}
             )
             timings = job_artifacts.timings(job_artifacts.OUT, job_artifacts.PLAN, number)
-            write_timings(root / timings, part.times.cases)
+            write_timings(root / timings, part.pending.times.cases)
         for selector, batch in self._batches.items():
             save_batch(root, selector, batch)
         trees = job_artifacts.trees_in(*self.event.earlier)
-        used = {result.tree for part in self.parts for result in part.known.results.values()}
+        used = {
+            result.tree for part in self.parts for result in part.pending.known.results.values()
+        }
         job_artifacts.export_trees(
             root, job_artifacts.PLAN, {each: trees[each] for each in used & trees.keys()}
         )
@@ -246,8 +254,6 @@ class Planner:
             number=len(self.parts) + 1,
             change=change,
             pending=pending,
-            known=known,
-            times=times,
             builder=self._runners.builder(policy),
             suffix=choices.profile_name if profiles > 1 else "",
             push=bool(self._remote) and self.event.is_trusted(self._ci),

@@ -40,7 +40,7 @@ from topology.graph.units import Selection
 from topology.model.artifacts import Topology
 from topology.model.fields import Strings, seconds
 from topology.testing.plan import plan_suites
-from topology.testing.timings import Timings
+from topology.testing.shards import Timings
 from topology.wording import few
 
 
@@ -60,7 +60,7 @@ class ProfileRequest(Struct, frozen=True):
 class Batch(Struct, frozen=True, kw_only=True):
     """The suites of one test matrix."""
 
-    version: Literal[1] = 1
+    version: Literal[2] = 2
     number: int
     matrix: str
     profiles: dict[str, ProfileRequest]
@@ -121,9 +121,9 @@ class _PassFilter:
         """The suites that have work left, sized for that work."""
         for number, task in enumerate(self._batch.tasks, 1):
             recorded = self._timings(task.timings).get(task.label, {})
-            work = None if task.rerun else self._pending(task, recorded)
+            work = None if task.command.rerun else self._pending(task, recorded)
             if work and not work.programs:
-                self.skipped.append(task.work.skipped(task.profile, HAS_PASSED))
+                self.skipped.append(task.work.skipped(task.command.profile, HAS_PASSED))
                 continue
             task = replace(task, needs=(*task.needs, selector))
             if work and (share := _share_left(work, recorded)) < 1:
@@ -142,11 +142,13 @@ class _PassFilter:
     def _pending(self, task: SuiteTask, recorded: Timings) -> PendingWork | None:
         """An error leaves the suite to its job, which reports it in full."""
         with suppress(RockError, OSError):
-            passes = self._passes(task.profile)
+            passes = self._passes(task.command.profile)
             keys, gpus = passes.keys, task.machine.gpus
-            plans = plan_suites(self._topology, keys.selection, task.tier, gpus, [task.unit])
+            plans = plan_suites(
+                self._topology, keys.selection, task.command.tier, gpus, [task.unit]
+            )
             (plan,) = (each for each in plans if str(each) == task.label)
-            outputs = self._outputs(task.sources).for_targets([task.target] if task.target else [])
+            outputs = self._outputs(task.sources).for_targets(task.command.target)
             results = {unit: outputs.exactly(unit)[1].value for unit in keys.units(plan)}
             return passes.pending(plan, task.machine, results, task.shards, recorded)
         return None

@@ -8,14 +8,14 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from rock.ci.job_artifacts import REPORTS
-from rock.ci.jobs import JobList, TimedWork, repeated, title
+from rock.ci.jobs import Command, JobList, TimedWork, title
 from rock.ci.partition import bundle_to_count, bundle_to_minimum
 from rock.ci.plan import MATRIX_LIMIT, WorkItem
 from rock.ci.runners import Machine
 from topology.errors import RockError
 from topology.graph.units import Unit
 from topology.model.fields import Strings, seconds
-from topology.model.suites import INSTALL, Tier
+from topology.model.suites import INSTALL
 
 _SET_UP_SECONDS = 600
 
@@ -25,14 +25,12 @@ class SuiteTask(Struct, frozen=True, kw_only=True):
 
     work: WorkItem
     """With the predicted time of all of its shards together."""
-    profile: str
+    command: Command
+    """Without the options that name the suite, the shard and the report."""
     suffix: str
     unit: Unit
     label: str
     """The suite's name in a file of timings."""
-    tier: Tier
-    target: str | None
-    """The `--target` of its command."""
     machine: Machine
     image: str | None
     shards: int
@@ -43,9 +41,6 @@ class SuiteTask(Struct, frozen=True, kw_only=True):
     wave: int
     sources: Strings
     """The manifests of the trees that it tests."""
-    flags: Strings
-    rerun: bool = False
-    """True if it runs even where it has a pass."""
 
 
 class SuiteShard(NamedTuple):
@@ -82,7 +77,7 @@ def add_test_jobs(
             work,
             id=name,
             kind="test",
-            profile=first.profile,
+            profile=first.command.profile,
             image=first.image,
             matrix=matrix,
             selector=selector,
@@ -104,7 +99,7 @@ def _group(tasks: Iterable[SuiteTask], min_job: float) -> Iterator[list[SuiteSha
     groups: dict[object, list[list[SuiteShard]]] = defaultdict(list)
     unsharded: dict[object, dict[Unit, list[SuiteShard]]] = defaultdict(lambda: defaultdict(list))
     for task in tasks:
-        runner = (task.profile, task.machine)
+        runner = (task.command.profile, task.machine)
         if task.shards > 1:
             groups[runner] += ([SuiteShard(task, number + 1)] for number in range(task.shards))
         else:
@@ -124,15 +119,15 @@ def _group(tasks: Iterable[SuiteTask], min_job: float) -> Iterator[list[SuiteSha
 
 def suite_commands(job: str, shards: Sequence[SuiteShard]) -> Iterator[Strings]:
     """A command runs every named suite of every named artifact, so only equal lists share one."""
-    suites: dict[tuple[Unit, Strings], list[str]] = defaultdict(list)
+    suites: dict[tuple[Unit, Command], list[str]] = defaultdict(list)
     for task, number in shards:
-        flags = (*task.flags, *(("--target", task.target) if task.target else ()))
+        command = task.command
         if task.shards > 1:
-            flags += ("--shard", f"{number}/{task.shards}", "--timings", task.timings)
-        suites[task.unit, flags].append(task.work.suite or "")
-    commands: dict[Strings, list[str]] = defaultdict(list)
-    for (unit, flags), names in suites.items():
-        commands[(*repeated("--suite", names), *flags)].append(unit.name)
-    for number, (flags, names) in enumerate(commands.items(), 1):
-        junit = ("--junit", f"{REPORTS}/{job}/junit-{number}.xml")
-        yield ("test", *repeated("--only", dict.fromkeys(names)), *flags, *junit)
+            command = replace(command, shard=f"{number}/{task.shards}", timings=task.timings)
+        suites[task.unit, command].append(task.work.suite or "")
+    artifacts: dict[Command, dict[str, None]] = defaultdict(dict)
+    for (unit, command), names in suites.items():
+        artifacts[replace(command, suite=tuple(names))][unit.name] = None
+    for number, (command, only) in enumerate(artifacts.items(), 1):
+        junit = f"{REPORTS}/{job}/junit-{number}.xml"
+        yield replace(command, only=tuple(only), junit=junit).words()

@@ -6,9 +6,15 @@ import click
 
 from rock.options.request import Request, with_request
 from rock.options.scope import Scope, with_scope
-from rock.session.recorded import recorded
 from rock.session.repeat import build_what_changed
-from rock.session.running import CommandRun, RunOptions, cluster_option, running, with_run_options
+from rock.session.running import (
+    CommandRun,
+    RunOptions,
+    cluster_option,
+    recorded,
+    running,
+    with_run_options,
+)
 from tasks.engine import runs
 
 

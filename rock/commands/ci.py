@@ -217,7 +217,7 @@ def coverage(request: Request) -> int:
     """List the suites and cases that CI never runs, and fail if there is one."""
     from rock.ci.coverage import Coverage
 
-    machines = runners.Runners(request.topology, os.environ.get(runners.VARIABLE, ""))
+    machines = runners.Runners(request.topology)
     found = Coverage(request, machines)
     if request.json:
         gaps = msgspec.to_builtins(found.gaps)

@@ -14,7 +14,7 @@ from rock.ui.terminal import Terminal
 from tasks.build.source_copies import save_all_edits
 from tasks.fs.edits import take_warnings
 from tasks.fs.files import remove
-from tasks.fs.locks import locked
+from tasks.fs.locks import is_in_use
 from tasks.process.commands import end_processes
 from tasks.workspace.paths import WorkspacePaths
 
@@ -28,7 +28,7 @@ def command(request: Request, only: tuple[str, ...]) -> None:
     with paths.locked(Terminal(sys.stderr)):
         artifacts = map(paths.artifact, names) if only else (paths.root / "units").glob("*")
         units = sorted(unit for artifact in artifacts for unit in artifact.glob("*"))
-        in_use = list(filter(_is_in_use, units))
+        in_use = list(filter(is_in_use, units))
         units = [unit for unit in units if unit not in in_use]
         on_worker = (paths.worker / unit.relative_to(paths.root) for unit in units)
         for unit in [*filter(Path.is_dir, on_worker), *units]:
@@ -50,11 +50,3 @@ def command(request: Request, only: tuple[str, ...]) -> None:
         print_json({"removed": list(map(str, units)), "in_use": list(map(str, in_use))})
     else:
         print(f"removed {counted(len(units), 'unit')} from {paths.root.parent}")
-
-
-def _is_in_use(unit: Path) -> bool:
-    try:
-        with locked(unit, wait=False):
-            return False
-    except BlockingIOError:
-        return True

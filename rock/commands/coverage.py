@@ -10,7 +10,7 @@ import click
 from rock.options.request import Request, names_option, only_option, with_request
 from rock.session.keep_current import views_of
 from rock.session.running import RunOptions, running, with_run_options
-from rock.ui.lines import Line
+from rock.ui.steps import Line
 from tasks.engine.testing import TestSteps, planned_suites
 from tasks.ide.coverage import CoverageReport, instrumented_units
 from tasks.test.shards import TestOptions

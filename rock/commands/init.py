@@ -11,7 +11,7 @@ from pathlib import Path
 
 import click
 
-from rock.options.folder import folder_option
+from rock.invocation import folder_option
 from rock.ui.output import counted, print_json, remark
 from tasks.fs.user_file import write_whole
 from tasks.init.discover import find_projects, mentions_external_project

@@ -13,11 +13,16 @@ import click
 
 from rock.options.request import Request, names_option, with_request
 from rock.options.scope import Scope, with_scope
-from rock.reports.junit import junit_xml
-from rock.reports.suites import TestSummary
+from rock.reports.suites import TestSummary, junit_xml
 from rock.session.keep_current import prepare_for_debugger
-from rock.session.recorded import recorded
-from rock.session.running import CommandRun, RunOptions, cluster_option, running, with_run_options
+from rock.session.running import (
+    CommandRun,
+    RunOptions,
+    cluster_option,
+    recorded,
+    running,
+    with_run_options,
+)
 from rock.ui.terminal import Terminal
 from tasks.engine.testing import TestSteps, planned_suites
 from tasks.fs.state_file import write_atomically
@@ -106,7 +111,7 @@ def command(
         if wrapper is not None:
             test_options = replace(test_options, wrapper=_wrapper(run, wrapper))
             plans = [plan for plan in plans if plan.suite.kind != "install"]
-        test_steps = TestSteps(session, plans, test_options)
+        run.tests = test_steps = TestSteps(session, plans, test_options)
         run.begin()
         tests = test_steps.steps()
         may_narrow = options.repeatable and not test_options.shard and "install" not in suites

@@ -8,8 +8,8 @@ import click
 
 from rock.options.request import Request, complete_artifact, name_argument, with_request
 from rock.session.running import RunOptions, manifests_option, running, with_run_options
-from rock.ui.lines import explanation_lines
 from rock.ui.output import print_json
+from rock.ui.steps import explanation_lines
 from tasks.cache.run_manifest import Outputs
 from tasks.doctor.preflight import refuse_absent_files
 from tasks.engine.session import Session

@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from rock.options.folder import folder_option
+from rock.invocation import folder_option
 from rock.ui.output import remark
 from topology.errors import RockError
 from topology.graph.gpu_targets import NATIVE, Targets

@@ -1,13 +1,15 @@
-"""The results of a run's suites, with their shards merged: as text, JSON and JUnit cases."""
+"""The results of a run's suites, with their shards merged: as text, JSON and JUnit XML."""
 
 import heapq
+import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from rock.ui.lines import Line
 from rock.ui.output import counted, duration
+from rock.ui.steps import Line
 from tasks.engine.testing import TestSteps
 from tasks.steps.events import Outcome, StepId
 from tasks.steps.logs import printable
@@ -17,6 +19,14 @@ from topology.testing.plan import SuitePlan
 _MAX_SLOWEST = 5
 _MAX_ROWS = 20
 _MIN_SLOW_SECONDS = 0.1
+_NOT_XML = re.compile("[^\t\n\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
+_TAGS = {
+    "failed": "failure",
+    "skipped": "skipped",
+    "excluded": "skipped",
+    "expected-failure": "skipped",
+    "flaky": "flakyFailure",  # As Maven's Surefire writes it. Other readers see a pass.
+}
 
 
 @dataclass
@@ -71,7 +81,7 @@ class TestSummary:
         return {"totals": self.totals, "cases": cases, "warnings": list(self._unexpected_passes())}
 
     def for_junit(self, finished: bool) -> dict[str, list[CaseResult]]:
-        """A failed or skipped step that has no such case is listed as a case itself."""
+        """Anything that fails the run is a failure here too. A step may stand as a case itself."""
         found = {}
         for name, suite in self.suites.items():
             found[name] = results = list(suite.results)
@@ -154,3 +164,37 @@ def _section(title: str, rows: list[str]) -> list[Line]:
         rows = [*rows[:_MAX_ROWS], f"and {len(rows) - _MAX_ROWS:,} more"]
     texts = (printable(row.encode(errors="replace")) for row in rows)
     return [[(f"{title}:", "cyan")], *([(f"  {text}", "")] for text in texts)] if rows else []
+
+
+def junit_xml(suites: Mapping[str, list[CaseResult]]) -> bytes:
+    root = Element("testsuites", _counts(each for some in suites.values() for each in some))
+    for name, results in suites.items():
+        suite = SubElement(root, "testsuite", _counts(results), name=_text(name))
+        for result in results:
+            names = {"classname": _text(name), "name": _text(result.name)}
+            case = SubElement(suite, "testcase", names, time=f"{result.seconds:.3f}")
+            if tag := _TAGS.get(result.status):
+                element = SubElement(case, tag, type=result.status, message=_text(result.message))
+                element.text = _text(result.output)
+            elif result.status == "unexpected-pass":
+                note = f"passed, but is expected to fail: {result.message}"
+                SubElement(case, "system-out").text = _text(note)
+    indent(root)
+    document: bytes = tostring(root, "utf-8", xml_declaration=True)
+    return document + b"\n"
+
+
+def _counts(results: Iterable[CaseResult]) -> dict[str, str]:
+    listed = list(results)
+    tags = [_TAGS.get(each.status) for each in listed]
+    return {
+        "tests": str(len(tags)),
+        "failures": str(tags.count("failure")),
+        "errors": "0",
+        "skipped": str(tags.count("skipped")),
+        "time": f"{sum(each.seconds for each in listed):.3f}",
+    }
+
+
+def _text(text: str) -> str:
+    return _NOT_XML.sub("\ufffd", text)

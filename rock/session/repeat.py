@@ -4,7 +4,7 @@ import io
 
 from rock.session.running import CommandRun, command_line
 from rock.ui.output import json_text
-from rock.ui.steps_json import steps_as_json
+from rock.ui.steps import steps_as_json
 from rock.ui.terminal import Terminal
 from tasks.engine.last_build import LastBuild, up_to_date
 from tasks.steps.events import Finished

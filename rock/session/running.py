@@ -1,5 +1,6 @@
 """What the commands that run steps share: their options and their session."""
 
+import functools
 import os
 import shlex
 import sys
@@ -18,7 +19,7 @@ from rock.options.request import Command, Request, gathered, pairs
 from rock.session.keep_current import keep_current
 from rock.session.plan_cache import load_plan
 from rock.ui.output import print_json, remark
-from rock.ui.steps_json import steps_as_json
+from rock.ui.steps import steps_as_json
 from rock.ui.terminal import Terminal
 from tasks.cache import store
 from tasks.cache.run_manifest import Outputs
@@ -31,15 +32,17 @@ from tasks.statcache.cache import StatCache
 from tasks.statcache.checker import StatChecker
 from tasks.steps.events import Emit, Event, Note
 from tasks.steps.step import Step
+from tasks.workspace.history import recording
 from tasks.workspace.paths import WorkspacePaths
 from tasks.workspace.workspace import Workspace
 from topology.errors import RockError
 from topology.graph.units import Selection, Unit
 from topology.loading import loader
-from topology.model.artifacts import Topology
+from topology.model.artifacts import DEFAULT, Topology
 
 if TYPE_CHECKING:
     from tasks.cluster.client import Cluster
+    from tasks.engine.testing import TestSteps
 
 _FLAG_VARIABLES = ("CFLAGS", "CXXFLAGS", "CPPFLAGS", "HIPFLAGS", "LDFLAGS")
 
@@ -150,6 +153,9 @@ class CommandRun:
     """The units that were asked for, without those that only their tests need."""
     invocation: Invocation = field(default_factory=lambda: _current_invocation())
     began: float = field(default_factory=time.monotonic)
+    tests: "TestSteps | None" = None
+    document: dict[str, Any] = field(default_factory=dict)
+    """What `--json` prints, once the run is reported."""
 
     def begin(self, dry_run: bool = False, skipped: Container[Unit] = ()) -> None:
         """Say what the selection leaves out, and raise for whatever would stop a build half way."""
@@ -179,8 +185,16 @@ class CommandRun:
         """Print the summary, and return the exit code."""
         self.terminal.conclude(self.session.outcomes, time.monotonic() - self.began)
         if self.request.json:
-            print_json(steps_as_json(self.session.outcomes, self.session.selection) | more)
+            self.document = steps_as_json(self.session.outcomes, self.session.selection) | more
+            if (taken := click.get_current_context().find_object(FinishedRuns)) is not None:
+                taken.append(self)
+            else:
+                print_json(self.document)
         return 1 if self.session.failed else 0
+
+
+class FinishedRuns(list[CommandRun]):
+    """As click's context object, it takes each run whose JSON would be printed."""
 
 
 @contextmanager
@@ -335,3 +349,18 @@ def _selection_options(request: Request, options: RunOptions) -> str:
     words += (word for each in options.defines for word in ("-D", each))
     words += ["--sandbox"] if options.sandbox else []
     return "".join(f" {shlex.quote(hide(word))}" for word in words)
+
+
+def recorded(function: Command) -> Command:
+    """Makes each run but a dry run the last of `rock report`. Goes below `with_request`."""
+
+    @functools.wraps(function)
+    def with_record(request: Request, **values: Any) -> Any:
+        require_linux()
+        if values.get("dry_run") or not request.file.is_file():
+            return function(request=request, **values)
+        paths = WorkspacePaths(request.file.parent)
+        with recording(paths, command_line(), request.profile or DEFAULT):
+            return function(request=request, **values)
+
+    return with_record

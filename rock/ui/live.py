@@ -11,8 +11,8 @@ from rich.spinner import Spinner
 from rich.table import Table
 from rich.text import Text
 
-from rock.ui.lines import Line, label
 from rock.ui.output import duration
+from rock.ui.steps import Line, label
 from tasks.steps.events import Event, Finished, Planned, Progress, Started, StepId
 from tasks.steps.priority import priorities
 

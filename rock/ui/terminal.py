@@ -9,8 +9,8 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, TextIO
 
-from rock.ui.lines import Line, explanation_lines, label
 from rock.ui.output import counted, duration
+from rock.ui.steps import Line, explanation_lines, label
 from tasks.steps.events import (
     CUT_OFF,
     INTERRUPTED,

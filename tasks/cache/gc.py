@@ -15,7 +15,7 @@ from tasks.cache.objects import SCRATCH, SIZE_LOG
 from tasks.cache.store import TREES, Store, decode_record
 from tasks.fs.checksums import algorithm_of, checksum_of
 from tasks.fs.files import remove
-from tasks.fs.locks import locked
+from tasks.fs.locks import is_in_use
 from tasks.fs.sizes import size_of, size_text
 from tasks.fs.state_file import write_atomically
 from tasks.statcache.git import GitError, git
@@ -145,16 +145,8 @@ def _clear_scratch(store: Store, dry_run: bool) -> float:
     for folder in (store.root / SCRATCH).glob("*"):
         with suppress(FileNotFoundError):
             created = folder.lstat().st_mtime
-            if _is_locked(folder):
+            if is_in_use(folder):
                 starts.append(created)
             elif not dry_run and time.time() - created > _UNLOCKED_SECONDS:
                 remove(folder)
     return min(starts)
-
-
-def _is_locked(folder: Path) -> bool:
-    try:
-        with locked(folder, wait=False):
-            return False
-    except OSError:
-        return True

@@ -4,11 +4,14 @@ The folder has the layout of a workspace's `.rock`, and all clients share it. To
 a change of client looks like a switch of branch.
 """
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from tasks.build.execute import LocalExecutor
 from tasks.build.job import BuildStats
@@ -18,13 +21,14 @@ from tasks.build.trees import PathLocks, TreeFolders
 from tasks.cache import gc
 from tasks.cache.records import Record
 from tasks.cache.results import Result
+from tasks.cache.store import Store
 from tasks.cluster import machine
 from tasks.cluster.protocol import TestRequest, WorkerMismatch, WorkerRequirements, WorkRequest
-from tasks.cluster.stores import StorePool
 from tasks.host.files import HostFiles
 from tasks.host.toolchain import find_tools
 from tasks.process.commands import end_processes
 from tasks.process.jobserver import Jobserver
+from tasks.secret import Secret
 from tasks.statcache.cache import StatCache
 from tasks.steps.events import Event, Note
 from tasks.steps.step import Context
@@ -37,6 +41,47 @@ from topology.model.artifacts import Artifact
 
 Follow = Callable[[Path], AbstractContextManager[None]]
 """Sends a log to the client while the block writes it."""
+_IDLE_SECONDS = 60
+
+
+class _Idle(NamedTuple):
+    client: str
+    store: Store
+    since: float
+
+
+class StorePool:
+    """A `Store` remembers what its remote cache has, and stops using that after one failure.
+
+    So each is reused only for the same client, and only after a step that succeeded.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._lock = threading.Lock()
+        self._idle: list[_Idle] = []
+        """Oldest first. Connecting to S3 takes longer than a small step."""
+
+    @contextmanager
+    def borrowed(self, client: str, cache: Secret | None) -> Iterator[Store]:
+        with self._lock:
+            while self._idle and time.monotonic() - self._idle[0].since > _IDLE_SECONDS:
+                _close(self._idle.pop(0).store)
+            if found := next((each for each in self._idle if each.client == client), None):
+                self._idle.remove(found)
+        store = found.store if found else Store(self._folder, cache, push=True)
+        try:
+            yield store
+        except BaseException:
+            _close(store)
+            raise
+        with self._lock:
+            self._idle.append(_Idle(client, store, time.monotonic()))
+
+
+def _close(store: Store) -> None:
+    if store.remote:
+        store.remote.cancel_uploads()
 
 
 class WorkerExecutor:

@@ -1,4 +1,4 @@
-"""Gives rock's steps to doit as tasks, and runs doit inside rock."""
+"""Runs doit inside rock: gives it the steps as tasks, and turns its reports into events."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -7,18 +7,48 @@ from typing import Any
 from doit import Globals
 from doit.cmd_base import TaskLoader2
 from doit.doit_cmd import DoitMain
+from doit.reporter import ZeroReporter
 from doit.task import Task
 
 from tasks.engine.doit_backend import RecordBackend
-from tasks.engine.doit_reporter import FinishedEvents, reporter_class
 from tasks.engine.runner import StepRunner
-from tasks.steps.events import Planned, StepId
+from tasks.steps.events import Finished, Outcome, Planned, StepId
 from tasks.steps.step import Step
 
 # A step has a thread while it waits for a job, so these bound how many the jobserver can rank.
 _WAITING_THREADS = 64
 _MOST_QUEUEING = 256
 _DOIT_COULD_NOT_RUN = 3
+
+
+class FinishedEvents:
+    """Emits each outcome once, however many passes the run takes."""
+
+    def __init__(self, runner: StepRunner) -> None:
+        self._runner = runner
+        self._emitted: dict[StepId, Outcome] = {}
+
+    def emit(self, step: StepId) -> None:
+        outcome = self._runner.outcomes.get(step)
+        if outcome and outcome is not self._emitted.get(step):
+            self._emitted[step] = outcome
+            self._runner.emit(Finished(step, outcome))
+
+
+def reporter_class(events: FinishedEvents, steps: Mapping[str, StepId]) -> type:
+    """doit takes a reporter as a class, and creates it with no argument of rock's."""
+
+    class EventReporter(ZeroReporter):  # type: ignore[misc]
+        def add_success(self, task: Task) -> None:
+            events.emit(steps[task.name])
+
+        def skip_uptodate(self, task: Task) -> None:
+            events.emit(steps[task.name])
+
+        def add_failure(self, task: Task, _failure: object) -> None:
+            events.emit(steps[task.name])
+
+    return EventReporter
 
 
 def run_steps(runner: StepRunner, jobs: int, threads: int) -> None:

@@ -24,7 +24,7 @@ from topology.graph.units import Unit
 from topology.model.suites import Tier
 from topology.names import Names
 from topology.testing.plan import SuitePlan, expected_to_fail, plan_suites
-from topology.testing.timings import Timings
+from topology.testing.shards import Timings
 
 if TYPE_CHECKING:
     from tasks.test.dispatch import TestDispatcher

@@ -51,3 +51,12 @@ def is_locked(file: str | os.PathLike[str]) -> bool:
         except BlockingIOError:
             return True
     return False
+
+
+def is_in_use(folder: str | os.PathLike[str]) -> bool:
+    """True if anyone holds a lock on a folder, or if that cannot be told."""
+    try:
+        with locked(folder, wait=False):
+            return False
+    except OSError:
+        return True

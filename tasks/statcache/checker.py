@@ -1,7 +1,6 @@
 """Tells whether stat sets are unchanged. The no-op build imports this module."""
 
-from tasks.statcache.forks import which_unchanged
-from tasks.statcache.stat_set import Frozen, is_unchanged
+from tasks.statcache.stat_set import Frozen, is_unchanged, which_unchanged
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

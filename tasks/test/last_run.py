@@ -9,7 +9,7 @@ from tasks.keys.key import Key
 from tasks.test.cases import NOT_RUN, CaseResult
 from tasks.workspace.paths import file_name
 from topology.testing.filters import SEPARATOR
-from topology.testing.timings import Timings
+from topology.testing.shards import Timings
 
 _FILE = "notebook"
 ALL = ""

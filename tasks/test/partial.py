@@ -26,7 +26,7 @@ from tasks.test.build_trees import BuildTrees
 from tasks.test.cases import any_failed
 from tasks.test.footprints import PREFIX, UNIT, Usage
 from tasks.test.keys import SuiteKeys
-from tasks.test.runners.ctest_programs import outputs_of_cases
+from tasks.test.runners.ctest_graph import outputs_of_cases
 from tasks.test.test_env import ShardReport
 from topology.graph.units import Unit
 from topology.testing.filters import matches_filters

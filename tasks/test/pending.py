@@ -17,7 +17,7 @@ from tasks.test.programs import ProgramCache
 from tasks.test.results_cache import TestCache, joined
 from topology.graph.units import Unit
 from topology.testing.plan import SuitePlan, prefix_units
-from topology.testing.timings import Timings
+from topology.testing.shards import Timings
 
 UNTIMED_SECONDS = 1.0
 

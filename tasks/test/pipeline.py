@@ -23,7 +23,6 @@ from tasks.test.cases import Case, CaseResult, any_failed, any_ran
 from tasks.test.footprints import UNIT, Usage
 from tasks.test.keys import SuiteKeys, without_trees
 from tasks.test.last_run import LastRun, suite_folder
-from tasks.test.missing_libraries import with_remedies
 from tasks.test.programs import ProgramCache, ProgramLookup, by_program
 from tasks.test.results_cache import CaseList, Pass, TestCache, of_host
 from tasks.test.shards import ShardAssignment, TestOptions
@@ -247,9 +246,10 @@ class SuiteRun:
         report = services.dispatcher().execute(self.plan, tuple(cases), folder, reason, context)
         services.check_usage(self.plan, report)
         workspace, installed = services.workspace, services.installed
-        return [
-            with_remedies(e, self.plan, workspace, installed) for e in report.results
-        ], report.usage
+        results = [
+            reasons.with_remedies(e, self.plan, workspace, installed) for e in report.results
+        ]
+        return results, report.usage
 
     def _program_cache(self, key: Key, context: Context) -> ProgramCache | None:
         """None if passes belong to the entire suite. Compiles a build tree that is out of date."""

@@ -12,8 +12,7 @@ from tasks.test.results_cache import COMPLETE, Pass, TestCache, joined
 from tasks.test.wrapper import Wrapper
 from topology.testing.filters import matches_filters
 from topology.testing.plan import SuitePlan
-from topology.testing.shards import split
-from topology.testing.timings import Timings
+from topology.testing.shards import Timings, split
 
 
 @dataclass(frozen=True)

@@ -18,8 +18,7 @@ from typing import NamedTuple
 
 from inotify_simple import INotify, flags
 
-from tasks.statcache.forks import which_unchanged
-from tasks.statcache.stat_set import MARK_BYTES, Frozen, mark
+from tasks.statcache.stat_set import MARK_BYTES, Frozen, mark, which_unchanged
 from topology.errors import RockError
 
 _ENTRY_EVENTS = flags.CREATE | flags.DELETE | flags.MOVED_FROM | flags.MOVED_TO

@@ -25,7 +25,7 @@ from topology.errors import RockError
 from topology.graph.units import Unit
 from topology.model.artifacts import DEFAULT
 from topology.names import fold
-from topology.testing.timings import Seconds
+from topology.testing.shards import Seconds
 
 VERSION = 1
 KEPT_RUNS = 200

@@ -16,7 +16,7 @@ from tasks.steps.events import Outcome, StepId
 from tasks.workspace.paths import WorkspacePaths
 from topology.errors import RockError
 from topology.graph.units import Unit
-from topology.testing.timings import Timings, longest
+from topology.testing.shards import Timings, longest
 
 _MAX_BYTES = 256 << 20
 

@@ -27,8 +27,7 @@ from topology.model.suites import (
     runner_keys,
 )
 from topology.testing.filters import covers
-from topology.testing.shards import fewest_within
-from topology.testing.timings import Timings
+from topology.testing.shards import Timings, fewest_within
 
 TIERS: tuple[Tier, ...] = get_args(Tier)
 DEFAULT_TIER: Tier = "standard"

@@ -1,4 +1,4 @@
-"""Splits cases into shards.
+"""Recorded times, and how they split cases into shards.
 
 The split depends only on the cases, the timings and the count, and uses integer microseconds, so
 machines with the same inputs compute the same split.
@@ -6,12 +6,16 @@ machines with the same inputs compute the same split.
 
 import heapq
 from collections.abc import Sequence
+from typing import Annotated
 
-from topology.testing.timings import Timings
+from msgspec import Meta
 
 MOST_SHARDS = 256
 # Runners round to milliseconds, but thousands of cases of 0 ms still add up.
 _MIN_MICROSECONDS = 100
+Seconds = Annotated[float, Meta(ge=0, le=1e9)]
+Timings = dict[str, Seconds]
+"""The time that each case or step took, by name."""
 
 
 def split(groups: Sequence[Sequence[str]], timings: Timings, count: int) -> list[set[str]]:
@@ -41,3 +45,8 @@ def fewest_within(budget: float, timings: Timings) -> int:
         if all(sum(timings[c] for c in shard) <= limit for shard in split(groups, timings, count)):
             return count
     return MOST_SHARDS
+
+
+def longest(one: Timings, other: Timings) -> Timings:
+    """Merge two sets of times. The longer time wins, so their order does not matter."""
+    return one | {name: max(time, one.get(name, 0)) for name, time in other.items()}

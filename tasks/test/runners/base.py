@@ -1,15 +1,17 @@
-"""The interface of a test runner, and a reader for the output of a running command."""
+"""The interface of a test runner, and how runners find programs and read a command's output."""
 
+import os
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
-from tasks.fs.manifests import Manifest
-from tasks.test.cases import Case, CaseResult
+from tasks.fs.manifests import FILE, LINK, Manifest
+from tasks.test.cases import Case, CaseResult, SuitePathMissing
 from tasks.test.commands import Accesses
-from tasks.test.runners.programs import find_programs
 from tasks.test.test_env import TestEnv
+from topology import globs
 from topology.model.plugins import Settings
 from topology.model.suites import Suite
 
@@ -96,3 +98,30 @@ class LineReader(ABC):
                     self._offset += len(line)
                     self.parse(line)
         return self.running
+
+
+def candidates(suite: Suite, own_files: Manifest) -> list[str]:
+    """The executables and links that match `programs`."""
+    found = [
+        path
+        for path, entry in (own_files.items() if suite.programs else ())
+        if entry.kind == LINK or (entry.kind == FILE and entry.mode & 0o100)
+        if globs.matches(suite.programs, path) and not re.search(r"\.so(\.\d+)*$", path)
+    ]
+    _require_matches(suite, found)
+    return sorted(found)
+
+
+def _require_matches(suite: Suite, paths: list[str]) -> None:
+    for pattern in (each for each in suite.programs if not each.startswith("!")):
+        if not any(globs.matches((pattern,), path) for path in paths):
+            where = "build tree" if suite.tree == "build" else "installed tree"
+            raise SuitePathMissing(f'no program of its {where} matches "{pattern}"')
+
+
+def find_programs(env: TestEnv) -> dict[Path, str]:
+    """The programs that match `programs`, by their real paths. Links to one file count once."""
+    files = ((path, env.tree / path) for path in candidates(env.suite, env.own_files))
+    found = [path for path, file in files if file.is_file() and os.access(file, os.X_OK)]
+    _require_matches(env.suite, found)
+    return {(env.tree / path).resolve(): path for path in reversed(found)}

@@ -13,9 +13,8 @@ from tasks.fs.manifests import Manifest
 from tasks.steps.step import StepFailed
 from tasks.test.cases import Case, CaseResult, any_failed
 from tasks.test.runners import junit
-from tasks.test.runners.base import Runner
+from tasks.test.runners.base import Runner, candidates
 from tasks.test.runners.gtest_events import EventServer, GTestEvents
-from tasks.test.runners.programs import candidates
 from tasks.test.test_env import TestEnv
 from topology.model.suites import Suite
 from topology.testing.filters import SEPARATOR

@@ -11,7 +11,6 @@ from topology import globs
 from topology.errors import KeyPath, Problem
 from topology.graph.gpu_targets import NATIVE, TARGET, Targets
 from topology.graph.inputs import is_outside
-from topology.loading.checks import cross
 from topology.loading.checks.ci import ci_problems
 from topology.loading.checks.names import unknown_names, unknown_platforms
 from topology.loading.checks.suites import suite_problems
@@ -36,6 +35,7 @@ _NOT_NESTED = {
 }
 _SYSTEM_MIRRORS = ("debian",)
 _BLANK_SOURCE = asdict(Source())
+_HOST_KEYS = ("host", "sysroot", "cmake_file", "emulator")
 
 
 def table_problems(topology: Topology) -> Iterator[Problem]:
@@ -48,7 +48,7 @@ def table_problems(topology: Topology) -> Iterator[Problem]:
     yield from _aliases(topology)
     yield from _target_tables(topology, targets)
     yield from _affected(topology)
-    yield from cross.profile_problems(topology)
+    yield from _cross_profiles(topology)
     yield from ci_problems(topology, targets)
     for name, artifact in topology.artifacts.items():
         # A variant inherits its artifact's problems, which are reported once.
@@ -132,7 +132,7 @@ def _artifact(
     if artifact.source:
         yield from _source(topology, name, artifact.source, (*path, "source"))
     yield from _recipe(name, artifact, (*path, "build"))
-    yield from cross.artifact_problems(name, artifact, path)
+    yield from _cross_keys(name, artifact, path)
     yield from suite_problems(topology, targets, name, artifact, path)
     for key in ("targets", "exclude_targets"):
         yield from unknown_names((*path, key), getattr(artifact, key), targets.check)
@@ -214,3 +214,19 @@ def _recipe(name: str, artifact: Artifact, path: KeyPath) -> Iterator[Problem]:
             around = "workspace" if key == "project" else "source"
             message = f"the {key} of {name} leaves the {around}"
             yield Problem((*path, key), message, "name a folder inside it", folder)
+
+
+def _cross_profiles(topology: Topology) -> Iterator[Problem]:
+    for name, profile in topology.document.profiles.items():
+        chain, path = profile.toolchain, ("profiles", name, "toolchain")
+        for key in (each for each in _HOST_KEYS if getattr(chain, each) and not chain.host):
+            message = f'the profile {name} has "{key}", which is for cross builds, and no host'
+            yield Problem((*path, key), message, 'add one, such as host = "aarch64-linux-gnu"')
+
+
+def _cross_keys(name: str, artifact: Artifact, path: KeyPath) -> Iterator[Problem]:
+    for key in (each for each in _HOST_KEYS if getattr(artifact.build.toolchain, each)):
+        message = f'{name} sets "{key}", which must be the same for every artifact'
+        yield Problem(
+            (*path, "build", "toolchain", key), message, "set it in a profile's toolchain"
+        )
