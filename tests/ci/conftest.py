@@ -108,10 +108,11 @@ def remote(workspace, tmp_path, monkeypatch):
 def declare(workspace, log):
     def artifact(name, **table):
         """Each build gives other bytes, so a second one could not go unseen."""
-        noted = f'echo "build {name} $ROCK_TARGET" | xargs >> {log}'
+        noted = f"echo build {name} $ROCK_TARGET >> {log}"
         random = f'head -c 8 /dev/urandom | od -An -tx8 > "$ROCK_INSTALL/{name}.id"'
         files = 'cp -R "$ROCK_SOURCE"/. "$ROCK_INSTALL"'
-        check = f'echo "test {name} $ROCK_TARGET" | xargs >> {log}'
+        # No pipeline: its SIGCHLD may interrupt an observed call, and a failure then runs again.
+        check = f"echo test {name} $ROCK_TARGET >> {log}"
         tests = {"unit": {"command": f'{check}; ! grep broken "$ROCK_PREFIX/{name}.txt"'}}
         return workspace.script(name, noted, random, files, **{"tests": tests, **table})
 
