@@ -1,7 +1,7 @@
 """Assigns a suite's cases to shards, and looks up and records the shards' passes."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from tasks.cache.records import Record
@@ -58,12 +58,13 @@ class ShardAssignment:
         groups: dict[str, list[str]] = {}
         for case in self.chosen:
             groups.setdefault(case.group or case.name, []).append(case.name)
-        # The split must not depend on passes, which other machines add while this one runs.
-        names = split(list(groups.values()), timings, count)
-        self.shards = [[case for case in self.chosen if case.name in each] for each in names]
 
         may_reuse = options.reuses_passes and not plan.missing_gpus
         self._earlier = cache.get_passes(plan, listed, self.chosen, count) if may_reuse else {}
+        # Machines must agree on the split of `--shard`, while they add passes.
+        passed = {} if options.shard else self._earlier
+        names = _split_around(passed, list(groups.values()), timings, count)
+        self.shards = [[case for case in self.chosen if case.name in each] for each in names]
         self._passed: dict[int, Record[Pass]] = {}
         self._has_news = len(self._earlier) > 1
         self._lock = threading.Lock()
@@ -105,6 +106,22 @@ class ShardAssignment:
                 complete = joined(self._passed.values())
                 if any_ran(complete.value.results):
                     self.cache.put_pass(complete, self.chosen)
+
+
+def _split_around(
+    passed: Mapping[int, Record[Pass]], groups: list[list[str]], timings: Timings, count: int
+) -> list[set[str]]:
+    """A shard that has passed keeps its cases, so that newer timings do not make it run again."""
+    kept = {
+        index: set(passed[index].value.cases) for index in range(1, count + 1) if index in passed
+    }
+    done = set().union(*kept.values())
+    others = [group for group in groups if done.isdisjoint(group)]
+    overlap = len(done) < sum(map(len, kept.values()))  # They may be of different splits.
+    if overlap or not others or len(kept) == count:
+        return split(groups, timings, count)
+    rest = iter(split(others, timings, count - len(kept)))
+    return [kept[index] if index in kept else next(rest) for index in range(1, count + 1)]
 
 
 def _requested(listed: Sequence[Case], last_run: LastRun, options: TestOptions) -> list[Case]:

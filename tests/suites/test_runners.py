@@ -229,7 +229,7 @@ def test_pytest_has_its_cache_its_subtests_and_the_suites_own_folders(workspace)
         def test_cache(cache): cache.set("a/b", 1)
         def test_folders():
             import tasks.mine, topology.mine, build.mine, importlib.util
-            assert not importlib.util.find_spec("yaml")  # It is there for rock.
+            assert not importlib.util.find_spec("yaml").origin  # The folder, not rock's PyYAML.
 
         class TestSub(unittest.TestCase):
             def test_skips_one(self):

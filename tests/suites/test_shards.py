@@ -115,11 +115,12 @@ def test_t5_three_cases_meet_eight_shards_and_timings_of_deleted_cases(workspace
     assert sorted(diary.lines()) == NAMES[:3]
 
 
-def test_one_shards_pass_does_not_stand_for_the_suite(workspace, gtest, diary):
+def test_one_shards_pass_stands_for_its_own_cases_whatever_the_timings(workspace, gtest, diary):
     gtest(NAMES, shards=2)
     rock_test(workspace, "--shard", "1/2")
+    uneven = timings_file(workspace, dict.fromkeys(NAMES, 1) | {"S.c1": 100})
 
-    assert steps(rock_test(workspace)) == ["up-to-date", "passed"]
+    assert steps(rock_test(workspace, "--timings", uneven)) == ["up-to-date", "passed"]
     assert sorted(diary.lines()) == NAMES
 
 
