@@ -13,14 +13,12 @@ import msgspec
 
 from tasks.fs.digests import canonical, digest_value
 from topology.graph.units import Unit
-from topology.model.artifacts import Artifact, Source
+from topology.model.artifacts import BUILD_LIMITS, Artifact, Source
 from topology.urls import has_secret_url, without_password
 
 RECIPES_VERSION = "3"
 """Raise this when a change to rock alters what a build installs. It empties everyone's cache."""
 
-# Not hashed: these fields only limit a build, and cannot change what it installs.
-_LIMITS = ("memory_per_job", "timeout", "budget")
 # Not hashed as written: `InputScanner` hashes what they resolve to on this machine.
 _RESOLVED = ("toolchain", "pass_env", "version_stamp", "from_host")
 
@@ -99,7 +97,7 @@ def declared_parts(unit: Unit, table: Artifact) -> dict[str, str]:
     parts |= {
         Kind.RECIPE.part(name): _text(value)
         for name, value in build.items()
-        if value and name not in _LIMITS + _RESOLVED
+        if value and name not in BUILD_LIMITS + _RESOLVED
     }
     # Debug information names the artifact's view.
     parts[Kind.RECIPE.part("name")] = unit.name

@@ -13,7 +13,7 @@ from msgspec.structs import asdict, replace
 
 from topology.graph.options import BuildOptions, ProfileResolver
 from topology.graph.units import Node, walk
-from topology.model.artifacts import Artifact, Topology, split_edge
+from topology.model.artifacts import BUILD_LIMITS, Artifact, Topology, split_edge
 from topology.wording import few
 
 
@@ -134,7 +134,7 @@ def _relevant_keys(revision: Revision, node: Node) -> dict[str, Any]:
     keys |= {key: sorted(keys[key]) for key in ("targets", "exclude_targets")}
     # Only CMake gets its options sorted, and a detected system is not known without the source.
     order = [] if table.build.system == "cmake" else list(table.build.options)
-    keys["build"] = replace(table.build, timeout=None, memory_per_job=None, budget=None), order
+    keys["build"] = replace(table.build, **dict.fromkeys(BUILD_LIMITS)), order
     keys["the profile's image"] = revision.choices.profile.image
     keys["the profile's tier"] = revision.choices.profile.tier
     keys["the set-up of CI"] = document.ci.setup

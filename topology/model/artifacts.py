@@ -168,6 +168,10 @@ class Build(Table, frozen=True):
         return self.cxxflags if is_cxx else self.cflags
 
 
+BUILD_LIMITS = ("memory_per_job", "timeout", "budget")
+"""The keys of `Build` that cannot change what it installs. Changing any other one rebuilds."""
+
+
 class Artifact(OpenTable, frozen=True):
     """One component of the stack."""
 

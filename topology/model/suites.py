@@ -31,7 +31,7 @@ OWN_RUNNER_KEYS = {
 
 
 def runner_keys(name: str) -> RunnerKeys:
-    if not RUNNERS.is_plugin(name):
+    if name in OWN_RUNNER_KEYS:
         return OWN_RUNNER_KEYS[name]
     takes_programs = RUNNERS.load(name).takes_programs
     return RunnerKeys((*_COMMON, "programs"), "programs") if takes_programs else RunnerKeys(_COMMON)
