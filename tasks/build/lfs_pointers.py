@@ -12,6 +12,7 @@ from tasks.fs import state_file
 from tasks.keys.footprint import display
 from tasks.sources import lfs
 from tasks.steps.step import StepFailed
+from topology import globs
 
 _STATE = "pointers.state"
 
@@ -34,7 +35,9 @@ class LfsPointers:
         """`used` names the facts of the commands, or is None if they may have read anything."""
         job = self._job
         present = {
-            p for p, d in self._digests.items() if p in job.files and job.files[p].value == d
+            path
+            for path, digest in self._digests.items()
+            if path in job.files and job.files[path].value == digest and not self._is_harmless(path)
         }
         if not (read := present.intersection(used) if present and used is not None else present):
             return None
@@ -46,5 +49,11 @@ class LfsPointers:
         return StepFailed(
             f"it {'may have ' * (used is None)}read {display(path)}, which is a Git LFS pointer"
             + (f" (and {len(read) - 1} more)" if len(read) > 1 else ""),
-            f"{hint}, or add it to source.exclude",
+            f"{hint}; or add it to source.exclude, or to build.harmless_pointers if the project "
+            "checks for pointers itself",
         )
+
+    def _is_harmless(self, path: str) -> bool:
+        env = self._job.env
+        in_source = os.path.relpath(env.root / path, env.source)
+        return globs.matches(env.table.build.harmless_pointers, in_source)

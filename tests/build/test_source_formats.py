@@ -128,6 +128,10 @@ def test_an_lfs_pointer_fails_a_build_only_if_a_command_reads_it(workspace, tmp_
     assert "exit" in failed["reason"] and "weights.gz, which is a Git LFS" in failed["reason"]
     assert f"git lfs pull` in {workspace.root}/a" in failed["hint"]
 
+    checks = 'head -c 7 "$ROCK_SOURCE/weights.gz" > "$ROCK_INSTALL/start"'
+    workspace.script("a", checks, build={"harmless_pointers": ["/weights.gz"]})
+    assert tree(workspace) == {"start": "version"}
+
 
 def test_a_kept_command_that_read_an_lfs_pointer_fails_the_next_build_too(workspace):
     workspace.script("a")["build"] = {"system": "make"}

@@ -149,7 +149,7 @@ class Build(Table, frozen=True):
         tuple[Variable, ...], doc("Environment variables to pass through and hash.")
     ] = ()
     version_stamp: Annotated[
-        bool, doc("Put `git describe` of the source in `ROCK_VERSION`, and in the key.")
+        bool, doc("Let the build ask git for the source's version, and put that in the key.")
     ] = False
     from_host: Annotated[
         Strings, doc("Artifacts of the stack whose copy on the host this build may use.")
@@ -159,6 +159,9 @@ class Build(Table, frozen=True):
     ] = False
     harmless_paths: Annotated[
         Strings, doc("Globs of installed files that contain a build path but never use it.")
+    ] = ()
+    harmless_pointers: Annotated[
+        Strings, doc("Globs of source files that it may read though they are Git LFS pointers.")
     ] = ()
     memory_per_job: Annotated[Size | None, doc("The memory that one compiler needs.")] = None
     timeout: Annotated[Duration | None, doc("The build's time limit.")] = None

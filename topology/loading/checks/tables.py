@@ -142,6 +142,7 @@ def _artifact(
         (("inputs",), artifact.inputs),
         (("source", "include"), artifact.source.include if artifact.source else ()),
         (("build", "harmless_paths"), artifact.build.harmless_paths),
+        (("build", "harmless_pointers"), artifact.build.harmless_pointers),
         *((("tests", label, "inputs"), suite.inputs) for label, suite in artifact.tests.items()),
         *((("tests", label, "programs"), each.programs) for label, each in artifact.tests.items()),
     ):
