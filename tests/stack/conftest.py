@@ -27,6 +27,9 @@ class Checkout(Workspace):
         doctor = self.rock("doctor", *selection, code=None)
         if doctor.code == 1:
             unavailable(f"rock doctor finds the machine unfit: {doctor.json['install']}")
+        self.fetch(*selection)
+
+    def fetch(self, *selection):
         fetch = self.plain("fetch", *selection, code=None)
         if fetch.code == 1 and "cannot download" in fetch.text:
             unavailable(fetch.text)
