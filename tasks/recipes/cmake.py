@@ -162,6 +162,7 @@ def _preset_variables(env: BuildEnv) -> dict[str, str]:
     if not (preset := env.table.build.preset):
         return {}
     arguments = [env.program("cmake"), "-S", str(env.project), "-B", str(env.build)]
-    shown = capture([*arguments, "--preset", preset, "-N"], env=env.environment).stdout
+    arguments += ("--preset", preset, "-N", "--log-level=VERBOSE")
+    shown = capture(arguments, env=env.environment).stdout
     variables = os.fsdecode(shown).partition("Preset environment variables:")[0]
     return dict(_PRESET_VARIABLE.findall(variables))

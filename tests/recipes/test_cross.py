@@ -156,6 +156,22 @@ def test_a_sysroot_is_searched_and_is_in_the_key(arm):
     assert rock(arm, "affected", "--files", "root/usr/include/new.h").json["everything"] is False
 
 
+def test_mesons_native_dependencies_do_not_come_from_the_sysroot(arm):
+    arm.write("root/usr/lib/pkgconfig/board.pc", "Name: z\nDescription: z\nVersion: 1\n")
+    arm.write(
+        "app/meson.build",
+        """\
+        project('app')
+        dependency('board', method: 'pkg-config')
+        assert(not dependency('board', method: 'pkg-config', native: true, required: false).found())
+        install_data('meson.build')
+        """,
+    )
+    profile(arm, sysroot="root")
+    arm.artifact("app", source={"path": "app"})
+    assert rock(arm, "build").status("app") == "built"
+
+
 def test_a_toolchain_file_is_read_and_may_not_choose_another_compiler(arm):
     profile(arm, cmake_file="arm.cmake")
     arm.write("arm.cmake", f"set(CMAKE_C_COMPILER {HOST}-gcc)\nset(CMAKE_C_FLAGS_INIT -DV=7)\n")
