@@ -32,7 +32,7 @@ from rock.ci.requested import (
     share_labels,
 )
 from rock.ci.runners import RunnerMatcher
-from rock.ci.selection import Batch, ProfileRequest, save_batch
+from rock.ci.selection import Batch, SavedSelection, save_batch
 from rock.ci.suite_jobs import SuiteTask, add_test_jobs
 from rock.ci.workflow import PLANNER_IMAGE
 from rock.options.request import Request
@@ -160,7 +160,7 @@ class Planner:
         for task in tasks:
             matrix = self.matrices.for_test({jobs.jobs[each].matrix for each in task.needs}, used)
             batches[matrix, frozenset(() if self._uses_matrices else task.needs)].append(task)
-        profiles = {part.name: ProfileRequest.of(part.selection) for part in self.parts}
+        profiles = {part.name: SavedSelection.of(part.selection) for part in self.parts}
         for number, ((matrix, _), some) in enumerate(batches.items(), 1):
             # Without a remote cache there are no passes to look up after the builds.
             may_skip = self._remote and not all(task.command.rerun for task in some)

@@ -44,7 +44,7 @@ from topology.testing.shards import Timings
 from topology.wording import few
 
 
-class ProfileRequest(Struct, frozen=True):
+class SavedSelection(Struct, frozen=True):
     """The arguments that select a profile's units as the planner did."""
 
     targets: Strings
@@ -52,7 +52,7 @@ class ProfileRequest(Struct, frozen=True):
     artifacts: Strings
 
     @classmethod
-    def of(cls, selection: Selection) -> "ProfileRequest":
+    def of(cls, selection: Selection) -> "SavedSelection":
         names = tuple(dict.fromkeys(unit.name for unit in selection.roots))
         return cls(selection.choices.targets, selection.choices.variants, names)
 
@@ -63,7 +63,7 @@ class Batch(Struct, frozen=True, kw_only=True):
     version: Literal[2] = 2
     number: int
     matrix: str
-    profiles: dict[str, ProfileRequest]
+    profiles: dict[str, SavedSelection]
     tasks: tuple[SuiteTask, ...]
 
 

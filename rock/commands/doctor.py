@@ -1,14 +1,13 @@
 """Check that this machine can build the stack, and say what to install."""
 
-import sys
 import tempfile
 from pathlib import Path
 
 import click
 
 from rock.options.request import Request, only_option, with_request
+from rock.session.running import require_linux
 from rock.ui.output import print_json
-from topology.errors import RockError
 from topology.graph.selection import select
 
 
@@ -16,8 +15,7 @@ from topology.graph.selection import select
 @only_option
 @with_request(planning=False)
 def command(request: Request, only: tuple[str, ...]) -> int:
-    if sys.platform != "linux":
-        raise RockError("rock builds on Linux only")
+    require_linux()
     from tasks.cache import store
     from tasks.doctor import health
     from tasks.statcache.cache import StatCache

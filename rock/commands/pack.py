@@ -13,7 +13,6 @@ from tasks.fs.sizes import size_text
 from tasks.pack.packer import Packer, PackResult
 from tasks.steps.events import Note
 from tasks.workspace.paths import STATE
-from topology.graph.units import Unit
 
 _FOLDER: dict[str, Any] = {
     "metavar": "DIR",
@@ -71,12 +70,9 @@ def command(
 
 
 def _as_json(result: PackResult, folder: Path) -> dict[str, Any]:
-    def named(unit: Unit) -> dict[str, Any]:
-        return {"artifact": unit.name, "variant": unit.variant, "target": unit.target}
-
     archives = [
         {
-            **named(each.package.unit),
+            **each.package.unit.as_json(),
             "component": each.component,
             "file": each.name,
             "bytes": (folder / each.name).stat().st_size,
@@ -87,6 +83,8 @@ def _as_json(result: PackResult, folder: Path) -> dict[str, Any]:
     return {
         "folder": str(folder),
         "archives": archives,
-        "unclaimed": [named(unit) | {"paths": paths} for unit, paths in result.unclaimed.items()],
+        "unclaimed": [
+            unit.as_json() | {"paths": paths} for unit, paths in result.unclaimed.items()
+        ],
         "warnings": result.warnings,
     }

@@ -1,6 +1,5 @@
 """Run test suites, building what is missing."""
 
-import os
 import re
 import sys
 import threading
@@ -25,7 +24,7 @@ from rock.session.running import (
 )
 from rock.ui.terminal import Terminal
 from tasks.engine.testing import TestSteps, planned_suites
-from tasks.fs.state_file import write_atomically
+from tasks.fs.user_file import write_whole
 from tasks.ide.debuggers import debugger_command
 from tasks.steps.events import Note, Outcome
 from tasks.steps.logs import printable
@@ -100,7 +99,7 @@ def command(
     wrapper: str | None,
     **choices: Any,
 ) -> int:
-    if junit and _is_plain(junit):
+    if junit and junit.is_file() and not junit.is_symlink():
         junit.unlink()  # If this run ends early, no older report may stay in its place.
     if wrapper is not None and options.cluster:
         raise click.UsageError("--wrapper needs this terminal, so it cannot go with --cluster")
@@ -124,9 +123,9 @@ def command(
             test_steps.close()
             summary = TestSummary(test_steps, session.outcomes)
             if junit:
-                _write(junit, junit_xml(summary.for_junit(finished)))
+                write_whole(junit, junit_xml(summary.for_junit(finished)))
         if timings_out:
-            _write(timings_out, timings_json(test_steps.timings()))
+            write_whole(timings_out, timings_json(test_steps.timings()))
         if test_options.failed and not tests:
             run.terminal(Note("no case failed when it last ran"))
         if test_options.filters and test_steps.matched_nothing and not session.failed:
@@ -171,15 +170,3 @@ def _showing_output(step: Step, terminal: Terminal) -> Step:
         return outcome
 
     return replace(step, action=action)
-
-
-def _is_plain(file: Path) -> bool:
-    """A link, a pipe or a device, such as /dev/stdout, is written to and never replaced."""
-    return file.is_file() and not file.is_symlink()
-
-
-def _write(file: Path, content: bytes) -> None:
-    if os.path.lexists(file) and not _is_plain(file):
-        file.write_bytes(content)
-    else:
-        write_atomically(file.absolute(), content)

@@ -76,9 +76,7 @@ def _explain(session: Session, unit: Unit) -> dict[str, Any]:
     explanation: dict[str, Any] = {"commands": [], "undeclared_edges": []}
     explanation |= state_file.load(session.workspace.folder(unit) / EXPLANATION) or {}
     return {
-        "artifact": unit.name,
-        "variant": unit.variant,
-        "target": unit.target,
+        **unit.as_json(),
         "status": lookup.status,
         "reason": lookup.reason,
         "clean": lookup.result.clean if lookup.result else None,
@@ -108,10 +106,7 @@ def _compare(request: Request, options: RunOptions, name: str, theirs: Outputs) 
         reached = {each for unit in selection.roots for each in (unit, *selection.prefix(unit))}
         found = {u: _differences(session, u, theirs) for u in selection.units if u in reached}
     if request.json:
-        units = [
-            {"artifact": u.name, "variant": u.variant, "target": u.target, "differences": lines}
-            for u, lines in found.items()
-        ]
+        units = [{**unit.as_json(), "differences": lines} for unit, lines in found.items()]
         print_json({"units": units})
         return 0
     for unit, lines in found.items():

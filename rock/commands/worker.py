@@ -14,10 +14,10 @@ from typing import Any
 
 import click
 
+from rock.session.running import require_linux
 from rock.ui.terminal import Terminal
 from tasks.cluster import settings
 from tasks.host import resources
-from topology.errors import RockError
 from topology.model.fields import SIZE, size_in_bytes
 
 
@@ -55,8 +55,7 @@ def _without_traceback(record: logging.LogRecord) -> bool:
 def command(
     address: str, jobs: int | None, memory: int | None, directory: Path | None, name: str | None
 ) -> None:
-    if sys.platform != "linux":
-        raise RockError("rock builds on Linux only")
+    require_linux()
     address = settings.scheduler_address(address)
     settings.load_dask()
     from tasks.cluster.worker import RockPlugin, serve

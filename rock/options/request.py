@@ -13,10 +13,9 @@ from rock.invocation import folder_option
 from rock.ui.output import remark
 from topology.errors import RockError
 from topology.graph.gpu_targets import NATIVE, Targets
-from topology.graph.options import BuildOptions, choose
+from topology.graph.options import BuildOptions, choose, find_profile
 from topology.loading import loader
-from topology.model.artifacts import DEFAULT, Profile, Topology
-from topology.names import Names
+from topology.model.artifacts import Topology
 
 Command = Callable[..., Any]
 
@@ -48,9 +47,7 @@ class Request:
 
     def choices_in(self, topology: Topology) -> BuildOptions:
         variants = pairs("--variant", self.variants)
-        profiles = topology.document.profiles
-        profile = Names("profile", [DEFAULT, *profiles]).resolve(self.profile or DEFAULT)
-        targets = self.targets or profiles.get(profile, Profile()).targets
+        targets = self.targets or find_profile(topology, self.profile)[1].targets
         if NATIVE in map(str.lower, targets):
             cards = _native_targets(topology)
             targets = tuple(

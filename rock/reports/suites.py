@@ -65,8 +65,7 @@ class TestSummary:
     def as_json(self) -> dict[str, Any]:
         cases = [
             {
-                "artifact": suite.plan.unit.name,
-                "variant": suite.plan.unit.variant,
+                **suite.plan.unit.as_json(),
                 "target": suite.plan.target,
                 "suite": suite.plan.name,
                 "name": each.name,

@@ -41,9 +41,7 @@ def steps_as_json(outcomes: Mapping[StepId, Outcome], selection: Selection) -> d
         }
         steps.append(
             {
-                "artifact": step.unit.name,
-                "variant": step.unit.variant,
-                "target": step.unit.target,
+                **step.unit.as_json(),
                 "kind": step.kind,
                 "status": outcome.status,
                 "reason": outcome.reason,

@@ -92,14 +92,14 @@ class InputScanner:
     def key(self, unit: Unit, results: Mapping[Unit, Result]) -> Key:
         """`results` must hold the result of every unit in this unit's prefix."""
         selection = self._selection
-        prefix = selection.prefix(unit)
+        prefix = {each: results[each] for each in selection.prefix(unit)}
         # The build may run a tool, so every byte of the libraries that the tool loads counts.
-        tools = [each.node for each in prefix if results[each].has_tools]
+        tools = [each.node for each, result in prefix.items() if result.has_tools]
         loaded = set(walk(tools, selection.edges.runtime.__getitem__))
         parts = dict(self.inputs(unit).parts)
-        for each in prefix:
-            interface = "" if each.node in loaded else results[each].interface
-            parts[Kind.DEPENDENCY.part(each.name_for(unit))] = interface or results[each].tree
+        for each, result in prefix.items():
+            interface = "" if each.node in loaded else result.interface
+            parts[Kind.DEPENDENCY.part(each.name_for(unit))] = interface or result.tree
         return Key(parts)
 
     def _scan(self, unit: Unit, rescan: bool) -> UnitInputs:

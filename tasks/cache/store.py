@@ -11,13 +11,12 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, TypeVar
+from typing import IO, TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 
 from tasks.cache import archive
 from tasks.cache.objects import ObjectStore, relative_path
-from tasks.cache.variants import Variants
 from tasks.fs import manifests
 from tasks.fs.digests import CHUNK, canonical, digest_bytes, digest_value
 from tasks.fs.manifests import Manifest, tree_digest
@@ -34,8 +33,9 @@ TREES = "trees"
 _CHECKED = "checked"
 """For each remote tree that this machine has verified or uploaded, its stamp at that time."""
 
-Record = TypeVar("Record", bound=msgspec.Struct)
+R = TypeVar("R", bound=msgspec.Struct)
 RECORD_VERSION = 1
+_MOST_VARIANTS = 16
 
 
 def default_folder() -> Path:
@@ -53,7 +53,7 @@ def encode_record(key: str, record: msgspec.Struct) -> bytes:
     )
 
 
-def decode_record(key: str, content: bytes, kind: type[Record]) -> Record | None:
+def decode_record(key: str, content: bytes, kind: type[R]) -> R | None:
     """None if the record is damaged, has another version, or was written for another key."""
     with suppress(ValueError, RecursionError, msgspec.ValidationError):
         match json.loads(content):
@@ -65,6 +65,26 @@ def decode_record(key: str, content: bytes, kind: type[Record]) -> Record | None
 
 class _Checked(msgspec.Struct):
     stamp: str
+
+
+class Variants(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """Several records under one key, such as those of machines with different host files."""
+
+    variants: tuple[tuple[str, Any], ...] = ()
+    """Each variant's name and record, newest first."""
+
+    def find(self, kind: type[R], usable: Callable[[R], bool]) -> tuple[str, R] | None:
+        for name, body in self.variants:
+            with suppress(msgspec.ValidationError):
+                if usable(record := msgspec.convert(body, kind)):
+                    return name, record
+        return None
+
+    def adding(self, name: str, record: msgspec.Struct) -> "Variants":
+        """A known variant keeps its position, so that adding it again changes no byte."""
+        known, body = dict(self.variants), msgspec.to_builtins(record)
+        merged = known | {name: body} if name in known else {name: body} | known
+        return Variants(tuple(merged.items())[:_MOST_VARIANTS])
 
 
 class Store(ObjectStore):
@@ -94,19 +114,13 @@ class Store(ObjectStore):
         """The remote names that need no upload: queued already, or downloaded in this run."""
         self._push_lock = threading.Lock()
 
-    def get_record(
-        self,
-        section: str,
-        key: str,
-        kind: type[Record],
-        usable: Callable[[Record], bool] = lambda _: True,
-    ) -> Record | None:
-        """The local record if it is `usable`, otherwise the remote cache's if that is."""
+    def get_record(self, section: str, key: str, kind: type[R]) -> R | None:
+        """The local record, or else the remote cache's."""
         name, content = remote_name(section, key), self._read_local(section, key)
-        if (record := decode_record(key, content, kind)) and usable(record):
+        if record := decode_record(key, content, kind):
             self._push_record(name, content)
             return record
-        if (record := self._read_remote(section, key, kind)) and usable(record):
+        if record := self._read_remote(section, key, kind):
             self._pushed.add(name)
             with suppress(OSError):
                 self._write_local(section, key, encode_record(key, record))
@@ -120,8 +134,8 @@ class Store(ObjectStore):
         self._write_local(section, key, content)
 
     def get_variant(
-        self, section: str, key: str, kind: type[Record], usable: Callable[[Record], bool]
-    ) -> Record | None:
+        self, section: str, key: str, kind: type[R], usable: Callable[[R], bool]
+    ) -> R | None:
         """The newest `usable` record that `put_variant` filed, locally or else remotely."""
         local = decode_record(key, self._read_local(section, key), Variants)
         if local and (found := local.find(kind, usable)):
@@ -149,7 +163,7 @@ class Store(ObjectStore):
     def _write_local(self, section: str, key: str, content: bytes) -> None:
         write_atomically(self.root / relative_path(section, key), content)
 
-    def _read_remote(self, section: str, key: str, kind: type[Record]) -> Record | None:
+    def _read_remote(self, section: str, key: str, kind: type[R]) -> R | None:
         name = remote_name(section, key)
         if not self.remote or (downloaded := self.remote.read(name)) is None:
             return None

@@ -36,10 +36,6 @@ class MergedPrefix:
     def owner(self, path: str) -> str | None:
         return self._owners.get(path)
 
-    def locate(self, path: str) -> Path:
-        """A file's place in the tree of its owner."""
-        return self._trees[self._owners[path]].path / path
-
     def sync_to(self, prefix: SyncedDir) -> None:
         prefix.sync(self.manifest, self._supply, shared=True)
 

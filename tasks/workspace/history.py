@@ -207,7 +207,7 @@ def save_run(
     """
     index = {step: number for number, step in enumerate(needs)}
     steps = [
-        dict(zip(("artifact", "variant", "target"), step.unit, strict=True))
+        dict[str, Any](step.unit.as_json())
         | {"kind": step.kind, "part": step.part, "needs": [index[each] for each in needs[step]]}
         | {"outcome": msgspec.to_builtins(outcomes[step])}
         for step in needs

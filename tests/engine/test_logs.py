@@ -86,11 +86,11 @@ def test_an_error_is_found_past_many_blocks_and_no_line_is_searched_alone(tmp_pa
     assert pstats.Stats(profile).total_calls < 20_000
 
 
-def test_of_a_huge_log_the_first_warnings_and_the_error_are_reported(workspace):
-    flood = "seq -f '../workspace/a/a.txt:%.0f: warning: odd' 1200000; echo 'b.c:1: error: late'"
+def test_of_a_huge_log_the_first_warnings_are_reported_and_the_end_is_kept(workspace):
+    flood = "seq -f '../workspace/a/a.txt:%.0f: warning: odd' 850000; echo 'b.c:1: error: late'"
     workspace.script("a", flood)
     step = workspace.rock("build").step("a")
     assert len(step["compiler_warnings"]) == 10_000
-
-    workspace.artifact("a")["build"]["commands"] = [f"{flood}; false"]
-    assert "b.c:1: error: late" in workspace.plain("build", code=1).stderr
+    (log,) = workspace.root.glob(".rock/v1/units/a/*/build.log")
+    assert log.stat().st_size > 32 << 20
+    assert b"850000: warning: odd\nb.c:1: error: late\n" in log.read_bytes()

@@ -38,6 +38,9 @@ class Unit(NamedTuple):
     def node(self) -> Node:
         return Node(self.name, self.variant)
 
+    def as_json(self) -> dict[str, str | None]:
+        return {"artifact": self.name, "variant": self.variant, "target": self.target}
+
     def is_tool_of(self, other: "Unit") -> bool:
         """True if this unit is for the build machine, and `other` is cross-compiled."""
         return is_native(self.variant) and not is_native(other.variant)
