@@ -5,6 +5,7 @@ import platform
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from tasks.cache.results import Result
@@ -16,9 +17,9 @@ from tasks.host.toolchain import BUNDLED, Tools, find_tools
 from tasks.keys.key import Key, Kind, declared_parts
 from tasks.recipes import likely_system
 from tasks.secret import Secret, revealed
-from tasks.sources.git_clone import STAMP_QUESTIONS
 from tasks.sources.prepare import Sources, source_in_copy
 from tasks.sources.snapshot import Snapshot, file_digest, snapshot
+from tasks.sources.version_stamp import stamp_of
 from tasks.statcache.cache import StatCache
 from tasks.statcache.git import git, repository_of
 from tasks.workspace.workspace import Workspace
@@ -123,7 +124,7 @@ class InputScanner:
             parts[Kind.VARIABLE.part(f"{name} (passed)")] = digest_value(value)
         if table.build.version_stamp:
             passed |= (stamp := self._stamp(table))
-            parts[Kind.STAMP.part()] = " ".join(dict.fromkeys(stamp.values()))
+            parts[Kind.STAMP.part()] = f"{stamp['ROCK_VERSION']} ({digest_value(stamp)[:12]})"
         if len(table.build.options) > 1 and system != "cmake":  # CMake gets them sorted.
             parts[Kind.RECIPE.part("order of options")] = " ".join(table.build.options)
         if folders := _tool_folders(tools, root):
@@ -142,10 +143,7 @@ class InputScanner:
         folder = (self._root / (source.path or "" if source else "")).resolve()
         if repository_of(folder) is None:
             return {"ROCK_VERSION": "unknown"}
-        stamp = {
-            name: git(folder, *asked, "HEAD", accept=(0, 1, 128)).decode(errors="replace").strip()
-            for name, asked in STAMP_QUESTIONS.items()
-        }
-        dirty = git(folder, "status", "--porcelain", "--untracked-files=no")
-        version = (stamp["ROCK_VERSION"] or "unknown") + ("-dirty" if dirty else "")
-        return stamp | {"ROCK_VERSION": version}
+        stamp = stamp_of(partial(git, folder), "HEAD")
+        if git(folder, "status", "--porcelain", "--untracked-files=no"):
+            stamp["ROCK_VERSION"] += "-dirty"
+        return stamp

@@ -69,7 +69,8 @@ def _wrap_git(env: BuildEnv) -> None:
             asked=env.git_questions,
             commit=stamp.get("ROCK_COMMIT", ""),
             version=stamp.get("ROCK_VERSION", ""),
-            release=stamp.get("ROCK_RELEASE", ""),
+            tags=stamp.get("ROCK_TAGS", ""),
+            annotated=stamp.get("ROCK_ANNOTATED_TAGS", ""),
         )
         _write(env.programs / "git", text)
 

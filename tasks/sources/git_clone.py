@@ -6,23 +6,19 @@ import re
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from tasks.cache.store import Store
 from tasks.fs.checksums import sha256_of
 from tasks.fs.files import remove
 from tasks.secret import hide, split_url
+from tasks.sources.version_stamp import stamp_of
 from tasks.statcache.git import GitError, git, paths_in
 from tasks.steps.retry import Permanent, Transient, with_retries
 from tasks.steps.step import Context, StepFailed
 from topology.wording import few
 
-STAMP_QUESTIONS = {
-    "ROCK_VERSION": ("describe", "--tags", "--always", "--abbrev=12"),
-    "ROCK_RELEASE": ("describe", "--always", "--abbrev=12"),
-    "ROCK_COMMIT": ("rev-parse", "--verify", "--quiet"),
-}
-"""The variables of a version stamp, and what git is asked about a commit for each."""
 NO_CONVERSIONS = "* -text -eol -ident -filter -working-tree-encoding\n"
 """For `info/attributes`: turns off every conversion that a .gitattributes may ask for."""
 
@@ -67,10 +63,7 @@ class Remote:
 
     def describe(self, commit: str) -> dict[str, str]:
         with self._history(commit, f"{commit}:refs/pinned") as clone:
-            return {
-                name: _git_in(clone, *question, commit).decode(errors="replace").strip()
-                for name, question in STAMP_QUESTIONS.items()
-            }
+            return stamp_of(partial(_git_in, clone), commit)
 
     def expand(self, short: str, like: str) -> str:
         """The full id of a commit. `like` is any id of the repository, to tell its hash by."""

@@ -105,6 +105,9 @@ QUESTIONS = [
     "describe --tags --long --abbrev=10 --dirty=+",
     "describe --tags --abbrev=0 --match 'v*'",
     "describe --tags --exact-match",
+    "describe --tags --long --dirty --match 'soname-[0-9.]*'",
+    "describe --match 'soname-*' --always",
+    "describe --tags --match 'absent-*'",
     "rev-parse HEAD",
     "rev-parse --short HEAD",
     "log -1 --format=%h",
@@ -118,6 +121,7 @@ def test_with_a_version_stamp_git_answers_as_in_the_repository(workspace):
     for change in (
         workspace.commit,
         lambda: workspace.git("tag", "-a", "-m", "first", "v1.0-rc-g1"),
+        lambda: (workspace.commit(), workspace.git("tag", "soname-3")),
         workspace.commit,
         lambda: workspace.git("tag", "v1.1"),
         lambda: workspace.append("app/app.txt", "edited"),

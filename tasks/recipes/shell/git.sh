@@ -1,7 +1,8 @@
 # shellcheck shell=sh
 # Runs git. A build has a copy of its source with no repository, so this answers `describe`,
 # `rev-parse` and `log -1` there from the version stamp. It refuses what the stamp cannot answer.
-: "${rock_command?} ${rock_home?} ${rock_asked?} ${rock_commit?} ${rock_version?} ${rock_release?}"
+: "${rock_command?} ${rock_home?} ${rock_asked?} ${rock_commit?}"
+: "${rock_version?} ${rock_tags?} ${rock_annotated?}"
 
 git() { eval "$rock_command \"\$@\""; }
 
@@ -13,12 +14,45 @@ refuse() {
 
 abbreviated() { printf "%.$(($1 < 4 ? 4 : $1))s\n" "$rock_commit"; }
 
+matches_any() {
+    for pattern in $1; do
+        # shellcheck disable=SC2254
+        case $tag in $pattern) return 0 ;; esac
+    done
+    return 1
+}
+
+# Takes a tag from a description. It fails unless the question admits that tag.
+choose() {
+    tag=${1%-g*} distance=${tag##*-} tag=${tag%-*}
+    [ "$tag" ] && matches_any "${matches:-*}" && ! matches_any "$excludes"
+}
+
+# The nearest tag of a set is also the nearest of any subset that holds it. So it is enough to know
+# that of all tags, or that of the only series which can match.
+find_tag() {
+    tag='' only=''
+    [ $# != 0 ] && ! choose "${1#*:}" || return 0
+    shift
+    for word; do
+        for pattern in ${matches:-*}; do
+            case ${word%%:*} in "${pattern%%[0-9*?[\\]*}"*)
+                [ "${only:-$word}" = "$word" ] || refuse
+                only=$word ;;
+            esac
+        done
+    done
+    tag=
+    [ -z "$only" ] || choose "${only#*:}" || refuse
+}
+
 describe() {
-    text=$rock_release length=7 long='' always='' dirty='' exact='' matches='' excludes='' option=''
+    set -f
+    known=$rock_annotated length=7 long='' always='' dirty='' exact='' matches='' excludes='' option=''
     for word; do
         case $option$word in
             --match | --exclude) option=$word= && continue ;;
-            --tags) text=${rock_version%-dirty} ;;
+            --tags) known=$rock_tags ;;
             --long) long=yes ;;
             --always) always=yes ;;
             --dirty) dirty=-dirty ;;
@@ -33,25 +67,13 @@ describe() {
         option=
     done
     case $rock_version in *-dirty) ;; *) dirty= ;; esac
-    tag=$text distance=0
-    case $rock_commit in
-        "$text"*) [ ${#text} -lt 12 ] || tag= ;;
-        "${text##*-g}"*) tag=${text%-g*} distance=${tag##*-} tag=${tag%-*} ;;
-    esac
+    # shellcheck disable=SC2086
+    find_tag $known
     if [ -z "$tag" ] || { [ "$exact" ] && [ "$distance" != 0 ]; }; then
         [ "$always" ] && [ -z "$exact" ] && echo "$(abbreviated $((length ? length : 64)))$dirty" && return
         echo "fatal: No names found, cannot describe anything." >&2
         return 128
     fi
-    # The nearest of all tags is also the nearest of any choice that holds it.
-    set -f
-    is_chosen=yes
-    [ -z "$matches" ] || is_chosen=
-    # shellcheck disable=SC2254
-    for each in $matches; do case $tag in $each) is_chosen=yes ;; esac; done
-    # shellcheck disable=SC2254
-    for each in $excludes; do case $tag in $each) is_chosen= ;; esac; done
-    [ "$is_chosen" ] || refuse
     if [ "$length" = 0 ] || [ "$long$distance" = 0 ]; then
         echo "$tag$dirty"
     else
@@ -98,7 +120,9 @@ answer() (
             -C) cd "$2" 2>/dev/null && shift 2 || exit 200 ;;
             -c) shift 2 ;;
             --no-pager | --no-optional-locks) shift ;;
-            describe | rev-parse | log) break ;;
+            describe | rev-parse | log | show | status | branch | tag | symbolic-ref) break ;;
+            rev-list | merge-base | diff-index) break ;;
+            diff) [ "$*" = "diff --quiet" ] && break || exit 200 ;;
             *) exit 200 ;;
         esac
     done
@@ -114,6 +138,7 @@ answer() (
         describe) shift && describe "$@" ;;
         rev-parse) shift && rev_parse "$@" ;;
         log) shift && log "$@" ;;
+        *) refuse ;;
     esac
 )
 
