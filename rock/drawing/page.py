@@ -1,9 +1,9 @@
-"""The graph as an HTML page. Graphviz lays out each view here, and the browser shows them."""
+"""The graph as an HTML page. Each view is laid out here, and the browser shows them."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any, get_args
 
-from rock.drawing.layout import lay_out
+from rock.drawing.layout.geometry import lay_out
 from rock.drawing.marks import MARKS
 from rock.drawing.picture import Grouping, Picture
 from rock.drawing.svg import markers, shape_styles

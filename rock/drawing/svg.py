@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from html import escape
 
-from rock.drawing.layout import HEIGHT, GraphLayout, Rect, lay_out, width_of
+from rock.drawing.layout.geometry import HEIGHT, GraphLayout, Rect, lay_out, width_of
 from rock.drawing.marks import MARKS, printable
 from rock.drawing.picture import Arrow, Box, Grouping, Picture
 from rock.ui.web import asset

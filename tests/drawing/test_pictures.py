@@ -1,11 +1,13 @@
 """What holds of the picture of any graph."""
 
+import re
 from itertools import combinations
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rock.drawing import layout, mermaid
+from rock.drawing import mermaid
+from rock.drawing.layout import geometry as layout
 from rock.drawing.picture import Box, Picture
 from rock.drawing.svg import svg
 from topology.graph.units import walk
@@ -57,7 +59,7 @@ def test_without_cycles_every_edge_that_is_drawn_is_needed(picture):
     assert all(closures(drawn - {edge}) != closures(drawn) for edge in drawn)
 
 
-@settings(max_examples=50)
+@settings(max_examples=200)
 @given(pictures, st.sampled_from([None, "group"]))
 def test_a_layout_routes_every_arrow_and_overlaps_nothing(picture, cluster):
     placed = layout.lay_out(picture, picture.arrows(), cluster)
@@ -65,6 +67,38 @@ def test_a_layout_routes_every_arrow_and_overlaps_nothing(picture, cluster):
     for places in (placed.boxes, placed.frames):
         assert not any(overlap(*pair) for pair in combinations(places.values(), 2))
     assert all(at.width >= layout.width_of(title) for title, at in placed.frames.items())
+    for name, at in placed.boxes.items():
+        around = [title for title, frame in placed.frames.items() if overlap(at, frame)]
+        assert around == list(filter(None, [picture.boxes[name].cluster_name(cluster)]))
+        assert 0 < at.x < placed.width - at.width and 0 < at.y < placed.height - at.height
+    for route in placed.routes.values():
+        assert not any(overlap(part, at) for part in parts(route) for at in placed.boxes.values())
+
+
+def parts(route):
+    """The rectangle that each line or curve of a path stays in."""
+    for command, numbers in re.findall("([MHC])([^MHC]+)", route):
+        numbers = [int(each) for each in re.split("[ ,]", numbers)]
+        if command == "M":
+            x, y = numbers
+            continue
+        xs, ys = [x, *numbers[::2]], [y, *numbers[1::2]]
+        yield layout.Rect(min(xs), min(ys), max(xs) - min(xs), max(ys) - min(ys))
+        x, y = xs[-1], ys[-1]
+
+
+def test_a_tree_is_drawn_without_crossings_and_with_short_edges():
+    edges = [(f"n{(i - 1) // 2 * 7 % 31}", f"n{i * 7 % 31}", "build") for i in range(1, 20)]
+    names = sorted({name for edge in edges for name in edge[:2]})
+    picture = Picture({name: Box(name) for name in names}, dict.fromkeys(edges))
+
+    at = layout.lay_out(picture, picture.arrows()).boxes
+
+    middle = {name: box.x + box.width // 2 for name, box in at.items()}
+    columns = sorted(set(middle.values()))
+    assert all(columns.index(middle[b]) - columns.index(middle[a]) == 1 for a, b, _ in edges)
+    for (a, b, _), (c, d, _) in combinations(edges, 2):
+        assert middle[a] != middle[c] or (at[a].y - at[c].y) * (at[b].y - at[d].y) >= 0
 
 
 def test_a_graph_too_large_to_route_still_has_layers_and_all_its_edges():

@@ -48,7 +48,9 @@ function commandBox(command) {
     getSelection().selectAllChildren(target.previousSibling);
     await navigator.clipboard?.writeText(command).then(() => setChildren(target, "Copied"), () => {});
   };
-  return html("div", { class: "command" }, html("code", {}, command), html("button", { onclick: copy }, "Copy"));
+  // A browser would break an option at its hyphens.
+  const words = command.split(/( +)/).map((word) => (word.trim() ? html("span", {}, word) : word));
+  return html("div", { class: "command" }, html("code", {}, words), html("button", { onclick: copy }, "Copy"));
 }
 
 function duration(seconds) {

@@ -1,4 +1,4 @@
-// Lays out a subset of a view: it keeps Graphviz's columns and closes the gaps.
+// Lays out a subset of a view: it keeps the view's columns and closes the gaps.
 
 const MAX_LANES = 3000;
 
