@@ -6,6 +6,11 @@ from pathlib import Path
 import pytest
 
 REPOSITORY = Path(__file__).resolve().parents[2]
+QUICK = tuple(
+    f"tests/{line}"
+    for line in (REPOSITORY / "tests/quick.txt").read_text().splitlines()
+    if not line.startswith("#")
+)
 
 
 def unavailable(why):
