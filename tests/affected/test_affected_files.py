@@ -126,7 +126,7 @@ def test_a_rule_that_names_no_artifact_is_a_fault(stack):
     ]
 
 
-def test_a4_a_folder_is_not_a_prefix_of_its_neighbour_and_nested_sources_share(workspace):
+def test_a_folder_is_not_a_prefix_of_its_neighbour_and_nested_sources_share(workspace):
     for name, path in {"hip": "hip", "hipblas": "hipblas", "tools": "hip/tools"}.items():
         workspace.artifact(name, source={"path": f"libs/{path}"})
     assert rebuilt(workspace, "--files", "libs/hipblas/a.c") == ["hipblas"]
@@ -134,7 +134,7 @@ def test_a4_a_folder_is_not_a_prefix_of_its_neighbour_and_nested_sources_share(w
     assert rebuilt(workspace, "--files", "libs/hip/a.c") == ["hip"]
 
 
-def test_a5_a_negation_only_subtracts_and_hidden_files_count(stack):
+def test_a_negation_only_subtracts_and_hidden_files_count(stack):
     stack.artifact("other", inputs=["cmake/**", "!cmake/**/*.md", "!other/*"])
     stack.artifact("tool", inputs=["cmake/deep/*.md"])
     assert rebuilt(stack, "--files", "cmake/.flags") == ["other"]
@@ -142,7 +142,7 @@ def test_a5_a_negation_only_subtracts_and_hidden_files_count(stack):
     assert rebuilt(stack, "--files", "other/other.txt") == ["other"]
 
 
-def test_a7_a_pin_or_patch_selects_every_reader(stack):
+def test_a_pin_or_patch_selects_every_reader(stack):
     stack.tables["affected"] = {"ignore": ["docs/"]}
     stack.artifact("tool", inputs=["other/VERSION", "docs/pin"])
     stack.artifact("app")["source"]["patches"] = ["other/fix.patch"]
@@ -151,7 +151,7 @@ def test_a7_a_pin_or_patch_selects_every_reader(stack):
     assert rebuilt(stack, "--files", "docs/pin") == ["tool"]
 
 
-def test_a7_a_file_that_git_ignores_counts_only_for_those_who_name_it(stack):
+def test_a_file_that_git_ignores_counts_only_for_those_who_name_it(stack):
     stack.write(".gitignore", "*.pin\nout/\nvendored/\n")
     stack.artifact("tool", inputs=["other/*.pin"])
     stack.artifact("app", inputs=["out/**/*.h"])
@@ -195,7 +195,7 @@ def test_a_gitignore_that_hides_a_file_of_a_source_selects_it(stack):
         {"tool/link": "../shared", "shared/onward": "../other/inc"},
     ],
 )
-def test_a8_a_link_makes_its_holder_a_reader_of_what_it_leads_to(stack, links, head):
+def test_a_link_makes_its_holder_a_reader_of_what_it_leads_to(stack, links, head):
     (stack.root / "shared").mkdir()
     for link, text in links.items():
         os.symlink(text, stack.root / link)

@@ -37,7 +37,7 @@ def topic(stack):
     return stack
 
 
-def test_a1_only_the_topic_counts_with_what_was_edited_in_its_merge(topic):
+def test_only_the_topic_counts_with_what_was_edited_in_its_merge(topic):
     assert rebuilt(topic) == ["a", "b"]
     topic.git("merge", "-q", "--no-commit", "main")
     edit(topic, "d")
@@ -52,7 +52,7 @@ def test_a_merge_that_stopped_at_a_conflict_is_answered(topic):
     assert rebuilt(topic, "--base", "HEAD") == ["c"]
 
 
-def test_a2_a_common_ancestor_in_a_shallow_clone_is_not_trusted(stack):
+def test_a_common_ancestor_in_a_shallow_clone_is_not_trusted(stack):
     """Both branches merge the first commit again, and the topic undoes what they have in common."""
     first = stack.git("rev-parse", "HEAD")
     true_base = edit(stack, "a")
@@ -107,7 +107,7 @@ def test_a_base_that_is_lost_or_unrelated_selects_everything(stack, base):
     assert affected(stack, "--base", base)["everything"]
 
 
-def test_a3_a_detached_head_finds_main_on_the_remote(topic):
+def test_a_detached_head_finds_main_on_the_remote(topic):
     topic.git("checkout", "-q", "main")
     detached = clone(topic)
     detached.git("checkout", "-q", "--detach", "origin/topic")
@@ -117,7 +117,7 @@ def test_a3_a_detached_head_finds_main_on_the_remote(topic):
 
 
 @pytest.mark.parametrize("depth", [[], ["--depth=1"]])
-def test_a3_a_misspelt_base_is_an_error(stack, depth):
+def test_a_misspelt_base_is_an_error(stack, depth):
     edit(stack, "a")
     run = in_process(clone(stack, *depth).root, "affected", "--base", "mian", code=2)
     assert 'did you mean "main"' in run.stderr
@@ -133,7 +133,7 @@ def test_without_a_repository_the_remedy_is_named(workspace):
     assert "--files" in workspace.plain("affected", code=2).stderr
 
 
-def test_a9_the_answer_names_the_two_commits(stack):
+def test_the_answer_names_the_two_commits(stack):
     first, second = stack.git("rev-parse", "HEAD"), edit(stack, "a")
     answer = affected(stack, "--base", first)
     assert (answer["base"], answer["head"]) == (first, second)
@@ -163,7 +163,7 @@ def test_a_bump_is_opened_up_into_its_files(mono):
     ]
 
 
-def test_a6_an_edit_or_bump_two_submodules_down_selects_its_owner(mono):
+def test_an_edit_or_bump_two_submodules_down_selects_its_owner(mono):
     mono.write("mono/deep/z/untracked", "")
     assert rebuilt(mono) == ["z"]
     for folder in ("mono/deep", "mono", "."):

@@ -59,7 +59,7 @@ def test_a_lost_tree_fails_from_and_is_built_under_a_baseline(workspace, remote)
     assert "the baseline's result is not used, since its tree is in no cache" in built["reason"]
 
 
-def test_c7_a_baseline_that_predates_a_change_is_not_taken_stale(stack, remote):
+def test_a_baseline_that_predates_a_change_is_not_taken_stale(stack, remote):
     stack.rock("build", "--push", "--manifest", remote.with_name("old.json"))
     shutil.rmtree(remote / "v1/results")
     stack.append("lib/lib.txt", "changed before the range\n")
@@ -80,7 +80,7 @@ def test_a_missing_baseline_means_building_and_says_so(stack):
     assert "absent.json: No such file or directory; building without that baseline" in run.stderr
 
 
-def test_c6_each_target_keeps_its_own_build_of_a_neutral_artifact(workspace, remote):
+def test_each_target_keeps_its_own_build_of_a_neutral_artifact(workspace, remote):
     workspace.script("lib", RANDOM, 'echo "${ROCK_TARGET:-none}" > "$ROCK_INSTALL/target"')
     workspace.script("app", artifact_deps=["lib"], type="target-specific")
     runs, folder = {}, remote.with_name("manifests")

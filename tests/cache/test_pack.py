@@ -130,7 +130,7 @@ def test_default_components(path, component):
     assert component_of(path, Pack().rules(())) == component
 
 
-def test_c6_an_archive_is_neither_made_twice_nor_overwritten_by_other_contents(workspace):
+def test_an_archive_is_neither_made_twice_nor_overwritten_by_other_contents(workspace):
     installing(workspace, "lib", ["lib/data"])
     file = workspace.root / "out/lib_lib_generic.tar.zst"
     workspace.rock("pack", "-o", "out", "--target", "gfx942")
@@ -145,7 +145,7 @@ def test_c6_an_archive_is_neither_made_twice_nor_overwritten_by_other_contents(w
     assert file.read_bytes() != before[1]
 
 
-def test_c5_two_files_at_one_path_name_both_artifacts(workspace):
+def test_two_files_at_one_path_name_both_artifacts(workspace):
     for name in ("one", "two"):
         installing(workspace, name, ["share/equal"])
         workspace.write(f"{name}/files/share/clash", name)

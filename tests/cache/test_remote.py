@@ -105,7 +105,7 @@ def test_a_damaged_record_is_not_believed(workspace, remote):
     assert checkout_of(workspace, "last").rock("build").status("lib") == "cached"
 
 
-def test_c4_a_lost_tree_that_rebuilds_differently_rekeys_its_users(workspace, remote):
+def test_a_lost_tree_that_rebuilds_differently_rekeys_its_users(workspace, remote):
     workspace.script("lib", RANDOM)
     workspace.script("app", 'cp "$ROCK_PREFIX/random" "$ROCK_INSTALL/copy"', artifact_deps=["lib"])
     first = workspace.rock("build", "--push")

@@ -28,7 +28,7 @@ def stored(store, folder, size=1000, age=0):
     return digest
 
 
-def test_c1_c3_odd_trees_return_exactly_and_never_through_an_old_link(workspace, remote, tmp_path):
+def test_odd_trees_return_exactly_and_never_through_an_old_link(workspace, remote, tmp_path):
     (tmp_path / "outside").mkdir()
     odd = (
         'cd "$ROCK_INSTALL" && mkdir empty locked && echo x > locked/run && chmod 755 locked/run '
@@ -56,7 +56,7 @@ def test_c1_c3_odd_trees_return_exactly_and_never_through_an_old_link(workspace,
     assert not objects(other.store)
 
 
-def test_c2_absolute_paths_work_in_another_checkout_or_the_file_is_named(workspace, remote):
+def test_absolute_paths_work_in_another_checkout_or_the_file_is_named(workspace, remote):
     workspace.script("dep", 'install -D /bin/sh "$ROCK_INSTALL/bin/depsh"')
     workspace.script(
         "app",

@@ -28,7 +28,7 @@ LAUNCHERS = {
 
 
 @pytest.mark.parametrize("launcher", LAUNCHERS)
-def test_j1_holds_where_descriptors_are_closed(workspace, launcher):
+def test_the_limit_holds_where_descriptors_are_closed(workspace, launcher):
     if launcher == "sandbox" and not shutil.which("bwrap"):
         unavailable("bubblewrap is not installed")
     # A job fails if it finds another at work.

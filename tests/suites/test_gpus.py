@@ -97,7 +97,7 @@ def test_a_pass_on_one_kind_of_card_does_not_serve_another(workspace, command):
         {"ROCR_VISIBLE_DEVICES": "2,3", "HIP_VISIBLE_DEVICES": "2,3"},
     ],
 )
-def test_t7_suites_get_only_the_cards_that_the_caller_exposes(workspace, command, diary, exposed):
+def test_suites_get_only_the_cards_that_the_caller_exposes(workspace, command, diary, exposed):
     command(SHOW, "one", requires={"gpu": ["*"]})
     command(SHOW, "both", requires={"gpu": ["*"], "count": 2})
     command(SHOW, "none")

@@ -34,9 +34,7 @@ def test_each_case_is_reported_as_it_ended(workspace, gtest):
     ("action", "said"),
     [("exit", "exit status 0"), ("crash", "signal 6"), ("hang", "the case's timeout of 1s")],
 )
-def test_t1_a_case_that_ends_its_program_fails_and_the_rest_run(
-    workspace, gtest, diary, action, said
-):
+def test_a_case_that_ends_its_program_fails_and_the_rest_run(workspace, gtest, diary, action, said):
     gtest(["S.before", f"S.culprit {action}", "S.after"], case_timeout="1s")
 
     run = rock_test(workspace, code=1)
@@ -73,7 +71,7 @@ def test_a_crash_in_a_suites_set_up_fails_its_cases_and_later_suites_run(workspa
 
 
 @pytest.mark.parametrize(("quirk", "blamed"), [("exit-3", "bin/test_a"), ("crash", "unit")])
-def test_t2_a_failure_outside_any_case_fails_whatever_an_earlier_run_left(
+def test_a_failure_outside_any_case_fails_whatever_an_earlier_run_left(
     workspace, gtest, quirk, blamed
 ):
     gtest(["S.a", "S.b"])
@@ -86,7 +84,7 @@ def test_t2_a_failure_outside_any_case_fails_whatever_an_earlier_run_left(
         assert junit_failures(workspace.root / "junit.xml") == [blamed]
 
 
-def test_t6_twenty_thousand_long_names_run_in_few_processes(workspace, gtest, diary):
+def test_twenty_thousand_long_names_run_in_few_processes(workspace, gtest, diary):
     names = [f"Shapes/Gemm{n % 50}.Works/{'m128_n256_k64_' * 6}{n}" for n in range(20_000)]
     gtest(names)
     gtest(names[:1], "test_b")
@@ -100,7 +98,7 @@ def test_t6_twenty_thousand_long_names_run_in_few_processes(workspace, gtest, di
 
 
 @pytest.mark.parametrize("script", [["S.a skip", "S.b skip"], ["S.a", "main skip-all"]])
-def test_t8_a_suite_that_skipped_itself_is_no_pass(workspace, gtest, script):
+def test_a_suite_that_skipped_itself_is_no_pass(workspace, gtest, script):
     gtest(script, shards=2)
 
     for _ in range(2):

@@ -64,7 +64,7 @@ def test_a_failure_is_never_recorded_and_overrules_an_earlier_pass(workspace, co
     assert len(diary.lines()) == 4
 
 
-def test_t8_a_filtered_run_does_not_stand_for_the_suite(workspace, gtest, diary):
+def test_a_filtered_run_does_not_stand_for_the_suite(workspace, gtest, diary):
     gtest(["Gemm.small", "Gemm.large", "Conv.small fail"])
 
     rock_test(workspace, "--filter", "gemm", "--filter", "!large")

@@ -64,9 +64,7 @@ def test_ctest_killed_at_the_timeout_still_tells_of_what_had_ended(workspace, ct
     assert "it never ran" in said["late"]
 
 
-def test_t3_the_callers_gtest_sharding_does_not_reach_wrapped_programs(
-    workspace, gtest, ctest, diary
-):
+def test_the_callers_gtest_sharding_does_not_reach_wrapped_programs(workspace, gtest, ctest, diary):
     names = {each: [f"{each}.c{n}" for n in range(4)] for each in "AB"}
     for program, some in names.items():
         gtest(some, program)
@@ -79,7 +77,7 @@ def test_t3_the_callers_gtest_sharding_does_not_reach_wrapped_programs(
     assert sorted(diary.lines()) == names["A"] + names["B"]
 
 
-def test_t4_each_shard_gets_its_fixture(workspace, ctest, diary):
+def test_each_shard_gets_its_fixture(workspace, ctest, diary):
     ctest(
         {"up": "touch ready", "down": "rm ready; echo down >> $DIARY"}
         | {each: f"test -e ready && echo {each} >> $DIARY" for each in "ab"},
@@ -96,7 +94,7 @@ def test_t4_each_shard_gets_its_fixture(workspace, ctest, diary):
 
 
 @pytest.mark.parametrize("trait", ["RESOURCE_LOCK port", "RUN_SERIAL TRUE"])
-def test_t4_local_shards_honour_a_lock(workspace, ctest, diary, trait):
+def test_local_shards_honour_a_lock(workspace, ctest, diary, trait):
     line = "echo in >> $DIARY; sleep 0.3; echo out >> $DIARY"
     ctest(dict.fromkeys("abc", line), f"set_tests_properties(a b c PROPERTIES {trait})", shards=3)
 

@@ -104,7 +104,7 @@ def test_machines_agree_on_the_split_whatever_each_has_measured(workspace, gtest
     assert diary.lines() == [each for each in NAMES if each != "S.c5"]
 
 
-def test_t5_three_cases_meet_eight_shards_and_timings_of_deleted_cases(workspace, gtest, diary):
+def test_three_cases_meet_eight_shards_and_timings_of_deleted_cases(workspace, gtest, diary):
     gtest(NAMES[:3])
     timings = timings_file(workspace, {"S.gone": 100})
 
