@@ -188,7 +188,7 @@ READERS = [
     Reader(
         "timings.json",
         b'{"version": 1, "suites": {"a unit": {"A.b": 0.5}}}',
-        lambda file: times.read_timings([file]),
+        times.read_timings,
     ),
     Reader(
         "history.json",

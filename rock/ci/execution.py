@@ -12,7 +12,7 @@ from typing import Any
 import click
 
 from rock.ci import history, job_artifacts
-from rock.ci.history import JobReport, Times
+from rock.ci.history import JobReport
 from rock.ci.plan import Job
 from rock.ci.runners import unseen_runner
 from rock.session.running import CommandRun, FinishedRuns
@@ -24,6 +24,7 @@ from tasks.secret import Secret
 from tasks.test.keys import RUNNER
 from tasks.test.last_run import measured
 from tasks.workspace.paths import WorkspacePaths, file_name
+from tasks.workspace.times import Times, step_name
 from topology.model.ci import Ci
 
 Document = dict[str, Any]
@@ -98,11 +99,11 @@ def _add_times(times: Times, run: CommandRun) -> None:
     """A suite's time is that of a full run, and so includes the cases that had a pass."""
     for step, outcome in run.session.outcomes.items():
         if (step.kind, outcome.status) == ("build", "built"):
-            times.steps[str(step.unit)] = outcome.seconds
+            times.steps[step_name(step.unit)] = outcome.seconds
         elif run.tests and (plan := run.tests.plans.get(step)):
             results = run.tests.results.get(step, ())
             if cases := measured(results):
                 times.cases.setdefault(str(plan), {}).update(cases)
             if outcome.status == "passed":
                 seconds = outcome.seconds + sum(each.seconds for each in results if each.cached)
-                times.steps[f"{step.unit}/{plan.name}"] = seconds * outcome.details["shards"]
+                times.steps[step_name(step.unit, plan.name)] = seconds * outcome.details["shards"]

@@ -7,8 +7,8 @@ import msgspec
 
 from rock.ci.plan import CiPlan
 from tasks.fs.state_file import write_atomically
+from tasks.workspace.times import Times
 from topology.model.fields import Strings
-from topology.testing.shards import Timings, longest
 
 REPORT = "report.json"
 
@@ -17,13 +17,6 @@ class GreenCommit(msgspec.Struct, frozen=True):
     commit: str
     gpu_runners: Strings = ()
     """The targets that had a runner. Suites for other targets did not run."""
-
-
-class Times(msgspec.Struct, kw_only=True):
-    steps: Timings = {}
-    """By `UNIT` for a build, and by `UNIT/SUITE` for all shards of a suite together."""
-    cases: dict[str, Timings] = {}
-    """As `rock test --timings` takes them."""
 
 
 class JobReport(msgspec.Struct, kw_only=True):
@@ -56,14 +49,8 @@ class History(msgspec.Struct, kw_only=True):
         for each in plan.profiles:
             measured = [reports[job.id].times for job in plan.jobs if job.profile == each.profile]
             measured += (r.other_times.get(each.profile, Times()) for r in reports.values())
-            fresh = Times()
-            for times in measured:
-                fresh.steps = longest(fresh.steps, times.steps)
-                for suite, cases in times.cases.items():
-                    fresh.cases.setdefault(suite, {}).update(cases)
-            known = self.times.setdefault(each.profile, Times())
-            known.steps |= fresh.steps
-            known.cases |= fresh.cases
+            known = self.times.get(each.profile, Times())
+            self.times[each.profile] = known.updated(Times.merged(measured))
             if each.proves and each.head and plan.branch and all_passed:
                 green = GreenCommit(each.head, plan.gpu_runners)
                 self.passed.setdefault(plan.branch, {})[each.profile] = green

@@ -8,11 +8,11 @@ from typing import Any
 from rock.ci import job_artifacts
 from rock.ci.cache_lookup import KnownResults
 from rock.ci.change_scope import ChangeScope
-from rock.ci.history import Times
 from rock.ci.jobs import Command
 from rock.ci.plan import Kind
 from rock.ci.requested import RequestedWork, WorkReason
 from rock.ci.runners import Machine, NodeTarget, RunnerMatch, RunnerMatcher
+from tasks.workspace.times import Times
 from topology.graph.units import Node, Selection, Unit, walk
 from topology.model.artifacts import Profile
 from topology.model.fields import Strings

@@ -17,7 +17,7 @@ from rock.ci.build_jobs import BuildJobs
 from rock.ci.cache_lookup import EarlierRunResults, KnownResults, RemoteCacheResults
 from rock.ci.change_scope import ChangeDetector, ChangeScope
 from rock.ci.events import Event, policies, profiles_for
-from rock.ci.history import History, Times
+from rock.ci.history import History
 from rock.ci.jobs import JobList
 from rock.ci.matrices import of_workflow, selector_of
 from rock.ci.pending import ProfilePlan, WorkList
@@ -47,7 +47,7 @@ from tasks.steps.events import Event as StepEvent
 from tasks.steps.events import Note
 from tasks.vcs.impact import topology_at
 from tasks.workspace.paths import WorkspacePaths
-from tasks.workspace.times import Measures, write_timings
+from tasks.workspace.times import Measures, Times, write_timings
 from topology.errors import RockError
 from topology.graph.options import BuildOptions
 from topology.graph.units import Node, Selection
@@ -177,15 +177,15 @@ class Planner:
             suites = part.selection.tables[Node(work.artifact, work.variant)].tests
             yield work.seconds, work.suite in suites and suites[work.suite or ""].requires.gpu
         for part in self.parts:
-            pending, steps = part.pending, part.pending.times.steps
+            pending, times = part.pending, part.pending.times
             planned = {(test.plan.unit, test.plan.name) for test in pending.tests}
             unproven = {e.artifact for e in self._skipped if e.unproven and e.profile == part.name}
             for unit in (each for each in part.selection.units if each.name not in unproven):
                 if unit not in pending.builds:
-                    yield steps.get(str(unit)), False
+                    yield times.of(unit), False
                 for name, suite in suites_of(part.selection.table(unit)).items():
                     if (unit, name) not in planned:
-                        yield steps.get(f"{unit}/{name}"), suite.requires.gpu
+                        yield times.of(unit, name), suite.requires.gpu
 
     def save(self, plan: CiPlan) -> None:
         """Jobs take results and timings from here, so one that is run again gets the same."""
@@ -198,7 +198,7 @@ class Planner:
                 file, part.selection, {u: Record(r) for u, r in part.pending.known.results.items()}
             )
             timings = job_artifacts.timings(job_artifacts.OUT, job_artifacts.PLAN, number)
-            write_timings(root / timings, part.pending.times.cases)
+            write_timings(root / timings, part.pending.times)
         for selector, batch in self._batches.items():
             save_batch(root, selector, batch)
         trees = job_artifacts.trees_in(*self.event.earlier)
@@ -244,7 +244,9 @@ class Planner:
                 )
             self._skipped += (each for each in requested.skipped if each.target is None)
             return
-        times = self._times(choices.profile_name)
+        # What this workspace has measured fills the gaps in CI's history.
+        recorded = self._history.times.get(choices.profile_name, Times())
+        times = Measures(self._paths).clean_builds().updated(recorded)
         matcher = RunnerMatcher(
             self.topology, requested.selection, self._runners, scope.opt_in_targets
         )
@@ -319,13 +321,6 @@ class Planner:
                 and not narrowed,
             )
         )
-
-    def _times(self, profile: str) -> Times:
-        """What this workspace has measured fills the gaps in CI's history."""
-        recorded = self._history.times.get(profile, Times())
-        measured = Measures(self._paths).seconds(clean=True).items()
-        own = {str(step.unit): time for step, time in measured if step.kind == "build"}
-        return replace_fields(recorded, steps=own | recorded.steps)
 
     @contextmanager
     def _known(self, scope: ProfileScope, selection: Selection) -> Iterator[KnownResults]:

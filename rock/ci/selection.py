@@ -32,7 +32,7 @@ from tasks.statcache.cache import StatCache
 from tasks.steps.events import Event, Note
 from tasks.test.pending import UNTIMED_SECONDS, PendingWork
 from tasks.workspace.paths import WorkspacePaths
-from tasks.workspace.times import read_timings, write_timings
+from tasks.workspace.times import Times, read_timings, write_timings
 from topology.errors import RockError
 from topology.graph.options import choose
 from topology.graph.selection import select
@@ -114,13 +114,13 @@ class _PassFilter:
         self._stats = stats
         self._passes = cache(self._passes_of)
         self._outputs = cache(lambda sources: Outputs.read(map(Path, sources)))
-        self._timings = cache(lambda file: read_timings([Path(file)]))
+        self._timings = cache(read_timings)
         self.skipped: list[Skip] = []
 
     def remaining(self, selector: str) -> Iterator[SuiteTask]:
         """The suites that have work left, sized for that work."""
         for number, task in enumerate(self._batch.tasks, 1):
-            recorded = self._timings(task.timings).get(task.label, {})
+            recorded = self._timings(Path(task.timings)).cases.get(task.label, {})
             work = None if task.command.rerun else self._pending(task, recorded)
             if work and not work.programs:
                 self.skipped.append(task.work.skipped(task.command.profile, HAS_PASSED))
@@ -129,7 +129,7 @@ class _PassFilter:
             if work and (share := _share_left(work, recorded)) < 1:
                 # Cases with a pass take no time, so the others spread evenly over the shards.
                 file = Path(job_artifacts.timings(OUT, selector, number))
-                write_timings(file, {task.label: work.timings})
+                write_timings(file, Times(cases={task.label: work.timings}))
                 task = _resized(task, work, share, job_artifacts.timings(IN, selector, number))
             yield task
 

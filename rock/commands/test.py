@@ -31,7 +31,7 @@ from tasks.steps.logs import printable
 from tasks.steps.step import Context, Step
 from tasks.test.shards import TestOptions
 from tasks.test.wrapper import Wrapper, parse_command
-from tasks.workspace.times import read_timings, timings_json
+from tasks.workspace.times import Times, read_timings, write_timings
 from topology.errors import RockError
 from topology.model.suites import Tier
 from topology.testing.plan import TIERS
@@ -103,7 +103,8 @@ def command(
         junit.unlink()  # If this run ends early, no older report may stay in its place.
     if wrapper is not None and options.cluster:
         raise click.UsageError("--wrapper needs this terminal, so it cannot go with --cluster")
-    test_options = TestOptions(**choices, timings=read_timings(timings), verbose=options.verbose)
+    times = Times.merged(map(read_timings, timings))
+    test_options = TestOptions(**choices, times=times, verbose=options.verbose)
     with running(request, options, scope.names(request, testing=True), testing=True) as run:
         session = run.session
         plans = planned_suites(session, run.roots, tier, suites, scope.affected)
@@ -125,7 +126,7 @@ def command(
             if junit:
                 write_whole(junit, junit_xml(summary.for_junit(finished)))
         if timings_out:
-            write_whole(timings_out, timings_json(test_steps.timings()))
+            write_timings(timings_out, test_steps.times())
         if test_options.failed and not tests:
             run.terminal(Note("no case failed when it last ran"))
         if test_options.filters and test_steps.matched_nothing and not session.failed:

@@ -3,7 +3,6 @@
 It names each tree by its digest, so it means the same whatever has been pushed since.
 """
 
-import json
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
@@ -11,6 +10,7 @@ import msgspec
 
 from tasks.cache.records import Record
 from tasks.cache.results import Result
+from tasks.fs import json_file
 from tasks.fs.state_file import write_atomically
 from tasks.keys.footprint import Footprint
 from tasks.keys.key import Key
@@ -20,7 +20,6 @@ from topology.errors import RockError
 from topology.graph.units import Selection, Unit
 
 VERSION = 1
-MAX_BYTES = 256 << 20
 _REMEDY = "give a file that `rock build --manifest FILE` wrote"
 
 
@@ -63,19 +62,15 @@ def write(file: Path, selection: Selection, records: Mapping[Unit, Record[Result
             for unit, each in records.items()
         ),
     )
-    # Through `json`, which keeps file names that are not UTF-8.
-    text = json.dumps(msgspec.to_builtins(manifest), indent=2, sort_keys=True)
     try:
-        write_atomically(file.absolute(), f"{text}\n".encode())
+        write_atomically(file.absolute(), json_file.encode(manifest, indent=2))
     except OSError as error:
         raise StepFailed(f"cannot write the manifest {file}: {error.strerror}") from None
 
 
 def _read(file: Path) -> RunManifest:
     try:
-        if file.stat().st_size > MAX_BYTES:
-            raise ValueError(f"it is larger than {MAX_BYTES >> 20} MiB")
-        document = json.loads(file.read_bytes())
+        document = json_file.read(file)
         if (version := msgspec.convert(document, _Versioned).version) != VERSION:
             raise RockError(
                 f"the manifest {file} has version {version}, and this rock reads {VERSION}",
@@ -84,7 +79,7 @@ def _read(file: Path) -> RunManifest:
         return msgspec.convert(document, RunManifest)
     except OSError as error:
         raise RockError(f"cannot read the manifest {file}: {error.strerror}", _REMEDY) from None
-    except (ValueError, RecursionError, msgspec.ValidationError) as error:
+    except json_file.MALFORMED as error:
         raise RockError(f"{file} is not a manifest: {error}", _REMEDY) from None
 
 

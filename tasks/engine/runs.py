@@ -59,7 +59,7 @@ def recorded_run(
             session.measures.learn(session.outcomes)
             history.save_run(
                 paths,
-                {step: runner.needs[step] for step in session.outcomes},
+                runner.needs,
                 session.outcomes,
                 began=began,
                 command=command,

@@ -20,11 +20,11 @@ from tasks.test.keys import SuiteKeys
 from tasks.test.last_run import measured
 from tasks.test.pipeline import SuiteRun, TestServices
 from tasks.test.shards import ShardAssignment, TestOptions
+from tasks.workspace.times import Times
 from topology.graph.units import Unit
 from topology.model.suites import Tier
 from topology.names import Names
 from topology.testing.plan import SuitePlan, expected_to_fail, plan_suites
-from topology.testing.shards import Timings
 
 if TYPE_CHECKING:
     from tasks.test.dispatch import TestDispatcher
@@ -158,9 +158,9 @@ class TestSteps:
             for each in assignments
         )
 
-    def timings(self) -> dict[str, Timings]:
+    def times(self) -> Times:
         """The given and the measured times, without removed cases and those of other shards."""
-        timings = dict(self._options.timings)
+        timings = dict(self._options.times.cases)
         for suite in (each for each in self._suites if each.plan.divisible):
             name, assignment = str(suite.plan), next(reversed(suite.assignments.values()), None)
             if isinstance(assignment, ShardAssignment):
@@ -171,7 +171,7 @@ class TestSteps:
                     cases -= set(assignment.chosen) - set(assignment.shards[shard[0] - 1])
                 known, mine = timings.get(name, {}) | measured(results), {c.name for c in cases}
                 timings[name] = {case: time for case, time in known.items() if case in mine}
-        return timings
+        return Times(cases=timings)
 
     def _step(self, suite: SuiteRun, index: int, context: Context) -> Outcome:
         wrapper = self._options.wrapper

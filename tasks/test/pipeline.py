@@ -62,7 +62,7 @@ class SuiteRun:
         shard = services.options.shard
         # The machines of the other shards do not have this workspace's measurements.
         own_timings = {} if shard else self.last_run.seconds
-        self._timings = services.options.timings.get(str(plan), own_timings)
+        self._timings = services.options.times.cases.get(str(plan), own_timings)
         runs_once = (plan.missing_gpus or services.options.wrapper) and not shard
         unsplit = plan.excluded or not plan.divisible or runs_once
         self.count = 1 if unsplit else shard[1] if shard else plan.shards(self._timings)

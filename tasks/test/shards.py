@@ -10,6 +10,7 @@ from tasks.test.cases import Case, CaseResult, any_ran
 from tasks.test.last_run import ALL, LastRun
 from tasks.test.results_cache import COMPLETE, Pass, TestCache, joined
 from tasks.test.wrapper import Wrapper
+from tasks.workspace.times import Times
 from topology.testing.filters import matches_filters
 from topology.testing.plan import SuitePlan
 from topology.testing.shards import Timings, split
@@ -25,7 +26,7 @@ class TestOptions:
     failed: bool = False
     rerun: bool = False
     require_hardware: bool = False
-    timings: dict[str, Timings] = field(default_factory=dict)
+    times: Times = field(default_factory=Times)
     verbose: bool = False
     wrapper: Wrapper | None = None
 

@@ -1,20 +1,17 @@
-"""The record of each run."""
+"""The record of each run, which `rock report` shows."""
 
-import json
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
-from dataclasses import dataclass
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import msgspec
-from msgspec import ValidationError
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
-from tasks.fs import state_file
+from tasks.fs import json_file, state_file
 from tasks.fs.locks import is_locked, locked
 from tasks.secret import hide
 from tasks.steps.events import CUT_OFF, INTERRUPTED, Outcome, StepId
@@ -29,14 +26,13 @@ from topology.testing.shards import Seconds
 
 VERSION = 1
 KEPT_RUNS = 200
-_MAX_BYTES = 256 << 20
 _LOG_TAIL_BYTES = 32 << 10
 _ALL_LOG_TAILS_BYTES = 256 << 10
 _IDLE = ".idle"
-_NO_STEPS = {"version": VERSION, "jobs": 0, "steps": ()}
 _KILLED = "rock was killed, or its machine went down, before it could record the steps"
 _HINT = "`rock report -o FILE.json` saves a run"
-_MALFORMED = (ValueError, LookupError, TypeError, OverflowError, RecursionError, ValidationError)
+_MALFORMED = (*json_file.MALFORMED, LookupError, TypeError, OverflowError)
+RunStatus = Literal["passed", "failed", "interrupted"]
 Bytes = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
 
 
@@ -73,6 +69,20 @@ class RecordedStep(msgspec.Struct, frozen=True, kw_only=True):
     shell: str = ""
     rerun: str = ""
 
+    @classmethod
+    def of(cls, step: StepId, outcome: Outcome, needs: Iterable[StepId]) -> "RecordedStep":
+        return cls(
+            id=str(step),
+            artifact=step.unit.name,
+            variant=step.unit.variant,
+            target=step.unit.target,
+            kind=step.kind,
+            needs=tuple(map(str, needs)),
+            error=outcome.excerpt,
+            totals=outcome.details.get("totals", {}),
+            **{name: getattr(outcome, name) for name in _OF_OUTCOME},
+        )
+
     @property
     def label(self) -> str:
         """The status as reports word it. A step that Ctrl-C ended is `cut off`."""
@@ -99,6 +109,9 @@ class RecordedStep(msgspec.Struct, frozen=True, kw_only=True):
         return self.status in ("built", "cached", "passed", "failed") or self.reason == CUT_OFF
 
 
+_OF_OUTCOME = set(RecordedStep.__struct_fields__).intersection(Outcome.__struct_fields__)
+
+
 class RecordedRun(msgspec.Struct, frozen=True, kw_only=True):
     id: str
     started: str
@@ -107,35 +120,35 @@ class RecordedRun(msgspec.Struct, frozen=True, kw_only=True):
     jobs: int
     """0 for a run without steps."""
     seconds: Seconds
-    status: Literal["passed", "failed", "interrupted"] = "passed"
+    status: RunStatus = "passed"
     error: str = ""
     """What failed the run outside its steps, such as a bad topology or an unwritable manifest."""
     steps: tuple[RecordedStep, ...]
     """Each step comes after those that it needs."""
 
 
-@dataclass
 class _Record:
     """The file of one run. Each write replaces it whole."""
 
-    paths: WorkspacePaths
-    began: float
-    fields: dict[str, Any]
+    def __init__(self, paths: WorkspacePaths, began: float, command: str, profile: str) -> None:
+        self.began = began
+        self.run = _without_steps(began, command, profile)
+        self.file = paths.root / "runs" / f"{self.run.id}.json"
+        self._paths = paths
 
-    def __post_init__(self) -> None:
-        self.file = self.paths.root / "runs" / f"{_run_id(self.began)}.json"
-
-    def write(self, ending: Mapping[str, str]) -> None:
-        times = {"began": self.began, "seconds": round(time.time() - self.began, 3)}
-        run = _NO_STEPS | {"name": self.file.stem} | times | self.fields | dict(ending)
-        state_file.write_atomically(self.file, json.dumps(run).encode())
+    def write(self, status: RunStatus, error: str = "") -> None:
+        times = {"started": _date(self.began), "seconds": round(time.time() - self.began, 3)}
+        run = replace(self.run, status=status, error=error, **times)
+        state_file.write_atomically(self.file, _encode(run))
 
     def finish(self, error: BaseException | None) -> None:
         if isinstance(error, KeyboardInterrupt):
-            self.write({"status": "interrupted"})
+            self.write("interrupted")
+        elif error:
+            self.write("failed", hide(str(error)).removeprefix("error: ") or type(error).__name__)
         else:
-            self.write({"status": "failed", "error": _error_text(error)} if error else {})
-        _idle_file(self.paths, self.fields["profile"]).unlink(missing_ok=True)
+            self.write(_status_of(self.run.steps))
+        _idle_file(self._paths, self.run.profile).unlink(missing_ok=True)
         for old in sorted(self.file.parent.glob("*.json"))[:-KEPT_RUNS]:
             old.unlink(missing_ok=True)
 
@@ -149,9 +162,9 @@ def recording(paths: WorkspacePaths, command: str, profile: str) -> Iterator[Non
 
     The record is first written as that of a killed run, and is locked while the block runs.
     """
-    record = _Record(paths, time.time(), {"command": command, "profile": profile})
+    record = _Record(paths, time.time(), command, profile)
     paths.create()
-    record.write({"status": "interrupted", "error": _KILLED})
+    record.write("interrupted", _KILLED)
     with ExitStack() as stack:
         stack.enter_context(locked(record.file))
         stack.callback(_open_record.reset, _open_record.set(record))
@@ -161,7 +174,7 @@ def recording(paths: WorkspacePaths, command: str, profile: str) -> Iterator[Non
             with suppress(OSError):  # A full disk must not hide the first error.
                 record.finish(error)
             raise
-        if "steps" not in record.fields:
+        if not record.run.steps:
             with suppress(OSError):
                 file, content = idle_record(paths, command, profile)
                 state_file.write_atomically(file, content.encode())
@@ -173,8 +186,23 @@ def idle_record(paths: WorkspacePaths, command: str, profile: str) -> tuple[str,
 
     Each profile has one such file, so these runs do not push out those that did work.
     """
-    run = _NO_STEPS | {"command": command, "profile": profile, "seconds": 0}
-    return str(_idle_file(paths, profile)), json.dumps(run)
+    return str(_idle_file(paths, profile)), _encode(_without_steps(0, command, profile)).decode()
+
+
+def _without_steps(began: float, command: str, profile: str) -> RecordedRun:
+    return RecordedRun(
+        id=_run_id(began),
+        started=_date(began),
+        command=command,
+        profile=profile,
+        jobs=0,
+        seconds=0,
+        steps=(),
+    )
+
+
+def _encode(run: RecordedRun) -> bytes:
+    return json_file.encode({"version": VERSION, **asdict(run)})
 
 
 def _idle_file(paths: WorkspacePaths, profile: str) -> Path:
@@ -185,8 +213,14 @@ def _run_id(began: float) -> str:
     return time.strftime("%Y%m%d-%H%M%S", time.gmtime(began)) + f"-{int(began % 1 * 1000):03}"
 
 
-def _error_text(error: BaseException) -> str:
-    return hide(str(error)).removeprefix("error: ") or type(error).__name__
+def _date(began: float) -> str:
+    return datetime.fromtimestamp(began, timezone.utc).isoformat(timespec="seconds")
+
+
+def _status_of(steps: Sequence[RecordedStep]) -> RunStatus:
+    if any(step.reason.startswith(INTERRUPTED) for step in steps):
+        return "interrupted"
+    return "failed" if any(step.status == "failed" for step in steps) else "passed"
 
 
 def save_run(
@@ -205,23 +239,19 @@ def save_run(
 
     `began` is in seconds since 1970. `options` are for `next_commands`.
     """
-    index = {step: number for number, step in enumerate(needs)}
-    steps = [
-        dict[str, Any](step.unit.as_json())
-        | {"kind": step.kind, "part": step.part, "needs": [index[each] for each in needs[step]]}
-        | {"outcome": msgspec.to_builtins(outcomes[step])}
-        for step in needs
-    ]
-    ended = ((step, outcomes[step]) for step in needs)
-    unfinished = [step for step, each in ended if each.status == "failed" or each.reason == CUT_OFF]
+    steps = {
+        step: RecordedStep.of(step, outcome, needs[step]) for step, outcome in outcomes.items()
+    }
+    unfinished = [step for step, each in steps.items() if each.label in ("failed", "cut off")]
     for step in unfinished:
+        more = next_commands(step, outcomes[step], options)
         size = min(_LOG_TAIL_BYTES, _ALL_LOG_TAILS_BYTES // len(unfinished))
-        steps[index[step]] |= next_commands(step, outcomes[step], options)
         with suppress(OSError):
-            steps[index[step]]["log_tail"] = last_lines(Path(outcomes[step].log), size)
-    record = _open_record.get() or _Record(paths, began, {})
+            more["log_tail"] = last_lines(Path(outcomes[step].log), size)
+        steps[step] = replace(steps[step], **more)
+    record = _open_record.get() or _Record(paths, began, command, profile)
     record.began = began  # A wait for another run is no part of this one's time.
-    record.fields = {"command": command, "profile": profile, "jobs": jobs, "steps": steps}
+    record.run = replace(record.run, profile=profile, jobs=jobs, steps=tuple(steps.values()))
     record.finish(error)
 
 
@@ -239,12 +269,10 @@ def run_files(paths: WorkspacePaths) -> dict[str, Path]:
 
 def load_run(file: Path) -> RecordedRun:
     """Read a file that `save_run` wrote, or a report saved as JSON."""
-    if file.stat().st_size > _MAX_BYTES:
-        raise RockError(f"{file} is too large to be a report", _HINT)
     try:
-        document = json.loads(file.read_bytes())
+        document = json_file.read(file)
         if file.suffix == _IDLE:
-            document |= {"began": (began := file.stat().st_mtime), "name": _run_id(began)}
+            document |= {"id": _run_id(began := file.stat().st_mtime), "started": _date(began)}
         match document:
             case {"version": int(version)} if version > VERSION:
                 raise RockError(f"{file} was written by a newer rock", "upgrade rock")
@@ -258,15 +286,11 @@ def load_run(file: Path) -> RecordedRun:
         if step.id in seen or not seen.issuperset(step.needs):
             raise RockError(f"in {file}, {step.id!r} is repeated or before what it needs", _HINT)
         seen.add(step.id)
-    if "status" in document:
-        return run
-    if any(step.reason.startswith(INTERRUPTED) for step in run.steps):
-        return replace(run, status="interrupted")
-    return replace(run, status="failed") if any(s.status == "failed" for s in run.steps) else run
+    return run if "status" in document else replace(run, status=_status_of(run.steps))
 
 
 def _as_report(stored: Any) -> Any:
-    """The stored form nests each outcome, and refers to steps by index."""
+    """Earlier releases nested each outcome in its step, and referred to steps by index."""
     steps: list[dict[str, Any]] = []
     for each in stored["steps"]:
         unit = Unit(each["artifact"], each["variant"], each["target"])
@@ -276,5 +300,4 @@ def _as_report(stored: Any) -> Any:
         totals = ({"totals": {}} | outcome["details"])["totals"]
         more = {"id": name, "needs": needs, "error": outcome["excerpt"], "totals": totals}
         steps.append(each | outcome | more)
-    started = datetime.fromtimestamp(stored["began"], timezone.utc).isoformat(timespec="seconds")
-    return stored | {"id": stored["name"], "started": started, "steps": steps}
+    return stored | {"id": stored["name"], "started": _date(stored["began"]), "steps": steps}

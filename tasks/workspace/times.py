@@ -1,9 +1,9 @@
-"""Measured times: those of steps in this workspace, and the timings file, with those of cases.
+"""How long steps and cases took. `Times` is what schedules, shards and CI's plans are made from.
 
-Shards on different machines read the same timings file, to agree on the split.
+A workspace keeps its own `Measures`. Shards on different machines read the same timings file, to
+agree on the split.
 """
 
-import json
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -11,14 +11,46 @@ from typing import Literal
 
 import msgspec
 
-from tasks.fs import state_file
+from tasks.fs import json_file, state_file
+from tasks.fs.user_file import write_whole
 from tasks.steps.events import Outcome, StepId
 from tasks.workspace.paths import WorkspacePaths
 from topology.errors import RockError
 from topology.graph.units import Unit
-from topology.testing.shards import Timings, longest
+from topology.testing.shards import Timings
 
-_MAX_BYTES = 256 << 20
+
+class Times(msgspec.Struct, kw_only=True):
+    """CI's history and its jobs' reports store this as it is."""
+
+    steps: Timings = {}
+    """By `step_name`. A suite's time is that of all its shards together."""
+    cases: dict[str, Timings] = {}
+    """By suite and case, as in a timings file."""
+
+    @classmethod
+    def merged(cls, parts: Iterable["Times"]) -> "Times":
+        """Of two times for one name the longer wins, so the order does not matter."""
+        whole = cls()
+        for part in parts:
+            _keep_longer(whole.steps, part.steps)
+            for suite, cases in part.cases.items():
+                _keep_longer(whole.cases.setdefault(suite, {}), cases)
+        return whole
+
+    def updated(self, newer: "Times") -> "Times":
+        return Times(steps=self.steps | newer.steps, cases=self.cases | newer.cases)
+
+    def of(self, unit: Unit, suite: str = "") -> float | None:
+        return self.steps.get(step_name(unit, suite))
+
+
+def step_name(unit: Unit, suite: str = "") -> str:
+    return f"{unit}/{suite}" if suite else str(unit)
+
+
+def _keep_longer(known: Timings, other: Timings) -> None:
+    known |= {name: max(time, known.get(name, 0)) for name, time in other.items()}
 
 
 class Measures:
@@ -32,6 +64,10 @@ class Measures:
     def seconds(self, clean: bool = False) -> dict[StepId, float]:
         """With `clean`, the time of the last clean build, not of the last incremental one."""
         return {step: each["clean" if clean else "last"] for step, each in self._steps.items()}
+
+    def clean_builds(self) -> Times:
+        measured = self.seconds(clean=True).items()
+        return Times(steps={step_name(s.unit): time for s, time in measured if s.kind == "build"})
 
     def peak_memory(self, step: StepId) -> int:
         return int(self._steps[step]["memory"]) if step in self._steps else 0
@@ -58,26 +94,13 @@ class _TimingsFile(msgspec.Struct):
     suites: dict[str, Timings]
 
 
-def read_timings(files: Iterable[Path]) -> dict[str, Timings]:
-    """Seconds by suite and case."""
-    merged: dict[str, Timings] = {}
-    for file in files:
-        try:
-            if file.stat().st_size > _MAX_BYTES:
-                raise ValueError(f"it is larger than {_MAX_BYTES >> 20} MiB")
-            suites = msgspec.convert(json.loads(file.read_bytes()), _TimingsFile).suites
-        except (ValueError, RecursionError, msgspec.ValidationError) as error:
-            message = f"{file} is not a file of timings: {error}"
-            raise RockError(message, "rock test --write-timings FILE writes one") from None
-        for suite, cases in suites.items():
-            merged[suite] = longest(merged.get(suite, {}), cases)
-    return merged
+def read_timings(file: Path) -> Times:
+    try:
+        return Times(cases=msgspec.convert(json_file.read(file), _TimingsFile).suites)
+    except json_file.MALFORMED as error:
+        message = f"{file} is not a file of timings: {error}"
+        raise RockError(message, "rock test --write-timings FILE writes one") from None
 
 
-def timings_json(suites: Mapping[str, Timings]) -> bytes:
-    text = json.dumps({"version": 1, "suites": suites}, indent=1, sort_keys=True)
-    return f"{text}\n".encode()
-
-
-def write_timings(file: Path, suites: Mapping[str, Timings]) -> None:
-    state_file.write_atomically(file.absolute(), timings_json(suites))
+def write_timings(file: Path, times: Times) -> None:
+    write_whole(file, json_file.encode(_TimingsFile(1, times.cases), indent=1))

@@ -45,8 +45,3 @@ def fewest_within(budget: float, timings: Timings) -> int:
         if all(sum(timings[c] for c in shard) <= limit for shard in split(groups, timings, count)):
             return count
     return MOST_SHARDS
-
-
-def longest(one: Timings, other: Timings) -> Timings:
-    """Merge two sets of times. The longer time wins, so their order does not matter."""
-    return one | {name: max(time, one.get(name, 0)) for name, time in other.items()}
