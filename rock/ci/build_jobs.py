@@ -12,7 +12,7 @@ from rock.ci import job_artifacts
 from rock.ci.job_artifacts import IN, OUT
 from rock.ci.jobs import JobList, TimedWork, title
 from rock.ci.matrices import Matrices, stage_matrices
-from rock.ci.partition import BuildId, BuildItem, Group, partition, partition_by_stage
+from rock.ci.partition import BuildId, BuildItem, Group, partition
 from rock.ci.pending import PendingTest, ProfilePlan
 from rock.ci.plan import MATRIX_LIMIT, Job, WorkItem
 from rock.ci.runners import NodeTarget
@@ -54,12 +54,8 @@ class BuildJobs:
 
         stages = stage_matrices(topology)
         self._items = {build: self._item(build, stages) for build in self._users}
-        groups = partition_by_stage(self._items, matrices.builds, MATRIX_LIMIT)
-        if groups is None:
-            chain, min_job = matrices.longest_chain(), seconds(topology.document.ci.min_job)
-            waves = partition(self._items, min_job, len(chain), MATRIX_LIMIT)
-            groups = dict(zip(chain, waves, strict=False))
-        for matrix, some in groups.items():
+        min_job = seconds(topology.document.ci.min_job)
+        for matrix, some in partition(self._items, matrices, min_job, MATRIX_LIMIT).items():
             for group in some:
                 self._add_job(group, matrix)
         self.suites = [self._task(p, test, self._needs_of(p, test)) for p, test in separate]
@@ -225,7 +221,7 @@ def _build_work(part: ProfilePlan, unit: Unit) -> TimedWork:
         variant=unit.variant,
         target=unit.target,
         reason=part.pending.builds[unit].reason,
-        seconds=part.pending.times.steps.get(str(unit)),
+        seconds=part.pending.times.of(unit),
     )
     return TimedWork(item, part.selection.table(unit).build.timeout)
 
@@ -239,7 +235,7 @@ def _suite_work(part: ProfilePlan, test: PendingTest) -> WorkItem:
         suite=plan.name,
         tier=plan.tier,
         reason=test.reason,
-        seconds=part.pending.times.steps.get(f"{plan.unit}/{plan.name}"),
+        seconds=part.pending.times.of(plan.unit, plan.name),
     )
 
 

@@ -1,6 +1,6 @@
-"""Partitions the units to build into jobs, and the jobs into consecutive waves.
+"""Partitions the units to build into jobs, and the jobs into the matrices of a workflow.
 
-Every unit is in one job, and whatever it waits for is in that job or in an earlier wave.
+Every unit is in one job, and whatever it waits for is in that job or in an earlier matrix.
 """
 
 import heapq
@@ -13,6 +13,7 @@ from typing import NamedTuple, TypeAlias, TypeVar
 
 import networkx as nx
 
+from rock.ci.matrices import Matrices
 from topology.graph.units import Unit
 
 Item = TypeVar("Item", bound=Hashable)
@@ -45,37 +46,30 @@ class BuildItem:
 
 
 def partition(
-    items: Mapping[BuildId, BuildItem], min_job: float, waves: int, width: int
-) -> list[list[Group]]:
-    """At most `waves` waves, of at most `width` jobs."""
-    return _Partitioner(items, min_job).partition(waves, width)
+    items: Mapping[BuildId, BuildItem], matrices: Matrices, min_job: float, width: int
+) -> dict[str, list[Group]]:
+    """At most `width` jobs for each matrix, dependencies first.
 
-
-def partition_by_stage(
-    items: Mapping[BuildId, BuildItem], matrices: Mapping[str, Collection[str]], width: int
-) -> dict[str, list[Group]] | None:
-    """One job for each lane of each matrix, dependencies first.
-
-    `matrices` says what each waits for. None if they cannot run these items in a valid order.
+    Units go to the matrices of their stages, if those run them in a valid order. Otherwise they go
+    to the longest chain of matrices, in waves.
     """
-    lanes: dict[str, dict[Hashable, list[BuildId]]] = {name: defaultdict(list) for name in matrices}
-    together: nx.Graph[BuildId] = nx.Graph()
-    for build, item in items.items():
-        if item.matrix is None or item.matrix not in matrices:
-            return None
-        lane = lanes[item.matrix][item.lane]
-        lane.append(build)
-        together.add_edge(build, lane[0])
-        for other in item.waits:
-            if items[other].matrix == item.matrix:
-                together.add_edge(build, other)
-            elif items[other].matrix not in matrices[item.matrix]:
-                return None
-    sizes: dict[str | None, dict[Group, float]] = defaultdict(dict)
-    for group in sorted(map(frozenset, nx.connected_components(together)), key=_name):
-        sizes[items[min(group, key=str)].matrix][group] = sum(items[e].seconds or 1 for e in group)
-    order = TopologicalSorter(matrices).static_order()
-    return {name: list(map(_union, bundle_to_count(sizes[name], width))) for name in order}
+    partitioner, builds = _Partitioner(items, min_job), matrices.builds
+    if all(_fits_its_stage(item, items, builds) for item in items.values()):
+        waves = {
+            name: partitioner.of_matrix(name) for name in TopologicalSorter(builds).static_order()
+        }
+    else:
+        chain = matrices.longest_chain()
+        waves = dict(zip(chain, partitioner.waves(len(chain)), strict=False))
+    return {name: partitioner.narrowed(wave, width) for name, wave in waves.items()}
+
+
+def _fits_its_stage(
+    item: BuildItem, items: Mapping[BuildId, BuildItem], builds: Mapping[str, Collection[str]]
+) -> bool:
+    if item.matrix is None or item.matrix not in builds:
+        return False
+    return {items[each].matrix for each in item.waits} <= {item.matrix, *builds[item.matrix]}
 
 
 class _Partitioner:
@@ -83,18 +77,28 @@ class _Partitioner:
         self._items = items
         self._min_job = min_job
 
-    def partition(self, most: int, width: int) -> list[list[Group]]:
-        staged: dict[Hashable, set[BuildId]] = defaultdict(set)
-        for unit, item in self._items.items():
-            staged[(item.stage, item.lane) if item.stage else unit].add(unit)
-        graph = self._graph(map(frozenset, staged.values()))
+    def of_matrix(self, name: str) -> list[Group]:
+        """One job for each lane."""
+        own = ((unit, item.lane) for unit, item in self._items.items() if item.matrix == name)
+        return self._in_one_wave(_grouped(own))
+
+    def waves(self, most: int) -> list[list[Group]]:
+        staged = ((u, (e.stage, e.lane) if e.stage else u) for u, e in self._items.items())
+        graph = self._graph(_grouped(staged))
         graph = self._graph(map(_union, nx.strongly_connected_components(graph)))
         graph = self._without_small_jobs(self._graph(self._runs_of_small_work(graph)))
         waves = _waves(graph)
         while len(waves) > most:
             waves = self._one_wave_fewer(waves)
-        sizes = ({group: self._seconds(group) for group in wave} for wave in waves)
-        return [sorted(map(_union, bundle_to_count(wave, width)), key=_name) for wave in sizes]
+        return waves
+
+    def narrowed(self, wave: list[Group], width: int) -> list[Group]:
+        sizes = {group: self._seconds(group) for group in wave}
+        return sorted(map(_union, bundle_to_count(sizes, width)), key=_name)
+
+    def _in_one_wave(self, groups: Iterable[Group]) -> list[Group]:
+        """Join the groups that wait for one another."""
+        return list(map(_union, nx.weakly_connected_components(self._graph(groups))))
 
     def _graph(self, groups: Iterable[Group]) -> _Groups:
         """An edge goes from a group to one that it waits for."""
@@ -174,13 +178,19 @@ class _Partitioner:
 
         choices = []
         for index, (first, second) in enumerate(pairwise(waves)):
-            parts = nx.weakly_connected_components(self._graph(first + second))
-            both = [_union(each) for each in parts]
+            both = self._in_one_wave(first + second)
             choices.append(
                 (length(both) - length(first) - length(second), length(both), index, both)
             )
         *_, index, both = min(choices, key=lambda each: each[:3])
         return [*waves[:index], both, *waves[index + 2 :]]
+
+
+def _grouped(keys: Iterable[tuple[BuildId, Hashable]]) -> list[Group]:
+    groups: dict[Hashable, set[BuildId]] = defaultdict(set)
+    for unit, key in keys:
+        groups[key].add(unit)
+    return list(map(frozenset, groups.values()))
 
 
 def _absorb(graph: _Groups, host: Group, group: Group) -> None:

@@ -5,6 +5,7 @@ import json
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from rock.ci.matrices import Matrices
 from rock.ci.partition import BuildItem, partition
 from topology.graph.units import Unit
 
@@ -105,7 +106,9 @@ def graphs(draw):
 @settings(max_examples=150)
 @given(graphs(), st.integers(1, 4), st.integers(1, 4))
 def test_each_unit_is_in_one_job_after_all_that_it_waits_for(items, most, width):
-    waves = partition(items, 600, most, width)
+    names = [f"build-{number}" for number in range(most)]
+    chain = Matrices(2, {name: tuple(names[:index]) for index, name in enumerate(names)}, {})
+    waves = list(partition(items, chain, 600, width).values())
 
     assert len(waves) <= most and all(0 < len(wave) <= width for wave in waves)
     homes = [(unit, (n, group)) for n, wave in enumerate(waves) for group in wave for unit in group]
