@@ -4,6 +4,7 @@ python benchmarks/graph_page.py [--artifacts 2000] [--peer-limit SECONDS]
 """
 
 import argparse
+import os
 import random
 import statistics
 import subprocess
@@ -40,6 +41,12 @@ def timed(work):
     return time.perf_counter() - start
 
 
+def cpu_of_children(work):
+    start = sum(os.times()[2:4])
+    work()
+    return sum(os.times()[2:4]) - start
+
+
 def visit(browser, file, name):
     """Seconds to the first paint, then to search and show an artifact, then to cost a change."""
     with watched_page(browser) as page:
@@ -66,7 +73,7 @@ def peer_seconds(workspace, limit):
     workspace.plain("graph", "-o", "graph.dot")
     try:
         options = {"cwd": workspace.root, "timeout": limit, "check": True, "capture_output": True}
-        return timed(lambda: subprocess.run([sys.executable, "-c", PEER], **options))
+        return cpu_of_children(lambda: subprocess.run([sys.executable, "-c", PEER], **options))
     except subprocess.TimeoutExpired:
         return None
 
@@ -80,12 +87,12 @@ def main():
         workspace = Workspace(Path(folder) / "stack")
         declare(workspace, asked.artifacts)
         file = workspace.root / "graph.html"
-        writing = timed(lambda: workspace.plain("graph", "-o", file))
+        writing = cpu_of_children(lambda: workspace.plain("graph", "-o", file))
         with chromium() as browser:
             visits = [visit(browser, file, f"part-{asked.artifacts // 4}") for _ in range(RUNS)]
         load, search, what_if = map(statistics.median, zip(*visits, strict=True))
         print(f"{asked.artifacts} artifacts, a page of {file.stat().st_size / 1e6:.1f} MB")
-        print(f"rock graph -o graph.html   {writing:6.2f}s")
+        print(f"rock graph -o graph.html   {writing:6.2f}s of CPU")
         print(f"open and paint             {load:6.2f}s  (medians of {RUNS})")
         print(f"search and select          {search:6.2f}s")
         print(f"what if I change this?     {what_if:6.2f}s")

@@ -1,6 +1,7 @@
 """Build systems and test runners of other packages, with examples/plugin as the package."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -43,9 +44,8 @@ def edit(file):
 def test_a_plugin_builds_a_crate_and_its_code_and_settings_are_in_the_key(workspace, site):
     if not shutil.which("cargo"):
         unavailable("cargo is not installed")
-    # rustup's stand-ins need the user's home, which a build does not see.
-    sysroot = subprocess.check_output(["rustc", "--print", "sysroot"], text=True).strip()
-    workspace.env["PATH"] = f"{sysroot}/bin:{workspace.env['PATH']}"
+    # The workspace has a home of its own.
+    workspace.env["RUSTUP_HOME"] = os.environ.get("RUSTUP_HOME", str(Path.home() / ".rustup"))
 
     def build():
         return workspace.rock("build", "--only", "greet").step("greet")
