@@ -6,8 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from tasks.fs.disk_space import describe_os_error
-from tasks.fs.limits import limit_behind
+from tasks.fs.os_errors import describe_os_error, limit_behind
 from tasks.secret import hide
 from topology.errors import Diagnostic, RockError, TopologyError
 

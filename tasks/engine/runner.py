@@ -12,7 +12,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from tasks.fs.disk_space import describe_os_error
+from tasks.fs.os_errors import describe_os_error
 from tasks.process.jobserver import Jobserver
 from tasks.steps.events import CUT_OFF, INTERRUPTED, Emit, Note, Outcome, StepId
 from tasks.steps.priority import priorities
