@@ -14,13 +14,11 @@ from tasks.cache.run_manifest import Outputs
 from tasks.cache.store import Store
 from tasks.host.files import HostFiles
 from tasks.sources.prepare import Sources
-from tasks.statcache.cache import StatCache
 from tasks.test.keys import SuiteKeys
 from tasks.test.pending import PendingWork, pending_work
 from tasks.workspace.workspace import Workspace
 from topology.errors import RockError
-from topology.graph.units import Selection, Unit, walk
-from topology.model.artifacts import Topology
+from topology.graph.units import Unit, walk
 from topology.testing.plan import SuitePlan
 from topology.testing.shards import Timings
 
@@ -28,12 +26,10 @@ from topology.testing.shards import Timings
 class Passes:
     """Looks up the passes that count for a job: those of its image, set-up and host files."""
 
-    def __init__(
-        self, topology: Topology, selection: Selection, store: Store, stat_cache: StatCache
-    ) -> None:
-        self.keys = SuiteKeys(topology, selection, stat_cache)
+    def __init__(self, workspace: Workspace, store: Store) -> None:
+        self.keys = SuiteKeys(workspace)
         self._store = store
-        self._host_files = HostFiles(stat_cache, topology.root)
+        self._host_files = HostFiles(workspace.stat_cache, workspace.root)
 
     def pending(
         self,
@@ -44,8 +40,9 @@ class Passes:
         timings: Timings | None = None,
     ) -> PendingWork | None:
         """What a job on `machine` has left to run. None if that may be the entire suite."""
-        image = self.keys.selection.choices.profile.image or ""
-        runner = unseen_runner(self.keys.topology.document.ci, machine.labels, image)
+        workspace = self.keys.workspace
+        image = workspace.selection.choices.profile.image or ""
+        runner = unseen_runner(workspace.topology.document.ci, machine.labels, image)
         if not runner and image != os.environ.get(PLANNER_IMAGE, ""):
             return None
         keys, host_files = replace(self.keys, runner=runner), None if runner else self._host_files
@@ -84,18 +81,14 @@ class EarlierRunResults(KnownResults):
 class RemoteCacheResults(KnownResults):
     """Queries the remote cache. The local `store` is empty, since no job can see this machine's."""
 
-    def __init__(
-        self, topology: Topology, selection: Selection, store: Store, stat_cache: StatCache
-    ) -> None:
+    def __init__(self, workspace: Workspace, store: Store) -> None:
         super().__init__()
+        topology, selection = workspace.topology, workspace.selection
         self._sources = Sources(topology.root, topology.document.mirrors, store, offline=False)
-        workspace, policy = (
-            Workspace(topology, selection, stat_cache),
-            ResultPolicy(workspace_records=False),
-        )
+        policy = ResultPolicy(workspace_records=False)
         self._finder = ResultFinder(workspace, store, self._sources, policy)
         self._selection = selection
-        self._passes = Passes(topology, selection, store, stat_cache)
+        self._passes = Passes(workspace, store)
         self._host_copies = HostCopies(topology)
         self._rank = {unit: index for index, unit in enumerate(selection.units)}
         self._asked: set[Unit] = set()

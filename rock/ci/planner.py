@@ -48,6 +48,7 @@ from tasks.steps.events import Note
 from tasks.vcs.impact import topology_at
 from tasks.workspace.paths import WorkspacePaths
 from tasks.workspace.times import Measures, Times, write_timings
+from tasks.workspace.workspace import Workspace
 from topology.errors import RockError
 from topology.graph.options import BuildOptions
 from topology.graph.units import Node, Selection
@@ -337,7 +338,7 @@ class Planner:
             stat_cache = StatCache(self._paths.root / "observed")
             with tempfile.TemporaryDirectory() as empty:
                 store = Store(Path(empty), self._remote, emit=self._collect_note)
-                yield RemoteCacheResults(self.topology, selection, store, stat_cache)
+                yield RemoteCacheResults(Workspace(self.topology, selection, stat_cache), store)
 
     def _why_no_keys(self, profile: Profile) -> str | None:
         """Keys include the toolchain, so only a machine like the builders can compute them."""

@@ -33,6 +33,7 @@ from tasks.steps.events import Event, Note
 from tasks.test.pending import UNTIMED_SECONDS, PendingWork
 from tasks.workspace.paths import WorkspacePaths
 from tasks.workspace.times import Times, read_timings, write_timings
+from tasks.workspace.workspace import Workspace
 from topology.errors import RockError
 from topology.graph.options import choose
 from topology.graph.selection import select
@@ -137,7 +138,7 @@ class _PassFilter:
         request = self._batch.profiles[profile]
         choices = choose(self._topology, profile, request.targets, request.variants.items())
         selection = select(self._topology, choices, request.artifacts)
-        return Passes(self._topology, selection, self._store, self._stats)
+        return Passes(Workspace(self._topology, selection, self._stats), self._store)
 
     def _pending(self, task: SuiteTask, recorded: Timings) -> PendingWork | None:
         """An error leaves the suite to its job, which reports it in full."""
@@ -145,7 +146,7 @@ class _PassFilter:
             passes = self._passes(task.command.profile)
             keys, gpus = passes.keys, task.machine.gpus
             plans = plan_suites(
-                self._topology, keys.selection, task.command.tier, gpus, [task.unit]
+                self._topology, keys.workspace.selection, task.command.tier, gpus, [task.unit]
             )
             (plan,) = (each for each in plans if str(each) == task.label)
             outputs = self._outputs(task.sources).for_targets(task.command.target)

@@ -66,13 +66,10 @@ def command(
 
 
 def _build_goals(run: CommandRun, goals: tuple[str, ...]) -> None:
-    from tasks.build.goals import GoalBuilder
-
     session, units = run.session, run.session.selection.roots
     if len({unit.name for unit in units}) != 1:
         raise click.UsageError("--goal needs --only, with one artifact")
     run.begin()
     # A file is named from the current folder, as a shell completes it.
     named = tuple(os.path.abspath(goal) if os.path.isfile(goal) else goal for goal in goals)
-    builder = GoalBuilder(session.requests, session.local, named)
-    run.perform(builder.steps(units, session.build_steps()))
+    run.perform(session.goals.steps(units, session.build_steps(), named))

@@ -47,7 +47,9 @@ def command(
         logs = {each.log for step, each in session.outcomes.items() if step.kind == "test"}
         counts = [Path(log).parent / "scratch" / COUNTS for log in sorted(logs) if log]
         output = session.topology.root / STATE / "coverage"
-        summary = CoverageReport(session.requests, session.store, output).write(units, counts)
+        results = session.installed.results
+        report = CoverageReport(session.workspace, results, session.requests, session.store, output)
+        summary = report.write(units, counts)
         files = [
             {"file": each["filename"], "lines": each["line_total"], "covered": each["line_covered"]}
             for each in summary["files"]

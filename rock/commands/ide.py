@@ -12,7 +12,6 @@ from rock.options.request import Request, only_option, with_request
 from rock.session.keep_current import views_of
 from rock.session.running import RunOptions, running, with_run_options
 from rock.ui.output import counted
-from tasks.build.goals import GoalBuilder
 from tasks.engine.session import Session
 from tasks.ide import links
 from tasks.steps.step import Step
@@ -60,6 +59,5 @@ def _configuring_steps(session: Session) -> list[Step]:
         for unit in selection.units
         if unit not in needed and session.finder.dry_run(unit).status == "pending"
     ]
-    builder = GoalBuilder(session.requests, session.local, ())
     kept = [step for step in steps if step.id.kind != "build" or step.id.unit not in leaves]
-    return kept + [step for step in builder.steps(leaves, steps) if step.id.kind == "goal"]
+    return kept + [step for step in session.goals.steps(leaves, steps) if step.id.kind == "goal"]

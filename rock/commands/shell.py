@@ -14,7 +14,7 @@ from rock.session.running import RunOptions, running, with_run_options
 from rock.session.using import become, mark_in_use, run_in_prefix, the_unit
 from rock.ui.output import remark
 from tasks.build.completed import Completed
-from tasks.build.goals import GOAL, GoalBuilder
+from tasks.build.goals import GOAL
 from tasks.engine.checks import check
 from tasks.ide.debuggers import debugger_command
 from tasks.recipes.build_env import BuildEnv
@@ -52,8 +52,7 @@ def _current_build(request: Request, options: RunOptions, name: str, *, views: b
     with running(request, options, [name], stream=sys.stderr) as run:
         session, (unit, _) = run.session, the_unit(run.session.selection)
         check(session)
-        builder = GoalBuilder(session.requests, session.local, ())
-        run.perform(builder.steps([unit], session.build_steps()))
+        run.perform(session.goals.steps([unit], session.build_steps()))
         outcome = session.outcomes[StepId(unit, GOAL)]
         # A failed configuration has a log and the current source, and is worth looking into.
         if session.failed and not outcome.log:

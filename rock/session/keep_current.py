@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 def views_of(session: Session) -> "Views":
     from tasks.ide.views import Views
 
-    return Views(session.requests, session.local, session.emit)
+    return Views(session.finder, session.requests, session.local, session.emit)
 
 
 def prepare_for_debugger(session: Session) -> None:

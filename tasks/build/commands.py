@@ -67,9 +67,9 @@ class RecipeCommands:
             environment["PWD"] = str(folder)
             arguments = command.arguments
             # Ninja quotes its paths, and rock reads them back from its logs.
-            if env.alias and not self._recipe.uses_ninja:
-                arguments = list(map(env.by_alias, arguments))
-                environment = {name: env.by_alias(text) for name, text in environment.items()}
+            if env.paths.alias and not self._recipe.uses_ninja:
+                arguments = list(map(env.paths.by_alias, arguments))
+                environment = {name: env.paths.by_alias(text) for name, text in environment.items()}
             sandbox = []
             if self._bubblewrap:
                 start, fifo = Path(environment["PWD"]), self._commands.jobserver_folder
@@ -134,7 +134,7 @@ class RecipeCommands:
 
     def _failure(self, message: str, status: int) -> StepFailed:
         env, log, offset = self._env, self._commands.log, self._commands.offset
-        excerpt = env.with_root_as(str(env.root), logs.first_error(log, offset))
+        excerpt = env.paths.with_root_as(str(env.root), logs.first_error(log, offset))
         hint = self._hint(excerpt)
         excerpt = os.fsdecode(UserPaths(env, self._workspace, ()).translate(os.fsencode(excerpt)))
         if status in (-9, 137) or logs.ran_out_of_memory(log, offset):

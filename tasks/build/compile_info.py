@@ -43,7 +43,7 @@ def store_compile_info(env: BuildEnv, sources: Collection[str], store: Store) ->
     commands = {each.file: each for each in _commands(env) if _is_real(each.file)}
     if not commands:
         return ""
-    portable = partial(env.with_root_as, UNIT)
+    portable = partial(env.paths.with_root_as, UNIT)
     listed = [
         (portable(folder), portable(file), list(map(portable, arguments)))
         for folder, file, arguments in sorted(commands.values())

@@ -41,7 +41,7 @@ class UserPaths:
             for top in (WORKSPACE, SOURCE)
             if (folder := original_folder(env, workspace, top))
         }
-        homes = "|".join(re.escape(f"{each}/") for each in env.root_names)
+        homes = "|".join(re.escape(f"{each}/") for each in env.paths.names)
         tops = "|".join(self._originals)
         # rock's own lines show the commands as they really ran.
         pattern = rf"(?m)^\[rock\] .*|(?:{homes}|(?<![\w/.-])(?:\.\./)+)({tops})/"

@@ -2,7 +2,10 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
+
+from msgspec import structs
 
 from tasks.build.diagnostics import original_folder
 from tasks.build.inplace.ninja import NinjaDirectory
@@ -26,7 +29,7 @@ def goal_targets(
     for goal in goals:
         copies = _copies_of(goal, env, workspace) if ninja and goal not in ninja.rules else None
         targets += _objects_of(goal, copies, ninja) if ninja and copies else [goal]
-    if goals and recipe.compile(env.with_goals(targets)) == recipe.compile(env.with_goals([])):
+    if goals and recipe.compile(with_goals(env, targets)) == recipe.compile(with_goals(env, [])):
         raise StepFailed("its recipe has no inner targets", "build it without --goal")
     if file := next(filter(os.path.isabs, targets), None):
         raise StepFailed(
@@ -67,3 +70,8 @@ def _objects_of(file: str, copies: set[str], ninja: NinjaDirectory) -> list[str]
             "name a target, or a source that its build files list",
         )
     return objects
+
+
+def with_goals(env: BuildEnv, goals: Sequence[str]) -> BuildEnv:
+    build = structs.replace(env.table.build, goals=tuple(goals))
+    return replace(env, table=structs.replace(env.table, build=build))

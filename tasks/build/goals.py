@@ -8,11 +8,13 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from tasks.build.execute import LocalExecutor
-from tasks.build.pipeline import explain, replanning_on_loss, until_sources_settle
-from tasks.build.request import BuildRequest, RequestFactory
+from tasks.build.inputs import InputScanner
+from tasks.build.pipeline import explain, until_sources_settle
+from tasks.build.request import RequestFactory
 from tasks.steps.events import Outcome, StepId
 from tasks.steps.step import Context, Step
 from topology.graph.units import Unit, walk
+from topology.model.fields import Strings
 from topology.wording import few
 
 GOAL = "goal"
@@ -21,31 +23,35 @@ GOAL = "goal"
 
 @dataclass(frozen=True)
 class GoalBuilder:
+    """Goals are targets of the inner build, or source files. With none, it only configures."""
+
+    scanner: InputScanner
     requests: RequestFactory
     executor: LocalExecutor
-    goals: tuple[str, ...]
-    """Targets of the inner build, or source files. With none, it only configures."""
 
-    def steps(self, units: Sequence[Unit], build_steps: Sequence[Step]) -> list[Step]:
+    def steps(
+        self, units: Sequence[Unit], build_steps: Sequence[Step], goals: Strings = ()
+    ) -> list[Step]:
         """A step for each unit, after the steps that its build would wait for."""
         needs = {step.id: step.needs for step in build_steps}
         own = [
-            Step(StepId(unit, GOAL), needs[StepId(unit, "build")], partial(self.build, unit))
+            Step(StepId(unit, GOAL), needs[StepId(unit, "build")], partial(self.build, unit, goals))
             for unit in units
         ]
         needed = set(walk([need for step in own for need in step.needs], needs.__getitem__))
         return [step for step in build_steps if step.id in needed] + own
 
-    def build(self, unit: Unit, context: Context) -> Outcome:
+    def build(self, unit: Unit, goals: Strings, context: Context) -> Outcome:
         return until_sources_settle(
-            self.requests.scanner, unit, lambda: self._build_once(unit, context)
+            self.scanner, unit, lambda: self._build_once(unit, goals, context)
         )
 
-    def _build_once(self, unit: Unit, context: Context) -> Outcome:
-        request = self._request(unit, context)
-        with replanning_on_loss(request, self.requests.installed):
+    def _build_once(self, unit: Unit, goals: Strings, context: Context) -> Outcome:
+        reason = f"only {few(goals)}" if goals else "only its configuration"
+        request = replace(self.requests.request(unit, reason, context), goals=goals)
+        with self.requests.replanning_on_loss(request):
             job = self.executor.prepare(request)
-            if not self.goals and self.executor.is_current(job):
+            if not goals and self.executor.is_current(job):
                 job.stage_prefix()
                 return Outcome(status="up-to-date", reason="its build directory is current")
             stats = self.executor.compile(job, context).stats
@@ -56,8 +62,3 @@ class GoalBuilder:
             details=explain(stats),
             compiler_warnings=stats.compiler_warnings,
         )
-
-    def _request(self, unit: Unit, context: Context) -> BuildRequest:
-        key = self.requests.scanner.key(unit, self.requests.installed.results)
-        reason = f"only {few(self.goals)}" if self.goals else "only its configuration"
-        return replace(self.requests.request(unit, key, reason, context), goals=self.goals)

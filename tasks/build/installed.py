@@ -30,7 +30,7 @@ class InstalledTrees:
         """The digests of the trees that turned out to have no usable copy."""
         self._workspace = workspace
         self._store = store
-        self._can_rebuild = can_rebuild
+        self.can_rebuild = can_rebuild
         self._rebuilt: set[str] = set()
 
     def reference(self, unit: Unit, result: Result | None = None) -> TreeRef:
@@ -101,7 +101,7 @@ class InstalledTrees:
             if not (unit := next((each.unit for each in trees if each.digest == digest), None)):
                 raise
             message = f"the stored tree of {unit} is unusable ({cause})"
-            if not self._can_rebuild:
+            if not self.can_rebuild:
                 hint = "give the cache that the manifest's run pushed to, or run that build again"
                 raise StepFailed(f"{message}, and --from builds nothing", hint) from None
             if digest in self._rebuilt:

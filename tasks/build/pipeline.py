@@ -5,25 +5,22 @@ A dry run, `rock why` and the CI planner stop after the lookup: see `ResultFinde
 
 import dataclasses
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Protocol
 
 from msgspec.structs import replace
 
 from tasks.build.host_copies import HostCopies
 from tasks.build.inputs import InputScanner
-from tasks.build.installed import InstalledTrees
 from tasks.build.lookup import CacheLookup, ResultFinder
 from tasks.build.request import BuildRequest, RequestFactory
-from tasks.build.trees import MissingTree
 from tasks.cache.records import Record
 from tasks.cache.results import Result
 from tasks.fs import state_file
 from tasks.fs.files import remove
 from tasks.sources.snapshot import SourceChanged
 from tasks.steps.events import Outcome
-from tasks.steps.step import Context, Replan, StepFailed
+from tasks.steps.step import Context, StepFailed
 from tasks.workspace.paths import EXPLANATION, LOG
 from topology.graph.units import Unit
 
@@ -51,7 +48,7 @@ class BuildPipeline:
         shares_results: bool,
     ) -> None:
         """`executor` is called only for a build, since importing the recipes takes time."""
-        self.requests = requests
+        self._requests = requests
         self._finder = finder
         self._executor = executor
         self._shares_results = shares_results
@@ -67,10 +64,6 @@ class BuildPipeline:
             self._finder.scanner, unit, lambda: self._build_once(unit, context)
         )
 
-    def look_up(self, unit: Unit) -> CacheLookup:
-        """Scan inputs, key, look up. The unit's dependencies must have been built."""
-        return self._finder.look_up(unit, self._installed.results)
-
     def reuse_record(self, unit: Unit) -> Outcome | None:
         """doit's `uptodate`: finish a unit that has nothing to build, restore or upload."""
         found = (
@@ -85,7 +78,7 @@ class BuildPipeline:
         return found.outcome()
 
     def _build_once(self, unit: Unit, context: Context) -> Outcome:
-        found = self.look_up(unit)  # Scan inputs, key, look up.
+        found = self._finder.look_up(unit, self._installed.results)  # Scan inputs, key, look up.
         if found.status != "up-to-date":
             self._records.withdraw(unit)
         if found.record:
@@ -101,11 +94,10 @@ class BuildPipeline:
     def _execute(
         self, unit: Unit, found: CacheLookup, context: Context
     ) -> tuple[Record[Result], Outcome]:
-        assert found.key
-        request = self.requests.request(unit, found.key, found.reason, context)
+        request = self._requests.request(unit, found.reason, context, found.key)
         request = dataclasses.replace(request, candidate=found.candidate)
         try:
-            with replanning_on_loss(request, self._installed):
+            with self._requests.replanning_on_loss(request):
                 record, stats = self._executor().execute(request, context)
         except StepFailed as error:
             if cause := self._host_copies.error(unit.name, request.table, error.host_uses):
@@ -117,7 +109,7 @@ class BuildPipeline:
             return record, CacheLookup("cached", reason, found.key, record).outcome()
         outcome = CacheLookup("built", reason, found.key, record).outcome()
         explanation = explain(stats)
-        state_file.save(self.requests.workspace.folder(unit) / EXPLANATION, explanation)
+        state_file.save(self._finder.workspace.folder(unit) / EXPLANATION, explanation)
         return record, replace(
             outcome,
             mode="clean" if stats.is_from_nothing else "incremental",
@@ -130,7 +122,7 @@ class BuildPipeline:
 
     def _note_no_build(self, unit: Unit, reason: str) -> None:
         """The last build's log and explanation are not those of the result any more."""
-        folder = self.requests.workspace.folder(unit)
+        folder = self._finder.workspace.folder(unit)
         remove(folder / EXPLANATION)
         if (log := folder / LOG).exists():
             date, earlier = log.stat().st_mtime_ns, log.with_suffix(".earlier.log")
@@ -175,14 +167,3 @@ def until_sources_settle(
             scanner.inputs(unit, rescan=True)
             file = str(changed)
     raise StepFailed(f"{file} keeps changing", "build when it is no longer written to")
-
-
-@contextmanager
-def replanning_on_loss(request: BuildRequest, installed: InstalledTrees) -> Iterator[None]:
-    """If a stored dependency or source turns out to be lost, have the run make it again."""
-    try:
-        with installed.replanning_on_loss(request.prefix):
-            yield
-    except MissingTree as missing:
-        message = f"the stored source of {request.unit} is unusable ({missing.args[1]})"
-        raise Replan(f"{message}; fetching") from None

@@ -90,9 +90,9 @@ def _unshare(path: str) -> None:
 class _Relocator:
     def __init__(self, env: BuildEnv, paths: list[str]) -> None:
         self._env = env
-        self._homes = env.root_names
+        self._homes = env.paths.names
         own = (str(env.install), str(env.prefix))
-        roots = dict.fromkeys([*own, *map(env.by_alias, own), INSTALL_PREFIX])
+        roots = dict.fromkeys([*own, *map(env.paths.by_alias, own), INSTALL_PREFIX])
         self._root = re.compile(f"(?:{'|'.join(map(re.escape, roots))})(?![\\w.-])")
         self._folders: dict[str, list[str]] = {}
         for path in sorted(paths, key=lambda each: (not each.startswith("lib"), len(each), each)):

@@ -1,15 +1,13 @@
 """A request to build one unit. It is plain data, so this machine and a worker take the same."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tasks.build.inputs import InputScanner
-from tasks.build.installed import InstalledTrees
-from tasks.build.lookup import ResultPolicy
-from tasks.build.records import Records
-from tasks.build.trees import TreeRef, needing
+from tasks.build.lookup import ResultFinder
+from tasks.build.trees import MissingTree, TreeRef, needing
 from tasks.cache.records import Record
 from tasks.cache.results import Result
 from tasks.cache.store import Store
@@ -21,10 +19,9 @@ from tasks.sources.prepare import Sources, refuse_blocked_folders
 from tasks.sources.scan import SOURCE, WORKSPACE
 from tasks.sources.snapshot import Snapshot
 from tasks.steps.events import StepId
-from tasks.steps.step import Context
+from tasks.steps.step import Context, Replan
 from tasks.workspace.paths import BOUND
 from tasks.workspace.times import Measures
-from tasks.workspace.workspace import Workspace
 from topology.graph.units import Unit
 from topology.model.artifacts import Artifact, System, split_edge
 from topology.model.fields import size_in_bytes
@@ -113,6 +110,12 @@ class BuildRequest:
     """Whether the unit's last tree held the path of its folder."""
     clean: bool
     """Whether only the result of a clean build will do."""
+    goals: tuple[str, ...] | None = None
+    """If given, the build compiles only these, which may be none, and stops."""
+    fresh: bool = False
+    """Whether to start from an empty directory, whatever is there."""
+    candidate: Record[Result] | None = None
+    """A stored result that stands if configuring writes the files that its build used."""
 
     @property
     def tool_trees(self) -> list[TreeRef]:
@@ -123,79 +126,87 @@ class BuildRequest:
     def host_trees(self) -> list[TreeRef]:
         return [each for each in self.prefix if not each.unit.is_tool_of(self.unit)]
 
-    goals: tuple[str, ...] | None = None
-    """If given, the build compiles only these, which may be none, and stops."""
-    fresh: bool = False
-    """Whether to start from an empty directory, whatever is there."""
-    candidate: Record[Result] | None = None
-    """A stored result that stands if configuring writes the files that its build used."""
 
-
-@dataclass(frozen=True)
 class RequestFactory:
-    workspace: Workspace
-    scanner: InputScanner
-    installed: InstalledTrees
-    sources: Sources
-    measures: Measures
-    policy: ResultPolicy
+    """Describes a unit's build from its scanned inputs and its dependencies' results."""
 
-    def request(self, unit: Unit, key: Key, reason: str, context: Context) -> BuildRequest:
-        """Every unit of the prefix must have been built."""
-        workspace, inputs = self.workspace, self.scanner.inputs(unit)
-        table, last = workspace.selection.table(unit), Records(workspace).last(unit)
+    def __init__(self, finder: ResultFinder, sources: Sources, measures: Measures) -> None:
+        self._workspace = finder.workspace
+        self._scanner = finder.scanner
+        self._installed = finder.installed
+        self._records = finder.records
+        self._policy = finder.policy
+        self._sources = sources
+        self._measures = measures
+
+    def request(
+        self, unit: Unit, reason: str, context: Context, key: Key | None = None
+    ) -> BuildRequest:
+        """Every unit of the prefix must have been built. Without `key`, it is computed."""
+        workspace, inputs = self._workspace, self._scanner.inputs(unit)
+        table, last = workspace.selection.table(unit), self._records.last(unit)
         declared = table.build.memory_per_job
-        measured = self.measures.peak_memory(StepId(unit, "build"))
+        measured = self._measures.peak_memory(StepId(unit, "build"))
         return BuildRequest(
             unit=unit,
             reason=reason,
             folder=str(workspace.folder(unit).relative_to(workspace.paths.root)),
             table=table,
             system=inputs.system,
-            key=key,
+            key=key or self._scanner.key(unit, self._installed.results),
             recipe=inputs.recipe,
             passed=inputs.passed,
             patched=inputs.patched,
             sources=self.source_files(unit, context),
-            prefix=tuple(map(self.installed.reference, workspace.selection.prefix(unit))),
+            prefix=tuple(map(self._installed.reference, workspace.selection.prefix(unit))),
             compilers=self._compilers(unit),
             workspace=workspace.root,
             memory_per_job=size_in_bytes(declared) if declared else measured,
-            sandbox=self.policy.sandboxed,
-            offline=self.sources.offline,
+            sandbox=self._policy.sandboxed,
+            offline=self._sources.offline,
             was_bound=bool(last and last.value.bound_to)
             or (workspace.folder(unit) / BOUND).exists(),
-            clean=self.policy.clean,
+            clean=self._policy.clean,
         )
 
     def build_env(self, unit: Unit) -> "BuildEnv":
         """The unit's folders and variables in this workspace."""
         from tasks.recipes.build_env import BuildEnv
 
-        workspace, inputs = self.workspace, self.scanner.inputs(unit)
+        workspace, inputs = self._workspace, self._scanner.inputs(unit)
         table = workspace.selection.table(unit)
         return BuildEnv(workspace.folder(unit), table, unit, inputs.tools, inputs.passed)
 
     def repeat(self, unit: Unit, reason: str, context: Context) -> BuildRequest:
         """A request for a unit that has a result already."""
-        return self.request(unit, Key(self.installed.results[unit].parts), reason, context)
+        return self.request(unit, reason, context, Key(self._installed.results[unit].parts))
 
     def source_files(self, unit: Unit, context: Context) -> SourceFiles:
-        source, inputs = self.workspace.selection.table(unit).source, self.scanner.inputs(unit)
+        source, inputs = self._workspace.selection.table(unit).source, self._scanner.inputs(unit)
         if source and source.patches and not source.pinned:
-            return SourceFiles(self.sources.patched(source, inputs.files, inputs.patches, context))
+            return SourceFiles(self._sources.patched(source, inputs.files, inputs.patches, context))
         if source and source.has_pins:
             refuse_blocked_folders(source, inputs.files)
-            prepared = self.sources.pinned(source, inputs.patches, context)
+            prepared = self._sources.pinned(source, inputs.patches, context)
             return SourceFiles(prepared, local=inputs.files)
         return SourceFiles(local=inputs.files)
 
+    @contextmanager
+    def replanning_on_loss(self, request: BuildRequest) -> Iterator[None]:
+        """If a stored dependency or source turns out to be lost, have the run make it again."""
+        try:
+            with self._installed.replanning_on_loss(request.prefix):
+                yield
+        except MissingTree as missing:
+            message = f"the stored source of {request.unit} is unusable ({missing.args[1]})"
+            raise Replan(f"{message}; fetching") from None
+
     def _compilers(self, unit: Unit) -> dict[str, str]:
-        selection = self.workspace.selection
+        selection = self._workspace.selection
         provider = split_edge(selection.table(unit).build.toolchain.artifact or "")[0]
         prefix = selection.prefix(unit)
         return {
-            each.name: self.installed.results[each].tree
+            each.name: self._installed.results[each].tree
             for member in prefix
             if member.name == provider
             for each in selection.closure(member, unit.target)

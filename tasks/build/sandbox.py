@@ -50,8 +50,8 @@ def confined(
     arguments += ("--bind", str(env.root), str(env.root))
     if jobserver:
         arguments += ("--bind", jobserver, jobserver)
-    if env.alias:
-        arguments += ("--symlink", str(env.root), str(env.alias))
+    if env.paths.alias:
+        arguments += ("--symlink", str(env.root), str(env.paths.alias))
     return [
         *arguments,
         "--ro-bind",

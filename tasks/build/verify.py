@@ -6,7 +6,6 @@ from msgspec import structs
 
 from tasks.build.execute import LocalExecutor
 from tasks.build.installed import InstalledTrees
-from tasks.build.pipeline import replanning_on_loss
 from tasks.build.records import Records
 from tasks.build.relocate import relocate
 from tasks.build.request import RequestFactory
@@ -31,7 +30,7 @@ class Verifier:
         result, tree = self.installed.results[unit], self.installed.tree(unit)
         record = self.records.read(unit) or Record(result)
         request = replace(self.requests.repeat(unit, "--verify", context), fresh=True)
-        with replanning_on_loss(request, self.installed):
+        with self.requests.replanning_on_loss(request):
             job = self.executor.prepare(request)
             built = self.executor.compile(job, context)
         relocate(job.env, job.prefix.manifest)

@@ -13,7 +13,7 @@ from tasks.host import gpus
 from tasks.steps.step import Context, StepFailed
 from tasks.test.keys import SuiteKeys, reads_source
 from tasks.test.test_env import LOG, Shard, ShardReport
-from topology.testing.plan import SuitePlan, prefix_units
+from topology.testing.plan import SuitePlan
 
 
 @dataclass(frozen=True)
@@ -23,13 +23,13 @@ class ClusterTests:
     workers: ClusterExecutor
 
     def can_take(self, plan: SuitePlan) -> bool:
-        installed = self.requests.installed
+        installed = self.workers.installed
         trees = map(installed.reference, self.keys.units(plan))
         if bound := next((each.unit for each in trees if each.bound), None):
             why = f"the tree of {bound} holds a path of this workspace"
-        elif self.keys.selection.table(plan.unit).build.toolchain.host:
+        elif self.keys.workspace.selection.table(plan.unit).build.toolchain.host:
             why = "only this machine's emulator is in its key"
-        elif plan.suite.tree == "build" and self.requests.policy.given:
+        elif plan.suite.tree == "build" and not installed.can_rebuild:
             why = "it needs the build tree, and --from builds nothing"
         else:
             return True
@@ -55,13 +55,12 @@ class ClusterTests:
         files = workers.upload_files(
             f"{plan.unit.node} {plan.name}", shard.files, supply, prepared, context
         )
-        units = prefix_units(self.keys.topology, self.keys.selection, plan)
-        prefix = tuple(map(requests.installed.reference, units))
+        prefix = tuple(map(workers.installed.reference, self.keys.prefix(plan)))
         workers.upload_trees(prefix, context)
         place = str(folder.relative_to(workers.local.root))
         task = TestRequest(replace(shard, files={}), place, files, prefix, build)
         with_own_python = suite.kind == "pytest" and not suite.python
-        facts = machine.to_test(with_own_python, suite.runner, self.keys.stat_cache)
+        facts = machine.to_test(with_own_python, suite.runner, self.keys.workspace.stat_cache)
         parts = {**needs.requirements.parts, **facts}
         requirements = replace(needs.requirements, parts=parts, runner=suite.runner)
         needs = replace(needs, requirements=requirements, gpu=plan.gpu, cards=suite.requires.count)

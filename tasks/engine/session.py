@@ -21,6 +21,7 @@ from tasks.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
     from tasks.build.execute import LocalExecutor
+    from tasks.build.goals import GoalBuilder
     from tasks.cluster.builds import ClusterExecutor
     from tasks.cluster.client import Cluster
 
@@ -66,10 +67,8 @@ class Session:
         sources = Sources(topology.root, topology.document.mirrors, store, settings.offline)
         self.finder = finder = ResultFinder(workspace, store, sources, policy)
         self.installed = finder.installed
-        self.requests = RequestFactory(
-            workspace, finder.scanner, finder.installed, sources, self.measures, policy
-        )
-        self.pipeline = BuildPipeline(
+        self.requests = RequestFactory(finder, sources, self.measures)
+        self._pipeline = BuildPipeline(
             finder, self.requests, lambda: self.workers or self.local, shares and not policy.given
         )
         self._fetcher = plan.Fetcher(workspace, store, sources, finder.dry_run)
@@ -103,11 +102,17 @@ class Session:
         return ClusterExecutor(self.settings.cluster, self.local, self.installed)
 
     @property
+    def goals(self) -> "GoalBuilder":
+        from tasks.build.goals import GoalBuilder
+
+        return GoalBuilder(self.finder.scanner, self.requests, self.local)
+
+    @property
     def failed(self) -> bool:
         return any(each.status == "failed" for each in self.outcomes.values())
 
     def build_steps(self) -> list[Step]:
-        return plan.build_steps(self.finder, self._fetcher, self.pipeline)
+        return plan.build_steps(self.finder, self._fetcher, self._pipeline)
 
     def fetch_steps(self) -> list[Step]:
         pinned = {u.node: u for u in self.selection.units if plan.pinned_source(self.selection, u)}

@@ -78,7 +78,7 @@ class TestSteps:
         workspace, host_files = session.workspace, session.finder.host_files
         self._session = session
         self._options = options
-        self._keys = SuiteKeys(workspace.topology, workspace.selection, workspace.stat_cache)
+        self._keys = SuiteKeys(workspace)
         self._dispatcher: TestDispatcher | None = None
         self._partial: PartialBuilds | None = None
         self._lock = threading.Lock()
@@ -120,7 +120,7 @@ class TestSteps:
 
             suites = narrowable_suites([each.plan for each in self._suites], self._keys)
             trees, filters = self._get_dispatcher().build_trees, self._options.filters
-            self._partial = PartialBuilds(session.pipeline, session.local, trees, filters, suites)
+            self._partial = PartialBuilds(session.finder, session.goals, trees, filters, suites)
             steps = list(map(self._partial.narrowed, steps))
         return [_expecting_failure(session, step) for step in steps]
 
@@ -141,7 +141,7 @@ class TestSteps:
 
                     workers = ClusterTests(keys, session.requests, session.workers)
                 self._dispatcher = TestDispatcher(
-                    keys, session.requests, session.local, self._options, workers
+                    keys, session.finder, session.requests, session.local, self._options, workers
                 )
             return self._dispatcher
 

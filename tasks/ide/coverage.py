@@ -10,7 +10,7 @@ import re
 import shlex
 import shutil
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
@@ -19,6 +19,7 @@ from typing import Any
 from tasks.build.compile_info import COVERAGE_NOTES
 from tasks.build.request import RequestFactory
 from tasks.cache.archive import Damaged
+from tasks.cache.results import Result
 from tasks.cache.store import Store
 from tasks.capture import capture
 from tasks.fs.files import empty_folder, entries
@@ -26,6 +27,7 @@ from tasks.fs.synced_dir import SyncedDir
 from tasks.sources.scan import SOURCE
 from tasks.steps.step import StepFailed
 from tasks.workspace.paths import STATE, view_path
+from tasks.workspace.workspace import Workspace
 from topology.errors import RockError
 from topology.graph.flags import COVERAGE_FLAG
 from topology.graph.units import Selection, Unit
@@ -48,6 +50,8 @@ def instrumented_units(selection: Selection) -> list[Unit]:
 
 @dataclass(frozen=True)
 class CoverageReport:
+    workspace: Workspace
+    results: Mapping[Unit, Result]
     requests: RequestFactory
     store: Store
     output: Path
@@ -76,7 +80,7 @@ class CoverageReport:
 
     def _measure(self, unit: Unit, count_folders: Iterable[Path], folder: Path) -> Iterator[Path]:
         """Yields the unit's trace file, if it has code. An object that never ran counts too."""
-        result, notes = self.requests.installed.results[unit], folder / "notes"
+        result, notes = self.results[unit], folder / "notes"
         if not result.compile_info:
             return
         try:
@@ -87,7 +91,7 @@ class CoverageReport:
             hint = "run rock clean and rock cache gc --max-size 0K, to have it built again"
             raise StepFailed(f"the coverage notes of {unit} are lost: {error}", hint) from None
         env = self.requests.build_env(unit)
-        homes = [each.lstrip("/") for each in env.root_names]
+        homes = [each.lstrip("/") for each in env.paths.names]
         for index, top in enumerate(each / home for each in count_folders for home in homes):
             for path, _ in entries(top):
                 note = path.removesuffix(_COUNTS) + COVERAGE_NOTES
@@ -108,7 +112,7 @@ class CoverageReport:
 
     def _name_originals(self, trace: Path) -> None:
         """The lines of a dependency's header count for its source, to which the view links."""
-        root, document = self.requests.workspace.root, json.loads(trace.read_bytes())
+        root, document = self.workspace.root, json.loads(trace.read_bytes())
         for each in document["files"]:
             each["file"] = os.path.relpath((root / each["file"]).resolve(), root)
         document["files"] = [each for each in document["files"] if (root / each["file"]).is_file()]
@@ -116,13 +120,13 @@ class CoverageReport:
 
     def _filters(self) -> Iterator[str]:
         """Sources only: not generated code, nor the headers of the host."""
-        workspace = self.requests.workspace
+        workspace = self.workspace
         yield re.escape(f"{workspace.root}/") + f"(?!{re.escape(STATE)}/)"
         for unit in workspace.selection.units:
             yield re.escape(f"{(workspace.root / view_path(unit.name) / SOURCE).resolve()}/")
 
     def _gcovr(self, *arguments: str) -> None:
-        root = self.requests.workspace.root
+        root = self.workspace.root
         command = [sys.executable, "-I", "-m", "gcovr", "--root", str(root)]
         command += ["--merge-mode-functions", "separate", "--gcov-object-directory", str(root)]
         done = capture([*command, *arguments], cwd=root, timeout=None)

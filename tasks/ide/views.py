@@ -14,6 +14,7 @@ from tasks.build import compile_info
 from tasks.build.compile_info import COMMANDS, SPLIT_DWARF, UNIT, store_compile_info
 from tasks.build.diagnostics import original_folder
 from tasks.build.execute import LocalExecutor
+from tasks.build.lookup import ResultFinder
 from tasks.build.request import RequestFactory
 from tasks.build.source_copies import CODE_SUFFIXES
 from tasks.build.trees import MissingTree
@@ -25,7 +26,6 @@ from tasks.fs.manifests import FILE, LINK, Entry, Manifest
 from tasks.fs.synced_dir import Supply, SyncedDir
 from tasks.ide.database import EntryWriter
 from tasks.keys.key import Kind
-from tasks.recipes.build_env import BuildEnv
 from tasks.sources.scan import SOURCE, WORKSPACE
 from tasks.sources.snapshot import SourceChanged
 from tasks.steps.events import Emit, Note, StepId
@@ -40,12 +40,15 @@ _VERSION = 2
 
 
 class Views:
-    def __init__(self, requests: RequestFactory, executor: LocalExecutor, emit: Emit) -> None:
+    def __init__(
+        self, finder: ResultFinder, requests: RequestFactory, executor: LocalExecutor, emit: Emit
+    ) -> None:
+        self._workspace = finder.workspace
+        self._scanner = finder.scanner
+        self._installed = finder.installed
         self._requests = requests
         self._executor = executor
         self._emit = emit
-        self._workspace = requests.workspace
-        self._results = requests.installed.results
         self._states = self._workspace.paths.root / "views"
         self._sources = cache(self._open_sources)
         self._origins = cache(self._find_origins)
@@ -76,11 +79,11 @@ class Views:
 
     def _update(self, unit: Unit, thorough: bool) -> bool:
         selection, view = self._workspace.selection, self._view(unit)
-        inputs, result = self._requests.scanner.inputs(unit), self._results.get(unit)
+        inputs, result = self._scanner.inputs(unit), self._installed.results.get(unit)
         info = result.compile_info if result else self._from_build_directory(unit)
         source_parts = [inputs.parts.get(kind.part()) for kind in (Kind.PIN, Kind.PATCHES)]
         prefix = [
-            (self._requests.installed.reference(each), repr(selection.table(each).source))
+            (self._installed.reference(each), repr(selection.table(each).source))
             for each in selection.prefix(unit)
         ]
         table = selection.table(unit)
@@ -127,7 +130,12 @@ class Views:
             SyncedDir(view, save_edits=True).sync(read_only | links, supply, label=stamp)
         remove(header_maps := self._states / "headers" / view.name)
         writer = EntryWriter(
-            self._env(unit), view, originals, frozenset(generated), origins, header_maps
+            self._requests.build_env(unit),
+            view,
+            originals,
+            frozenset(generated),
+            origins,
+            header_maps,
         )
         return [entry for command in commands for entry in writer.entries(command)]
 
@@ -156,7 +164,7 @@ class Views:
         links: Manifest = {}
         origins: dict[str, str] = {}
         for member in self._workspace.selection.prefix(unit):
-            tree, found = self._requests.installed.tree(member), self._origins(member)
+            tree, found = self._installed.tree(member), self._origins(member)
             origins |= found
             for path, entry in tree.manifest.items():
                 if entry.kind == FILE:
@@ -172,7 +180,7 @@ class Views:
             if entry.kind == FILE:
                 candidates.setdefault((os.path.basename(path), entry.value), []).append(path)
         origins, originals = {}, self._originals(unit)
-        for path, entry in self._requests.installed.tree(unit).manifest.items():
+        for path, entry in self._installed.tree(unit).manifest.items():
             is_header = path.endswith(CODE_SUFFIXES) or "include" in path.split("/")
             same = candidates.get((os.path.basename(path), entry.value)) if is_header else None
             if source := _closest(path, same or []):
@@ -193,19 +201,18 @@ class Views:
             state_file.write_atomically(file, content)
 
     def _from_build_directory(self, unit: Unit) -> str:
-        return store_compile_info(self._env(unit), self._sources(unit)[0], self._executor.store)
+        return store_compile_info(
+            self._requests.build_env(unit), self._sources(unit)[0], self._executor.store
+        )
 
     def _open_sources(self, unit: Unit) -> tuple[Manifest, Supply]:
         sources = self._requests.source_files(unit, self._context(unit))
         return sources.open(self._executor.store)
 
     def _originals(self, unit: Unit) -> dict[str, Path]:
-        env, root = self._env(unit), self._workspace.root
+        env, root = self._requests.build_env(unit), self._workspace.root
         found = {top: original_folder(env, root, top) for top in (WORKSPACE, SOURCE)}
         return {top: folder for top, folder in found.items() if folder}
-
-    def _env(self, unit: Unit) -> BuildEnv:
-        return self._requests.build_env(unit)
 
     def _view(self, unit: Unit) -> Path:
         return self._workspace.root / view_path(unit.name)

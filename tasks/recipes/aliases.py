@@ -1,4 +1,7 @@
-"""A plain name for a folder whose path holds spaces or quotes, which libtool and make split."""
+"""The paths by which commands know a folder.
+
+One whose path holds spaces or quotes, which libtool and make split, gets a plain name too.
+"""
 
 import os
 import re
@@ -28,3 +31,20 @@ def alias_for(folder: Path) -> Path | None:
     with suppress(FileExistsError):
         link.symlink_to(folder)
     return link
+
+
+class PathMap:
+    """The names of a unit's folder, and texts rewritten from one to another."""
+
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self.alias = alias_for(root)
+        self.names = tuple(str(each) for each in (root, self.alias) if each)
+
+    def with_root_as(self, name: str, text: str) -> str:
+        for each in self.names:
+            text = text.replace(each, name)
+        return text
+
+    def by_alias(self, text: str) -> str:
+        return text.replace(str(self._root), str(self.alias or self._root))

@@ -5,23 +5,20 @@ Nothing of the caller's environment reaches them unless it is in the key.
 
 import os
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from msgspec import structs
-
-from tasks.fs.files import remove
 from tasks.fs.synced_dir import SOURCE_DATE_EPOCH
 from tasks.host.toolchain import Tools, is_compiler
-from tasks.recipes.aliases import alias_for
+from tasks.recipes.aliases import PathMap
 from tasks.recipes.compilers import VARIABLES, UnitToolchain
 from tasks.recipes.cross import CrossEnv
 from tasks.recipes.prefix import library_folders, search_paths
 from tasks.secret import Secret, revealed
 from tasks.sources.prepare import source_in_copy
-from tasks.sources.scan import SOURCE, WORKSPACE
+from tasks.sources.scan import WORKSPACE
 from tasks.workspace.paths import INSTALL_PREFIX
 from topology.errors import RockError
 from topology.graph.units import Unit
@@ -90,15 +87,6 @@ class BuildEnv:
         build = self.table.build
         base = self.source if build.project is None else self.root / WORKSPACE / build.project
         return Path(os.path.normpath(base / build.directory))
-
-    def short_name(self, file: Path) -> str:
-        """The same in every checkout: a source's own path, or else one from the unit's folder."""
-        folders = (f"{self.real_root}/{each}" for each in (f"{WORKSPACE}/", f"{SOURCE}/", ""))
-        return str(file).removeprefix(next(filter(str(file).startswith, folders), ""))
-
-    @cached_property
-    def real_root(self) -> Path:
-        return self.root.resolve()
 
     @property
     def build(self) -> Path:
@@ -186,7 +174,7 @@ class BuildEnv:
             "HOME": str(self.root / "home"),
             "TMPDIR": str(self.root / "tmp"),
             "GIT_CEILING_DIRECTORIES": str(self.root),
-            **({"PWD": self.by_alias(str(self.working_dir))} if self.alias else {}),
+            **({"PWD": self.paths.by_alias(str(self.working_dir))} if self.paths.alias else {}),
             **self._compiler_names,
             **self.tools.variables,
             "C_INCLUDE_PATH": f"{prefix}/include",
@@ -246,22 +234,8 @@ class BuildEnv:
         )
 
     @cached_property
-    def alias(self) -> Path | None:
-        """Another name for the root, where its own is more than libtool or make can take."""
-        return alias_for(self.root)
-
-    @property
-    def root_names(self) -> tuple[str, ...]:
-        """Each path by which a command may know the root."""
-        return tuple(str(each) for each in (self.root, self.alias) if each)
-
-    def with_root_as(self, name: str, text: str) -> str:
-        for each in self.root_names:
-            text = text.replace(each, name)
-        return text
-
-    def by_alias(self, text: str) -> str:
-        return text.replace(str(self.root), str(self.alias or self.root))
+    def paths(self) -> PathMap:
+        return PathMap(self.root)
 
     @property
     def provided_compilers(self) -> dict[str, str]:
@@ -271,30 +245,3 @@ class BuildEnv:
             return {}
         cxx = chain.cxx or ("bin/c++" if (self.prefix / "bin/c++").exists() else None)
         return {"cc": chain.cc or "bin/cc", **({"c++": cxx} if cxx else {})}
-
-    def with_goals(self, goals: Sequence[str]) -> "BuildEnv":
-        build = structs.replace(self.table.build, goals=tuple(goals))
-        return replace(self, table=structs.replace(self.table, build=build))
-
-    def prepare(self) -> None:
-        """Empty every folder that a build writes to."""
-        _empty(self.reports, self.programs, self.compilers)
-        self.empty_scratch_folders()
-
-    def empty_scratch_folders(self) -> None:
-        _empty(self.build, self.root / "home", self.root / "tmp")
-        self.empty_install_folder()
-
-    def empty_install_folder(self) -> None:
-        _empty(self.destination, self.install)
-
-
-def _empty(*folders: Path) -> None:
-    """A shell that is in one of them stays valid."""
-    for folder in folders:
-        if folder.is_symlink() or not folder.is_dir():
-            remove(folder)
-            folder.mkdir()
-        folder.chmod(0o755)  # Whatever the caller's umask is.
-        for path in folder.iterdir():
-            remove(path)

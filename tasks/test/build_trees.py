@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tasks.build.completed import Completed
 from tasks.build.execute import LocalExecutor
-from tasks.build.pipeline import replanning_on_loss
+from tasks.build.installed import InstalledTrees
 from tasks.build.request import RequestFactory, SourceFiles
 from tasks.build.source_copies import SourceCopies, mark_idle
 from tasks.fs.files import entries, remove
@@ -18,6 +18,7 @@ from tasks.fs.synced_dir import Mark, mark
 from tasks.recipes.build_env import BuildEnv
 from tasks.sources.scan import SOURCE, WORKSPACE
 from tasks.steps.step import Context
+from tasks.workspace.workspace import Workspace
 from topology.graph.units import Unit
 
 TOPS = ("build", WORKSPACE, SOURCE, "prefix", "programs")
@@ -51,10 +52,18 @@ class BuildTreeSnapshot:
 
 
 class BuildTrees:
-    def __init__(self, requests: RequestFactory, executor: LocalExecutor) -> None:
+    def __init__(
+        self,
+        workspace: Workspace,
+        installed: InstalledTrees,
+        requests: RequestFactory,
+        executor: LocalExecutor,
+    ) -> None:
+        self._folder = workspace.folder
+        self._results = installed.results
         self._requests = requests
         self._executor = executor
-        self._locks = {unit: threading.Lock() for unit in requests.workspace.selection.units}
+        self._locks = {unit: threading.Lock() for unit in workspace.selection.units}
         self._snapshots: dict[Unit, BuildTreeSnapshot] = {}
         self._partial: set[Unit] = set()
 
@@ -62,12 +71,11 @@ class BuildTrees:
         """A unit's build tree, which is compiled first if it is out of date."""
         if self.is_partial(unit):
             return self._snapshots[unit]
-        installed = self._requests.installed
-        key = installed.results[unit].key
+        key = self._results[unit].key
         with self._locks[unit]:
             if unit not in self._snapshots or self._snapshots[unit].key != key:
                 request = self._requests.repeat(unit, f"it needs the build tree of {unit}", context)
-                with replanning_on_loss(request, installed):
+                with self._requests.replanning_on_loss(request):
                     env = self._executor.build_tree(request, context)
                 self._snapshots[unit] = BuildTreeSnapshot.of(env, key)
             return self._snapshots[unit]
@@ -92,8 +100,7 @@ class BuildTrees:
 
     def copy_source(self, unit: Unit, available: bool, context: Context) -> None:
         """For `--from`, which cannot compile: update a unit's source copy, or else empty it."""
-        root = self._requests.workspace.folder(unit)
-        result = self._requests.installed.results[unit]
+        root, result = self._folder(unit), self._results[unit]
         with self._locks[unit]:
             done = Completed.load(root)
             if result.bound_to != str(root) or (done and done.key == result.key):

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Protocol
 
 from tasks.build.execute import LocalExecutor
-from tasks.build.records import Records
+from tasks.build.lookup import ResultFinder
 from tasks.build.request import RequestFactory
 from tasks.build.trees import MissingTree
 from tasks.cache.records import withdraw
@@ -28,7 +28,7 @@ from tasks.test.shards import TestOptions
 from tasks.test.test_env import Shard, ShardDirs, ShardReport
 from tasks.workspace.paths import BOUND
 from topology.graph.units import Unit
-from topology.testing.plan import SuitePlan, prefix_units
+from topology.testing.plan import SuitePlan
 from topology.wording import few
 
 
@@ -51,18 +51,22 @@ class TestDispatcher:
     def __init__(
         self,
         keys: SuiteKeys,
+        finder: ResultFinder,
         requests: RequestFactory,
         local: LocalExecutor,
         options: TestOptions,
         workers: Workers | None,
     ) -> None:
+        self._keys = keys
+        self._finder = finder
+        self._workspace = finder.workspace
+        self._installed = finder.installed
+        self._can_build = not finder.policy.given
         self._requests = requests
         self._local = local
-        self._can_build = not requests.policy.given
-        self._keys = keys
         self._options = options
         self._workers = workers
-        self.build_trees = BuildTrees(requests, local)
+        self.build_trees = BuildTrees(finder.workspace, finder.installed, requests, local)
 
     def execute(
         self,
@@ -94,7 +98,7 @@ class TestDispatcher:
             return None
         with _translating_errors(plan):
             snapshots, digests = self._acquire(plan, context), self._local.host_files
-            manifests = [self._requests.installed.tree(u).manifest for u in self._units(plan)]
+            manifests = [self._installed.tree(u).manifest for u in self._units(plan)]
             trees = {
                 PREFIX: merged(manifests),
                 FILES: merged([self._files(plan, context)[0]]),
@@ -117,14 +121,14 @@ class TestDispatcher:
 
     def stale_folders(self, plan: SuitePlan) -> tuple[str, ...]:
         """The artifacts whose build folders a test could reach, and that may be out of date."""
-        bound = self._keys.bound_units(plan, self._requests.installed.results)
+        bound = self._keys.bound_units(plan, self._installed.results)
         return tuple(
             unit.name_for(plan.unit) for unit in bound if unit not in self._current_units(plan)
         )
 
     def _unbound(self, plan: SuitePlan) -> dict[Unit, str]:
         """Where each of the suite's trees was built, unless that folder is known to be used."""
-        results = self._requests.installed.results
+        results = self._installed.results
         units = (u for u in self._units(plan) if u != plan.unit or plan.suite.tree != "build")
         return {
             u: results[u].folder for u in units if results[u].folder and not results[u].bound_to
@@ -139,22 +143,20 @@ class TestDispatcher:
         units = [unit for unit in self._unbound(plan) if unit.name_for(plan.unit) in reached]
         if not (units and self._can_build):
             return
-        workspace = self._requests.workspace
         for unit in units:
-            (workspace.folder(unit) / BOUND).touch()
-            if record := Records(workspace).read(unit):
+            (self._workspace.folder(unit) / BOUND).touch()
+            if record := self._finder.records.read(unit):
                 why = "a test showed that it uses the folder in which it was built"
                 withdraw(self._local.store, record, why)
         raise Replan(f"a test used the build folder of {few(units)}, so its result stays here")
 
     def _current_units(self, plan: SuitePlan) -> list[Unit]:
-        needed = self._keys.needed_build_trees(plan, self._requests.installed.results)
+        needed = self._keys.needed_build_trees(plan, self._installed.results)
         return needed if self._can_build else []
 
     def _units(self, plan: SuitePlan) -> list[Unit]:
         """Those of the suite's prefix. A partial build has installed nothing."""
-        units = prefix_units(self._keys.topology, self._keys.selection, plan)
-        return [unit for unit in units if not self.build_trees.is_partial(unit)]
+        return [unit for unit in self._keys.prefix(plan) if not self.build_trees.is_partial(unit)]
 
     def _acquire(self, plan: SuitePlan, context: Context) -> dict[Unit, BuildTreeSnapshot]:
         if not self._can_build:
@@ -163,14 +165,14 @@ class TestDispatcher:
                     "it needs the build tree, and --from builds nothing",
                     "run it where the artifact is built, with --push to share its pass",
                 )
-            for unit in self._keys.needed_build_trees(plan, self._requests.installed.results):
+            for unit in self._keys.needed_build_trees(plan, self._installed.results):
                 self.build_trees.copy_source(unit, self._has_source(unit), context)
         return {unit: self.build_trees.acquire(unit, context) for unit in self._current_units(plan)}
 
     def _has_source(self, unit: Unit) -> bool:
         """True if this checkout has the source that a unit's result was built from."""
-        here = self._requests.scanner.inputs(unit).parts
-        built = self._requests.installed.results[unit].parts
+        here = self._finder.scanner.inputs(unit).parts
+        built = self._installed.results[unit].parts
         return all(here.get(part) == built.get(part) for part in SOURCE_PARTS)
 
     def _describe(
@@ -181,10 +183,10 @@ class TestDispatcher:
         context: Context,
     ) -> tuple[Shard, Supply]:
         """A shard, and the function that copies its files."""
-        workspace, suite = self._requests.workspace, plan.suite
+        workspace, suite = self._workspace, plan.suite
         units = self._units(plan)
         files, supply = self._files(plan, context)
-        trees = {unit.name: self._requests.installed.results[unit].tree for unit in units}
+        trees = {unit.name: self._installed.results[unit].tree for unit in units}
         source = source_in_copy(workspace.selection.table(plan.unit).source)
         passed = self._keys.passed_env(suite)
         shard = Shard(
@@ -232,7 +234,7 @@ class TestDispatcher:
         folder: Path,
         snapshots: Mapping[Unit, BuildTreeSnapshot],
     ) -> ShardDirs:
-        installed, table = self._requests.installed, self._keys.selection.table(plan.unit)
+        installed, table = self._installed, self._workspace.selection.table(plan.unit)
         trees = {unit.name: installed.tree(unit) for unit in self._units(plan)}
         bound = self._keys.bound_units(plan, installed.results)
         folders = {unit: Path(installed.results[unit].bound_to) for unit in bound}
@@ -244,7 +246,7 @@ class TestDispatcher:
             build_env=snapshots[plan.unit].env.environment if plan.suite.tree == "build" else None,
             unit_folders={unit.name_for(plan.unit): each for unit, each in folders.items()},
             wrapper=None if shard.is_listing else self._options.wrapper,
-            cross=find_emulator(table, self._keys.topology.root, self._keys.stat_cache),
+            cross=find_emulator(table, self._workspace.root, self._workspace.stat_cache),
         )
         set_up(shard, dirs, trees, supply)
         return dirs

@@ -13,11 +13,10 @@ from tasks.host.plugins import plugin_parts
 from tasks.keys.key import Key
 from tasks.secret import Secret, revealed
 from tasks.sources.snapshot import Snapshot, snapshot
-from tasks.statcache.cache import StatCache
 from tasks.test.emulation import emulator_parts
+from tasks.workspace.workspace import Workspace
 from topology.graph.inputs import InputPaths
-from topology.graph.units import Selection, Unit
-from topology.model.artifacts import Topology
+from topology.graph.units import Unit
 from topology.model.plugins import RUNNERS
 from topology.model.suites import Suite
 from topology.testing.plan import SuitePlan, prefix_units
@@ -46,16 +45,18 @@ def reads_source(suite: Suite) -> bool:
 
 @dataclass(frozen=True)
 class SuiteKeys:
-    topology: Topology
-    selection: Selection
-    stat_cache: StatCache
+    workspace: Workspace
     runner: str | None = None
     """Default: the variable `RUNNER`."""
 
     def units(self, plan: SuitePlan) -> list[Unit]:
         """The units whose results are in the key."""
-        built_with = self.selection.prefix(plan.unit) if plan.suite.tree == "build" else []
-        return list(dict.fromkeys(prefix_units(self.topology, self.selection, plan) + built_with))
+        in_build_tree = plan.suite.tree == "build"
+        built_with = self.workspace.selection.prefix(plan.unit) if in_build_tree else []
+        return list(dict.fromkeys(self.prefix(plan) + built_with))
+
+    def prefix(self, plan: SuitePlan) -> list[Unit]:
+        return prefix_units(self.workspace.topology, self.workspace.selection, plan)
 
     def bound_units(self, plan: SuitePlan, results: Mapping[Unit, Result]) -> list[Unit]:
         """The units whose trees contain the path of the folder in which they were built.
@@ -73,17 +74,18 @@ class SuiteKeys:
         return list(dict.fromkeys(own + bound))
 
     def inputs(self, suite: Suite) -> Snapshot:
-        return snapshot(self.topology.root, InputPaths((), suite.inputs, ()), self.stat_cache)
+        paths = InputPaths((), suite.inputs, ())
+        return snapshot(self.workspace.root, paths, self.workspace.stat_cache)
 
     def passed_env(self, suite: Suite) -> dict[str, Secret]:
-        return self.stat_cache.secrets(suite.pass_env)
+        return self.workspace.stat_cache.secrets(suite.pass_env)
 
     def key(self, plan: SuitePlan, results: Mapping[Unit, Result]) -> Key:
-        suite, choices, built = plan.suite, self.selection.choices, results[plan.unit]
+        selection, stat_cache = self.workspace.selection, self.workspace.stat_cache
+        suite, choices, built = plan.suite, selection.choices, results[plan.unit]
         table, blank = msgspec.to_builtins(suite), msgspec.to_builtins(Suite())
         given = {k: v for k, v in table.items() if v != blank[k] and k not in _NOT_IN_KEY}
         expected = [(rule.cases, rule.reason) for rule in plan.expected]
-        prefix = prefix_units(self.topology, self.selection, plan)
         parts = {
             "rock": TESTS_VERSION,
             "the suite": digest_value([plan.unit.name, plan.name, given, expected]),
@@ -91,16 +93,14 @@ class SuiteKeys:
             "the image": choices.profile.image or "none",
             "the target": plan.target or "none",
             "the hardware": f"{suite.requires.count} {plan.gpu}" if plan.gpu else "none",
-            **{f"the tree of {each.name}": results[each].tree for each in prefix},
+            **{f"the tree of {each.name}": results[each].tree for each in self.prefix(plan)},
         }
-        if setup := self.topology.document.ci.setup:
+        if setup := self.workspace.topology.document.ci.setup:
             parts["the set-up of CI"] = digest_value(setup)
-        if runner := self.stat_cache.getenv(RUNNER) if self.runner is None else self.runner:
+        if runner := stat_cache.getenv(RUNNER) if self.runner is None else self.runner:
             parts["the runner"] = runner
-        parts |= plugin_parts(RUNNERS, suite.runner, self.stat_cache)
-        parts |= emulator_parts(
-            self.selection.table(plan.unit), self.topology.root, self.stat_cache
-        )
+        parts |= plugin_parts(RUNNERS, suite.runner, stat_cache)
+        parts |= emulator_parts(selection.table(plan.unit), self.workspace.root, stat_cache)
         for name, value in revealed(self.passed_env(suite)).items():
             parts[f"variable {name} (passed)"] = digest_value(value)
         if suite.inputs:
@@ -108,7 +108,7 @@ class SuiteKeys:
         if reads_source(suite):
             parts["the source"] = digest_value([built.parts.get(each) for each in SOURCE_PARTS])
         for unit in self.needed_build_trees(plan, results):
-            trees = [results[each].tree for each in self.selection.prefix(unit) if each in results]
+            trees = [results[each].tree for each in selection.prefix(unit) if each in results]
             name = "the build" if unit == plan.unit else f"the build of {unit.name_for(plan.unit)}"
             parts[name] = digest_value(
                 [results[unit].key, results[unit].tree, results[unit].host, trees]

@@ -12,10 +12,9 @@ from functools import partial
 
 from msgspec import structs
 
-from tasks.build.execute import LocalExecutor
 from tasks.build.goals import GoalBuilder
 from tasks.build.inplace.ninja import NinjaDirectory, Unreadable
-from tasks.build.pipeline import BuildPipeline
+from tasks.build.lookup import ResultFinder
 from tasks.cache.results import Result
 from tasks.fs.digests import digest_value
 from tasks.keys.footprint import NAMES, display
@@ -60,7 +59,7 @@ class PartialBuild:
 
 def narrowable_suites(plans: Sequence[SuitePlan], keys: SuiteKeys) -> dict[Unit, list[SuitePlan]]:
     """The suites of each unit that the run needs only for ctest in its build tree."""
-    selection = keys.selection
+    selection = keys.workspace.selection
     needed = {each for unit in selection.units for each in selection.prefix(unit)}
     suites: dict[Unit, list[SuitePlan]] = {}
     for plan in (each for each in plans if not each.excluded):
@@ -76,15 +75,15 @@ def narrowable_suites(plans: Sequence[SuitePlan], keys: SuiteKeys) -> dict[Unit,
 class PartialBuilds:
     def __init__(
         self,
-        pipeline: BuildPipeline,
-        executor: LocalExecutor,
+        finder: ResultFinder,
+        builder: GoalBuilder,
         build_trees: BuildTrees,
         filters: tuple[str, ...],
         suites: Mapping[Unit, Sequence[SuitePlan]],
     ) -> None:
         self.made: dict[Unit, PartialBuild] = {}
-        self._pipeline = pipeline
-        self._executor = executor
+        self._finder = finder
+        self._builder = builder
         self._build_trees = build_trees
         self._filters = filters
         self._suites = dict(suites)
@@ -96,10 +95,10 @@ class PartialBuilds:
 
     def check(self, plan: SuitePlan, report: ShardReport) -> None:
         """Raise `Replan` if a run in a partial build may differ from one in a whole build."""
-        unit, workspace = plan.unit, self._pipeline.requests.workspace
+        unit, workspace = plan.unit, self._finder.workspace
         if not (build := self.made.get(unit)):
             return
-        installed = self._pipeline.requests.installed
+        installed = self._finder.installed
         _, *members = prefix_units(workspace.topology, workspace.selection, plan)
         in_prefix = frozenset(path for each in members for path in installed.tree(each).manifest)
         for usage in report.usage.values():
@@ -113,20 +112,20 @@ class PartialBuilds:
             raise Replan(f"building all of {unit}, since {cause}")
 
     def _build(self, step: Step, context: Context) -> Outcome:
-        unit, requests = step.id.unit, self._pipeline.requests
+        unit, finder = step.id.unit, self._finder
         if self.made.pop(unit, None):
             self._build_trees.release(unit)
-        can_narrow = unit in self._suites and requests.scanner.inputs(unit).system == "cmake"
-        if not can_narrow or self._pipeline.look_up(unit).result:
+        can_narrow = unit in self._suites and finder.scanner.inputs(unit).system == "cmake"
+        if not can_narrow or finder.look_up(unit, finder.installed.results).result:
             return step.action(context)
-        GoalBuilder(requests, self._executor, ()).build(unit, context)
-        env = requests.build_env(unit)
+        self._builder.build(unit, (), context)
+        env = self._builder.requests.build_env(unit)
         ninja = NinjaDirectory(env.build, env.tools.commands["ninja"][0])
         if not (programs := self._programs(unit, env, ninja)):
             return step.action(context)
         goals = (*programs, *_custom_commands(ninja, env.table.build.goals or ["all"]))
-        outcome = GoalBuilder(requests, self._executor, goals).build(unit, context)
-        key = requests.scanner.key(unit, requests.installed.results)
+        outcome = self._builder.build(unit, goals, context)
+        key = finder.scanner.key(unit, finder.installed.results)
         marks = self._build_trees.adopt(unit, env).marks
         self.made[unit] = PartialBuild(
             Result(key=key.digest, parts=dict(key.parts), tree=digest_value(goals)),

@@ -16,7 +16,7 @@ from tasks.test.keys import SuiteKeys, reads_source, without_trees
 from tasks.test.programs import ProgramCache
 from tasks.test.results_cache import TestCache, joined
 from topology.graph.units import Unit
-from topology.testing.plan import SuitePlan, prefix_units
+from topology.testing.plan import SuitePlan
 from topology.testing.shards import Timings
 
 UNTIMED_SECONDS = 1.0
@@ -101,8 +101,7 @@ def _chosen(plan: SuitePlan, cases: Sequence[Case]) -> list[Case]:
 def _stored_files(
     store: Store, keys: SuiteKeys, plan: SuitePlan, results: Mapping[Unit, Result]
 ) -> TestedFiles:
-    units = prefix_units(keys.topology, keys.selection, plan)
-    manifests = [store.manifest(results[unit].tree) for unit in units]
+    manifests = [store.manifest(results[unit].tree) for unit in keys.prefix(plan)]
     trees = {PREFIX: merged(manifests)}
     if not reads_source(plan.suite):
         trees[FILES] = merged([keys.inputs(plan.suite).manifest])

@@ -143,7 +143,7 @@ def keys_of(workspace):
     for unit in selection.units:
         key = keyring.key(unit, results)
         results[unit] = Result(key=key.digest, parts=dict(key.parts), tree=key.digest)
-    tests, suite_keys = {}, SuiteKeys(stack, selection, stat_cache)
+    tests, suite_keys = {}, SuiteKeys(Selected(stack, selection, stat_cache))
     try:
         for plan in plan_suites(stack, selection, None, []):
             tests.setdefault(plan.unit, []).append(suite_keys.key(plan, results).digest)

@@ -13,6 +13,7 @@ from tasks.cache.store import Store
 from tasks.statcache.cache import StatCache
 from tasks.test.keys import SuiteKeys
 from tasks.test.pending import pending_work
+from tasks.workspace.workspace import Workspace as Selected
 from topology import load
 from topology.graph.options import choose
 from topology.graph.selection import select
@@ -146,7 +147,7 @@ def pending(workspace, timings=None):
     assert forked_rock(workspace, "build", "--manifest", "m.json").code == 0
     topology = load(workspace.root / "BUILD_TOPOLOGY.toml")
     selection = select(topology, choose(topology, None, (), ()), None)
-    keys = SuiteKeys(topology, selection, StatCache(workspace.root / ".rock/planner"))
+    keys = SuiteKeys(Selected(topology, selection, StatCache(workspace.root / ".rock/planner")))
     (plan,) = (each for each in plan_suites(topology, selection, None, []) if each.name == "unit")
     outputs = Outputs.read([workspace.root / "m.json"])
     results = {unit: outputs.exactly(unit)[1].value for unit in keys.units(plan)}

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 
-from tasks.build.goal_commands import goal_targets
+from tasks.build.goal_commands import goal_targets, with_goals
 from tasks.build.inplace.log import COMPILE, INSTALL, Command
 from tasks.build.inplace.ninja import Unreadable
 from tasks.build.inplace.recorder import Scene
@@ -25,7 +25,7 @@ def compiler_cache_for(build: UnitBuild) -> AbstractContextManager[Mapping[str, 
 def run_compile(build: UnitBuild, scene: Scene) -> Rounds | None:
     env, recipe, goals = build.env, build.recipe, build.request.goals
     targets = goal_targets(goals or (), env, recipe, build.ninja, build.request.workspace)
-    commands = recipe.compile(env.with_goals(targets) if goals else env)
+    commands = recipe.compile(with_goals(env, targets) if goals else env)
     if not build.is_reusable:
         build.run_as(scene, COMPILE, "compiling", [] if goals == () else commands)
         return None

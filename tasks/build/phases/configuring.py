@@ -11,7 +11,7 @@ from tasks.build.inplace import configure
 from tasks.build.inplace.files import CONFIGURED, UnitFiles
 from tasks.build.inplace.log import CONFIGURE, Command, CommandLog
 from tasks.build.inplace.recorder import Scene
-from tasks.build.phases.state import RUNNING, UnitBuild
+from tasks.build.phases.state import RUNNING, UnitBuild, empty_scratch_folders
 from tasks.recipes.base import Command as RecipeCommand
 from tasks.recipes.base import shell
 from tasks.steps.step import StepFailed
@@ -23,7 +23,7 @@ def run_configure(build: UnitBuild, scene: Scene) -> None:
     summary.settings = summary.compile_info = None
     log.save_summary()
     configure.set_outputs_aside(scene.files)
-    env.empty_scratch_folders()
+    empty_scratch_folders(env)
     build.sources.sync()
     env.source.mkdir(parents=True, exist_ok=True)
     _wait_for_a_later_time(build.root / RUNNING)

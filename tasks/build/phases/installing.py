@@ -4,7 +4,7 @@ from tasks.build.given import LAYOUT
 from tasks.build.inplace.install import InstallRecorder, LastInstall, PlacedFiles
 from tasks.build.inplace.log import INSTALL, Command
 from tasks.build.inplace.recorder import Scene
-from tasks.build.phases.state import UnitBuild
+from tasks.build.phases.state import UnitBuild, empty_in_place
 from tasks.fs.digests import digest_value
 from tasks.recipes.base import shell
 
@@ -36,7 +36,7 @@ def run_install(build: UnitBuild, scene: Scene) -> tuple[InstallRecorder, Placed
             break
         build.commands.say("installing everything again, since it changed a file that was kept")
         scene.files.undo(command)
-        env.empty_install_folder()
+        empty_in_place(env.destination, env.install)
         placed = None
     recipe.unpack(env)
     build.run_as(scene, INSTALL, "installing", shell(env.table.build.post_install))

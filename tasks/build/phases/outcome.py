@@ -18,7 +18,9 @@ from tasks.fs.synced_dir import SyncedDir
 from tasks.keys.footprint import BELOW, KIND, Footprint
 from tasks.keys.key import Kind
 from tasks.observe.commands import why_unavailable
+from tasks.recipes.build_env import BuildEnv
 from tasks.recipes.wrappers import git_warnings
+from tasks.sources.scan import SOURCE, WORKSPACE
 from tasks.steps.step import StepFailed
 
 
@@ -57,7 +59,7 @@ def stats_of(
         build.commands.peak_memory,
         summary.host_uses,
         summary.warnings + git_warnings(env),
-        tuple((env.short_name((env.build / file).resolve()), s) for file, s in slowest[:20]),
+        tuple((_short_name(env, file), s) for file, s in slowest[:20]),
         tuple((command.label, reason) for command, reason in explained),
         tuple(rounds.undeclared_edges()) if rounds else (),
     )
@@ -113,3 +115,10 @@ def refuse_altered_prefix(build: UnitBuild, scene: Scene) -> None:
             "$ROCK_PREFIX holds the dependencies and is only to be read; use $ROCK_INSTALL",
             log=str(build.commands.log),
         )
+
+
+def _short_name(env: BuildEnv, compiled: str) -> str:
+    """The same in every checkout: a source's own path, or else one from the unit's folder."""
+    file, root = str((env.build / compiled).resolve()), env.root.resolve()
+    folders = (f"{root}/{each}" for each in (f"{WORKSPACE}/", f"{SOURCE}/", ""))
+    return file.removeprefix(next(filter(file.startswith, folders), ""))

@@ -7,7 +7,7 @@ from tasks.build.inplace.files import CONFIGURED, UnitFiles
 from tasks.build.inplace.install import LastInstall
 from tasks.build.inplace.log import CommandLog
 from tasks.build.inplace.recorder import Scene
-from tasks.build.phases.state import RUNNING, UnitBuild
+from tasks.build.phases.state import RUNNING, UnitBuild, empty_in_place, empty_scratch_folders
 from tasks.fs.digests import digest_value
 from tasks.fs.files import remove
 from tasks.host.usage import HostUsage
@@ -55,7 +55,8 @@ def open_log(build: UnitBuild, why_clean: str) -> CommandLog:
     configure.discard_set_aside(str(build.root))
     for name in (CONFIGURED, *_EARLIER_RELEASES):
         remove(build.root / name)
-    build.env.prepare()
+    empty_in_place(build.env.reports, build.env.programs, build.env.compilers)
+    empty_scratch_folders(build.env)
     provide_programs(build.env, request.compilers, build.recipe.uses_ninja)
     log = CommandLog(build.root)
     log.summary.environment, log.summary.sandboxed = environment, request.sandbox
@@ -79,11 +80,11 @@ def _environment(build: UnitBuild) -> dict[str, str]:
 
 def new_scene(build: UnitBuild, log: CommandLog) -> Scene:
     job, env = build.job, build.env
-    private = [str(e) for e in (*env.root_names, build.commands.jobserver_folder) if e]
+    private = [str(e) for e in (*env.paths.names, build.commands.jobserver_folder) if e]
     if own_cache := env.table.build.toolchain.launcher and os.environ.get("CCACHE_DIR"):
         private.append(os.path.abspath(own_cache))
     usage = HostUsage(job.host_files, private, job.has_workspace_tools)
-    files = UnitFiles(str(env.real_root), job.given, log, build.sources)
+    files = UnitFiles(str(env.root.resolve()), job.given, log, build.sources)
     since_ns = (build.root / RUNNING).stat().st_mtime_ns
     scene = Scene(log, files, job.host_files, usage, since_ns, build.is_reusable)
     scene.opaque = why_unavailable()

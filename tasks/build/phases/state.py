@@ -1,6 +1,7 @@
 """What the phases of one build share."""
 
 from collections.abc import Collection
+from pathlib import Path
 
 from tasks.build.commands import RecipeCommands
 from tasks.build.inplace.log import Command
@@ -10,9 +11,11 @@ from tasks.build.job import BuildJob, find_recipe
 from tasks.build.lfs_pointers import LfsPointers
 from tasks.build.source_copies import SourceCopies
 from tasks.fs.digests import digest_value
+from tasks.fs.files import remove
 from tasks.keys.key import Kind
 from tasks.observe.commands import ObservedCommands, why_unavailable
 from tasks.recipes.base import Command as RecipeCommand
+from tasks.recipes.build_env import BuildEnv
 from tasks.steps.step import Context
 
 RUNNING = "running"
@@ -69,3 +72,18 @@ class UnitBuild:
         finally:
             recorder.finish()
             recorder.scene.log.save(recorder.root.command)
+
+
+def empty_scratch_folders(env: BuildEnv) -> None:
+    empty_in_place(env.build, env.root / "home", env.root / "tmp", env.destination, env.install)
+
+
+def empty_in_place(*folders: Path) -> None:
+    """A shell that is in one of them stays valid."""
+    for folder in folders:
+        if folder.is_symlink() or not folder.is_dir():
+            remove(folder)
+            folder.mkdir()
+        folder.chmod(0o755)  # Whatever the caller's umask is.
+        for path in folder.iterdir():
+            remove(path)
