@@ -43,7 +43,7 @@ def begin(workspace: Path, plan: CiPlan) -> None:
     """Save the plan, after removing every file of an earlier plan."""
     for folder in (IN, OUT, REPORTS):
         remove(workspace / folder)
-    write_atomically(workspace / OUT / PLAN / "plan.json", msgspec.json.encode(plan))
+    write(workspace / OUT / PLAN / "plan.json", plan)
 
 
 def receive(workspace: Path, rerun: str | None = None) -> CiPlan:
@@ -59,6 +59,10 @@ def receive(workspace: Path, rerun: str | None = None) -> CiPlan:
             jobs = (*(job for job in plan.jobs if job.selector != selector), *selected.jobs)
             plan = replace(plan, jobs=jobs, spared=plan.spared + selected.spared)
     return plan
+
+
+def write(file: Path, stored: msgspec.Struct) -> None:
+    write_atomically(file, msgspec.json.encode(stored))
 
 
 def read(file: Path, kind: type[Stored]) -> Stored:

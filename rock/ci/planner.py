@@ -18,6 +18,7 @@ from rock.ci.cache_lookup import EarlierRunResults, KnownResults, RemoteCacheRes
 from rock.ci.change_scope import ChangeDetector, ChangeScope
 from rock.ci.events import Event, policies, profiles_for
 from rock.ci.history import History
+from rock.ci.job_artifacts import OUT, PLAN
 from rock.ci.jobs import JobList
 from rock.ci.matrices import of_workflow, selector_of
 from rock.ci.pending import ProfilePlan, WorkList
@@ -32,7 +33,7 @@ from rock.ci.requested import (
     share_labels,
 )
 from rock.ci.runners import RunnerMatcher
-from rock.ci.selection import Batch, SavedSelection, save_batch
+from rock.ci.selection import Batch, SavedSelection
 from rock.ci.suite_jobs import SuiteTask, add_test_jobs
 from rock.ci.workflow import PLANNER_IMAGE
 from rock.options.request import Request
@@ -53,7 +54,6 @@ from topology.errors import RockError
 from topology.graph.options import BuildOptions
 from topology.graph.units import Node, Selection
 from topology.model.artifacts import Profile
-from topology.model.ci import Ci
 from topology.model.fields import seconds
 from topology.testing.plan import suites_of
 
@@ -70,6 +70,7 @@ class Planner:
         self._remote = remote
         self.event = event
         self.topology = topology_at(request.file, event.head) if event.head else request.topology
+        self._ci = self.topology.document.ci
         self.parts: list[ProfilePlan] = []
         self.matrices = of_workflow(self.topology, os.environ)
         self._runners = runners.Runners(self.topology)
@@ -87,10 +88,6 @@ class Planner:
         )
         if (self.topology.root / job_artifacts.FOLDER).is_dir():
             self._paths.create()  # Makes git ignore the files that CI downloaded there.
-
-    @property
-    def _ci(self) -> Ci:
-        return self.topology.document.ci
 
     @cached_property
     def _earlier(self) -> Outputs | None:
@@ -194,21 +191,19 @@ class Planner:
         self._paths.create()
         job_artifacts.begin(root, plan)
         for number, part in enumerate(self.parts, 1):
-            file = root / job_artifacts.manifest(job_artifacts.OUT, job_artifacts.PLAN, number)
+            file = root / job_artifacts.manifest(OUT, PLAN, number)
             run_manifest.write(
                 file, part.selection, {u: Record(r) for u, r in part.pending.known.results.items()}
             )
-            timings = job_artifacts.timings(job_artifacts.OUT, job_artifacts.PLAN, number)
+            timings = job_artifacts.timings(OUT, PLAN, number)
             write_timings(root / timings, part.pending.times)
         for selector, batch in self._batches.items():
-            save_batch(root, selector, batch)
+            job_artifacts.write(root / OUT / PLAN / f"{selector}.json", batch)
         trees = job_artifacts.trees_in(*self.event.earlier)
         used = {
             result.tree for part in self.parts for result in part.pending.known.results.values()
         }
-        job_artifacts.export_trees(
-            root, job_artifacts.PLAN, {each: trees[each] for each in used & trees.keys()}
-        )
+        job_artifacts.export_trees(root, PLAN, {each: trees[each] for each in used & trees.keys()})
 
     def _in_no_profile(self) -> Iterator[Skip]:
         planned = {node.name for part in self.parts for node in part.selection.tables}

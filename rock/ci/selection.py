@@ -13,7 +13,6 @@ from pathlib import Path
 from statistics import fmean
 from typing import Literal
 
-import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -26,7 +25,6 @@ from rock.ci.plan import CiPlan, RunnerTime, SelectedJobs, Skip
 from rock.ci.suite_jobs import SuiteTask, add_test_jobs
 from tasks.cache.run_manifest import Outputs
 from tasks.cache.store import Store
-from tasks.fs.state_file import write_atomically
 from tasks.secret import Secret
 from tasks.statcache.cache import StatCache
 from tasks.steps.events import Event, Note
@@ -68,10 +66,6 @@ class Batch(Struct, frozen=True, kw_only=True):
     tasks: tuple[SuiteTask, ...]
 
 
-def save_batch(workspace: Path, selector: str, batch: Batch) -> None:
-    write_atomically(workspace / OUT / PLAN / f"{selector}.json", msgspec.json.encode(batch))
-
-
 def select_tests(
     topology: Topology, plan: CiPlan, selector: str, remote: Secret | None
 ) -> SelectedJobs:
@@ -97,7 +91,7 @@ def select_tests(
         spared=_time_of(batch.tasks) - _time_of(tasks),
         warnings=(*(e.text for e in events if isinstance(e, Note) and e.warning), *jobs.warnings),
     )
-    write_atomically(root / OUT / selector / job_artifacts.SELECTED, msgspec.json.encode(selected))
+    job_artifacts.write(root / OUT / selector / job_artifacts.SELECTED, selected)
     return selected
 
 

@@ -4,8 +4,8 @@ import os
 
 import click
 
+from rock.options.changes import Scope, with_scope
 from rock.options.request import Request, with_request
-from rock.options.scope import Scope, with_scope
 from rock.session.repeat import build_what_changed
 from rock.session.running import (
     CommandRun,

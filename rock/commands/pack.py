@@ -5,8 +5,8 @@ from typing import Any
 
 import click
 
+from rock.options.changes import Scope, with_scope
 from rock.options.request import Request, with_request
-from rock.options.scope import Scope, with_scope
 from rock.session.running import RunOptions, running, with_run_options
 from rock.ui.output import counted
 from tasks.fs.sizes import size_text

@@ -10,8 +10,8 @@ from typing import Any
 
 import click
 
+from rock.options.changes import Scope, with_scope
 from rock.options.request import Request, names_option, with_request
-from rock.options.scope import Scope, with_scope
 from rock.reports.suites import TestSummary, junit_xml
 from rock.session.keep_current import prepare_for_debugger
 from rock.session.running import (

@@ -39,7 +39,7 @@ from tasks.fs.locks import locked
 from tasks.host import gpus, resources
 from tasks.process.jobserver import Jobserver
 from tasks.steps.events import Emit, Note
-from tasks.steps.progress import with_download_progress
+from tasks.steps.progress import show_downloads_in
 from tasks.steps.step import Context, Control, StepFailed, Stopped
 from topology.errors import RockError
 
@@ -119,10 +119,9 @@ class RockPlugin(WorkerPlugin):
                 context.control.interrupted.set()
 
         self._emit(Note(f"taking {request.step}"))
+        show_downloads_in(context)
         with relay.running(stop_if_cancelled):
-            return with_download_progress(
-                lambda it: self._executor.perform(client, request, it, relay.following), context
-            )
+            return self._executor.perform(client, request, context, relay.following)
 
     def _caught(self, reply: Callable[[], object]) -> object:
         try:

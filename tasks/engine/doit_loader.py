@@ -12,7 +12,7 @@ from doit.task import Task
 
 from tasks.engine.doit_backend import RecordBackend
 from tasks.engine.runner import StepRunner
-from tasks.steps.events import Finished, Outcome, Planned, StepId
+from tasks.steps.events import Planned, StepId
 from tasks.steps.step import Step
 
 # A step has a thread while it waits for a job, so these bound how many the jobserver can rank.
@@ -21,32 +21,14 @@ _MOST_QUEUEING = 256
 _DOIT_COULD_NOT_RUN = 3
 
 
-class FinishedEvents:
-    """Emits each outcome once, however many passes the run takes."""
-
-    def __init__(self, runner: StepRunner) -> None:
-        self._runner = runner
-        self._emitted: dict[StepId, Outcome] = {}
-
-    def emit(self, step: StepId) -> None:
-        outcome = self._runner.outcomes.get(step)
-        if outcome and outcome is not self._emitted.get(step):
-            self._emitted[step] = outcome
-            self._runner.emit(Finished(step, outcome))
-
-
-def reporter_class(events: FinishedEvents, steps: Mapping[str, StepId]) -> type:
+def _reporter_class(runner: StepRunner, steps: Mapping[str, StepId]) -> type:
     """doit takes a reporter as a class, and creates it with no argument of rock's."""
 
     class EventReporter(ZeroReporter):  # type: ignore[misc]
-        def add_success(self, task: Task) -> None:
-            events.emit(steps[task.name])
+        def _ended(self, task: Task, _failure: object = None) -> None:
+            runner.report(steps[task.name])
 
-        def skip_uptodate(self, task: Task) -> None:
-            events.emit(steps[task.name])
-
-        def add_failure(self, task: Task, _failure: object) -> None:
-            events.emit(steps[task.name])
+        add_success = skip_uptodate = add_failure = _ended
 
     return EventReporter
 
@@ -54,11 +36,10 @@ def reporter_class(events: FinishedEvents, steps: Mapping[str, StepId]) -> type:
 def run_steps(runner: StepRunner, jobs: int, threads: int) -> None:
     """Give every step an outcome in `runner.outcomes`, even if the run is interrupted."""
     runner.emit(Planned(runner.needs, runner.estimates, jobs))
-    events = FinishedEvents(runner)
     for step in runner.outcomes:
-        events.emit(step)
+        runner.report(step)
     backends = {"rock": f"{RecordBackend.__module__}:{RecordBackend.__name__}"}
-    loader = StepLoader(runner, events, threads)
+    loader = StepLoader(runner, threads)
     doit = DoitMain(loader, config_filenames=(), extra_config={"BACKEND": backends})
     first_pass = interrupted = True
     try:
@@ -74,14 +55,13 @@ def run_steps(runner: StepRunner, jobs: int, threads: int) -> None:
         runner.stop()
         runner.outcomes |= runner.skipped(interrupted)
         for step in runner.needs:
-            events.emit(step)
+            runner.report(step)
 
 
 class StepLoader(TaskLoader2):  # type: ignore[misc]
-    def __init__(self, runner: StepRunner, events: FinishedEvents, threads: int) -> None:
+    def __init__(self, runner: StepRunner, threads: int) -> None:
         super().__init__()
         self._runner = runner
-        self._events = events
         self._threads = threads
 
     def load_doit_config(self) -> dict[str, Any]:
@@ -89,7 +69,7 @@ class StepLoader(TaskLoader2):  # type: ignore[misc]
         steps = {name: step for step, name in self._names.items()}
         return doit_config(self._runner.steps, self._threads) | {
             "dep_file": "",
-            "reporter": reporter_class(self._events, steps),
+            "reporter": _reporter_class(self._runner, steps),
             # The runner decides what may still start after a failure.
             "continue": True,
         }

@@ -14,9 +14,9 @@ from msgspec.structs import replace
 
 from tasks.fs.os_errors import describe_os_error
 from tasks.process.jobserver import Jobserver
-from tasks.steps.events import CUT_OFF, INTERRUPTED, Emit, Note, Outcome, StepId
+from tasks.steps.events import CUT_OFF, INTERRUPTED, Emit, Finished, Note, Outcome, StepId
 from tasks.steps.priority import priorities
-from tasks.steps.progress import with_download_progress
+from tasks.steps.progress import show_downloads_in
 from tasks.steps.step import Context, Control, Replan, Step, StepFailed, Stopped
 from topology.errors import RockError
 
@@ -53,6 +53,7 @@ class StepRunner:
         self._origin = time.monotonic()
         self._changed = threading.Condition()
         self._active: dict[StepId, Context] = {}
+        self._reported: dict[StepId, Outcome] = {}
         self._unmet: dict[StepId, set[StepId]] = {}
         self._dependents: dict[StepId, list[StepId]] = defaultdict(list)
 
@@ -130,6 +131,13 @@ class StepRunner:
                 self._changed.notify_all()
         return succeeded
 
+    def report(self, step: StepId) -> None:
+        """Emit a step's outcome once, however many passes the run takes."""
+        outcome = self.outcomes.get(step)
+        if outcome and outcome is not self._reported.get(step):
+            self._reported[step] = outcome
+            self.emit(Finished(step, outcome))
+
     def _cut_off(self, context: Context) -> Outcome | None:
         if not (context.began and self._control.interrupted.is_set()):
             return None
@@ -179,8 +187,9 @@ class StepRunner:
         return replace(outcome, start=round(began - self._origin, 3), seconds=seconds)
 
     def _outcome(self, step: Step, context: Context) -> Outcome:
+        show_downloads_in(context)
         try:
-            return with_download_progress(step.action, context)
+            return step.action(context)
         except StepFailed as error:
             return Outcome(
                 status="failed",

@@ -3,22 +3,19 @@
 import time
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import TypeVar
 
 from tasks.fs.sizes import size_text
 from tasks.steps.events import Started
 from tasks.steps.step import Context
 
-T = TypeVar("T")
 _WAITING: ContextVar[Context | None] = ContextVar("waiting", default=None)
 AT_ONCE = 4
 _EVERY_SECONDS = 0.25
 
 
-def with_download_progress(action: Callable[[Context], T], context: Context) -> T:
-    """Run an action, and report the downloads that it starts as its step's progress."""
+def show_downloads_in(context: Context) -> None:
+    """From now on, report the downloads that this thread starts as this step's progress."""
     _WAITING.set(context)
-    return action(context)
 
 
 def reporter() -> Callable[[int, int], None]:

@@ -162,7 +162,7 @@ class TestEnv:
             **revealed(self.shard.passed_env),
         }
 
-    @property
+    @cached_property
     def folder_variables(self) -> list[tuple[str, str]]:
         """The folders that differ between shards and checkouts, each with a stable name.
 

@@ -1,7 +1,8 @@
 """Resolves references between tables, and applies inheritance to variants and profiles."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from topology.errors import KeyPath, Problem, RockError
 from topology.loading.overlays import MAX_DEPTH, Layer, Raw, merge
@@ -47,7 +48,7 @@ def resolve_references(tables: Raw, problems: list[Problem]) -> None:
 class _ReferenceResolver:
     def __init__(self, tables: Raw, problems: list[Problem]) -> None:
         self._tables = {section: tables.get(section, {}) for section in _SECTIONS}
-        self._names = {section: _names(tables, section) for section in _SECTIONS}
+        self._resolve = {section: _names(tables, section).resolve for section in _SECTIONS}
         self._problems = problems
 
     def run(self) -> None:
@@ -57,15 +58,11 @@ class _ReferenceResolver:
             self._artifact(artifact, ("artifacts", name))
         for name, group in self._tables["artifact_groups"].items():
             path = ("artifact_groups", name)
-            self._resolve_key(
-                group, path, "artifact_group_deps", self._names["artifact_groups"].resolve
-            )
-            self._resolve_key(group, path, "source_sets", self._names["source_sets"].resolve)
+            self._resolve_key(group, path, "artifact_group_deps", self._resolve["artifact_groups"])
+            self._resolve_key(group, path, "source_sets", self._resolve["source_sets"])
         for name, stage in self._tables["build_stages"].items():
             path = ("build_stages", name)
-            self._resolve_key(
-                stage, path, "artifact_groups", self._names["artifact_groups"].resolve
-            )
+            self._resolve_key(stage, path, "artifact_groups", self._resolve["artifact_groups"])
         profiles = self._tables["profiles"]
         for name, profile in profiles.items():
             self._profile(profile, ("profiles", name))
@@ -83,7 +80,7 @@ class _ReferenceResolver:
                 self._problems.append(Problem((*path, name), message, hint))
 
     def _artifact(self, artifact: Raw, path: KeyPath) -> None:
-        self._resolve_key(artifact, path, "artifact_group", self._names["artifact_groups"].resolve)
+        self._resolve_key(artifact, path, "artifact_group", self._resolve["artifact_groups"])
         self._edges(artifact, path)
         variants = artifact.get("variants", {})
         self._check_names((*path, "variants"), {DEFAULT: {}} | variants)
@@ -104,46 +101,36 @@ class _ReferenceResolver:
         for key in ("artifact_deps", "tool_deps", "runtime_deps", "test_artifacts"):
             self._resolve_key(artifact, path, key, self._edge, verb="depends on")
         build = artifact.get("build", {})
-        self._resolve_key(build, (*path, "build"), "from_host", self._names["artifacts"].resolve)
+        self._resolve_key(build, (*path, "build"), "from_host", self._resolve["artifacts"])
         self._resolve_key(
             build.get("toolchain", {}), (*path, "build", "toolchain"), "artifact", self._edge
         )
 
     def _edge(self, edge: str) -> str:
         name, variant = split_edge(edge)
-        name = self._names["artifacts"].resolve(name)
+        name = self._resolve["artifacts"](name)
         if variant is None:
             return name
         known = [DEFAULT, *self._tables["artifacts"][name].get("variants", ())]
         return f"{name}:{Names(f'{name} variant', known).resolve(variant)}"
 
     def _profile(self, profile: Raw, path: KeyPath) -> None:
-        self._resolve_key(profile, path, "extends", self._names["profiles"].resolve)
-        self._resolve_key(profile, path, "artifacts", self._names["artifacts"].resolve)
+        self._resolve_key(profile, path, "extends", self._resolve["profiles"])
+        self._resolve_key(profile, path, "artifacts", self._resolve["artifacts"])
         self._resolve_key(
             profile.get("toolchain", {}), (*path, "toolchain"), "artifact", self._edge
         )
-        chosen = {}
+        chosen: Raw = {}
         for spelling, variant in profile.get("variants", {}).items():
-            try:
+            with self._reporting((*path, "variants", spelling)):
                 name, resolved = split_edge(self._edge(f"{spelling}:{variant}"))
                 chosen[name] = resolved or DEFAULT
-            except RockError as error:
-                message = f"{path[1]} names {error.message}"
-                self._problems.append(Problem((*path, "variants", spelling), message, error.hint))
-        profile["variants"] = chosen
         flags: Raw = {}
         for spelling, table in profile.get("per_artifact", {}).items():
-            try:
-                name = self._names["artifacts"].resolve(spelling)
+            with self._reporting((*path, "per_artifact", spelling)):
+                name = self._resolve["artifacts"](spelling)
                 flags[name] = merge(flags.get(name, {}), table)
-            except RockError as error:
-                here, message = (
-                    (*path, "per_artifact", spelling),
-                    f"{path[1]} names {error.message}",
-                )
-                self._problems.append(Problem(here, message, error.hint))
-        profile["per_artifact"] = flags
+        profile |= {"variants": chosen, "per_artifact": flags}
 
     def _inherited(self, name: str) -> Raw:
         profiles, chain = self._tables["profiles"], [name]
@@ -176,9 +163,18 @@ class _ReferenceResolver:
         single = isinstance(table[key], str)
         resolved = []
         for spelling in [table[key]] if single else table[key]:
-            try:
+            with self._reporting((*path, key), verb, spelling):
                 resolved.append(resolve(spelling))
-            except RockError as error:
-                message = f"{path[1]} {verb} {error.message}"
-                self._problems.append(Problem((*path, key), message, error.hint, spelling))
         table[key] = next(iter(resolved), None) if single else list(dict.fromkeys(resolved))
+
+    @contextmanager
+    def _reporting(
+        self, path: KeyPath, verb: str = "names", value: str | None = None
+    ) -> Iterator[None]:
+        """A name that the block cannot resolve is a problem of the table that `path` is in."""
+        try:
+            yield
+        except RockError as error:
+            self._problems.append(
+                Problem(path, f"{path[1]} {verb} {error.message}", error.hint, value)
+            )

@@ -140,13 +140,9 @@ class CTestRunner(Runner):
         return cases
 
     def _portable(self, text: str) -> str:
-        for folder, name in self._folder_names:
+        for folder, name in self.env.folder_variables:
             text = text.replace(folder, name)
         return text
-
-    @cached_property
-    def _folder_names(self) -> list[tuple[str, str]]:
-        return self.env.folder_variables
 
     def _program(self, command: list[str]) -> str:
         """The first file of the tested tree in a test's command, or else the entire command."""
