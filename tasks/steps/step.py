@@ -44,7 +44,10 @@ class Stopped(Exception):
 
 
 class Replan(Exception):
-    """A cached result that earlier steps relied on is damaged, so all steps must run again."""
+    """A result that earlier steps relied on does not serve, so the run makes another pass.
+
+    It is damaged, works only where it was built, or is a partial build that lacks a test's file.
+    """
 
 
 @dataclass

@@ -1,4 +1,4 @@
-"""How long steps and cases took. `Times` is what schedules, shards and CI's plans are made from.
+"""How long steps and cases took. Shards and CI's plans are sized by `Times`.
 
 A workspace keeps its own `Measures`. Shards on different machines read the same timings file, to
 agree on the split.
