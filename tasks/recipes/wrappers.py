@@ -15,9 +15,11 @@ from tasks.host.toolchain import FORTRAN, HAS_SEED, is_compiler
 from tasks.recipes.build_env import SYSTEM_PATH, BuildEnv
 from tasks.recipes.compilers import HIPCC, NVCC, Compiler
 from tasks.recipes.prefix import library_folders
+from tasks.sources.version_stamp import STAMP_VARIABLES
 from tasks.workspace.paths import view_path
 
 _SCRIPTS = Path(__file__).with_name("shell")
+_HIDE_STAMP = f"unset {' '.join(STAMP_VARIABLES)}"
 
 
 def provide_programs(env: BuildEnv, providers: Mapping[str, str], uses_ninja: bool) -> None:
@@ -46,6 +48,13 @@ def provide_programs(env: BuildEnv, providers: Mapping[str, str], uses_ninja: bo
         env.cross.write_files()
 
 
+def cannot_see_stamp(env: BuildEnv, command: str) -> bool:
+    """True of a shell line that only calls a compiler, whose wrapper hides the version stamp."""
+    wrappers = (each.wrapper for each in env.toolchain.wrapped)
+    starts = tuple(f"{shlex.quote(name)} " for each in wrappers for name in (str(each), each.name))
+    return command.startswith(starts) and not re.search(r"[$`;&|]", command)
+
+
 def git_warnings(env: BuildEnv) -> tuple[str, ...]:
     """Of a question to git that the source's repository would have answered."""
     source = env.table.source
@@ -61,16 +70,12 @@ def git_warnings(env: BuildEnv) -> tuple[str, ...]:
 def _wrap_git(env: BuildEnv) -> None:
     declared = env.tools.commands.get("git")
     if program := declared[0] if declared else shutil.which("git", path=":".join(SYSTEM_PATH)):
-        stamp = env.variables if env.table.build.version_stamp else {}
         text = _script(
             "git",
             command=shlex.quote(program),
             home=env.root.resolve(),
             asked=env.git_questions,
-            commit=stamp.get("ROCK_COMMIT", ""),
-            version=stamp.get("ROCK_VERSION", ""),
-            tags=stamp.get("ROCK_TAGS", ""),
-            annotated=stamp.get("ROCK_ANNOTATED_TAGS", ""),
+            has_stamp="yes" if env.table.build.version_stamp else "",
         )
         _write(env.programs / "git", text)
 
@@ -119,7 +124,7 @@ def _wrap_nvcc(env: BuildEnv, compiler: Compiler) -> None:
         cxx=commands.get("c++", ("c++",))[0],
         has_seed="yes" if HAS_SEED in env.tools.fingerprint else "",
     )
-    _write(compiler.wrapper, text)
+    _write(compiler.wrapper, f"{_HIDE_STAMP}\n{text}")
 
 
 def _wrap_compiler(env: BuildEnv, compiler: Compiler, is_provided: bool, uses_ninja: bool) -> None:
@@ -148,7 +153,7 @@ def _wrap_compiler(env: BuildEnv, compiler: Compiler, is_provided: bool, uses_ni
         reports=env.reports,
         launcher=env.launcher,
     )
-    _write(compiler.wrapper, f"{preamble}\n{text}")
+    _write(compiler.wrapper, f"{_HIDE_STAMP}\n{preamble}\n{text}")
 
 
 def _script(*names: str, **settings: str | Path) -> str:

@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable
 from functools import cache
 
+STAMP_VARIABLES = ("ROCK_VERSION", "ROCK_COMMIT", "ROCK_TAGS", "ROCK_ANNOTATED_TAGS")
 _MOST_SERIES = 8
 """Each one costs a walk through the history. Those with the newest tags are described."""
 

@@ -131,6 +131,38 @@ def test_with_a_version_stamp_git_answers_as_in_the_repository(workspace):
         assert installed(workspace)["answers"] == real
 
 
+def test_a_new_stamp_reaches_each_command_that_can_see_it_and_compiles_nothing_else(workspace):
+    for name in ("plain", "asks"):
+        workspace.write(f"app/{name}.c", f"#include <empty.h>\nchar *{name} = VERSION;\n")
+    workspace.write("app/generate.sh", 'echo "$ROCK_VERSION $(git describe --tags)" > said\n')
+    cmake_project(
+        workspace,
+        """\
+        project(app C)
+        add_custom_command(OUTPUT empty.h COMMAND touch empty.h)
+        add_library(app STATIC plain.c asks.c empty.h)
+        target_include_directories(app PRIVATE ${CMAKE_BINARY_DIR})
+        set_source_files_properties(plain.c PROPERTIES COMPILE_FLAGS -DVERSION=0)
+        set_source_files_properties(asks.c PROPERTIES COMPILE_FLAGS
+                                    [[-DVERSION=\\"`git describe --tags`\\"]])
+        add_custom_command(OUTPUT said COMMAND sh ${CMAKE_SOURCE_DIR}/generate.sh)
+        add_custom_target(generated ALL DEPENDS said)
+        install(TARGETS app)
+        install(FILES ${CMAKE_BINARY_DIR}/said TYPE DATA)
+        """,
+        "$ENV{ROCK_VERSION}",
+        version_stamp=True,
+    )
+    for tag in ("v1.1", "v1.2"):
+        workspace.commit()
+        workspace.git("tag", tag)
+        ran = json.dumps(forked_rock(workspace, "build").step("app")["commands"])
+        files = installed(workspace)
+        assert (files["seen"] + b" " + files["said"]).decode().split() == [tag] * 3
+        assert tag.encode() in files["libapp.a"]
+    assert "asks.c.o" in ran and "plain.c.o" not in ran
+
+
 def test_a_question_that_gets_no_answer_from_git_is_reported(workspace):
     workspace.script("app", 'git rev-parse --abbrev-ref HEAD || touch "$ROCK_INSTALL/failed"')
     workspace.commit()

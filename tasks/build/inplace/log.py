@@ -87,6 +87,8 @@ class Summary:
     sandboxed: bool = False
     settings: str | None = None
     """A digest of what configuring was given. None unless configuring has finished."""
+    stamp: str = ""
+    """The version stamp that the kept commands could see."""
     configured_ns: int = 0
     """When the first configure ended, which is before any output was made."""
     host_uses: dict[str, str] = field(default_factory=dict)

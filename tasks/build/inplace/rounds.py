@@ -50,14 +50,17 @@ class Rounds:
         """Whether the next round starts with no output, as a clean build does."""
         self._rounds = 0
 
-    def withdraw_stale(self, altered: Stale) -> None:
-        """Step 1. `altered` are the commands whose outputs are not as they left them."""
+    def withdraw_stale(self, altered: Stale, outdated: Stale) -> None:
+        """Step 1. `altered` are the commands whose outputs are not as they left them.
+
+        `outdated` are those that must run again for a reason that no footprint shows.
+        """
         log, summary, withdrawal = self._log, self._log.summary, self._withdrawal
         for command in log.compiling():
             if command.state == OPEN:
                 self._files.undo(command)
         self._compare_graph()
-        withdrawal.withdraw(altered, at_once=altered)
+        withdrawal.withdraw({**outdated, **altered}, at_once=altered)
         audit = self._audit(log.compiling())
         withdrawal.withdraw(audit.stale, audit.misordered)
         if log.compiling() and (

@@ -5,11 +5,13 @@ from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 
 from tasks.build.goal_commands import goal_targets, with_goals
-from tasks.build.inplace.log import COMPILE, INSTALL, Command
+from tasks.build.inplace.log import COMPILE, INSTALL, NINJA, Command, child_name
 from tasks.build.inplace.ninja import Unreadable
 from tasks.build.inplace.recorder import Scene
 from tasks.build.inplace.rounds import Rounds
 from tasks.build.phases.state import UnitBuild
+from tasks.keys.key import Kind
+from tasks.recipes.wrappers import cannot_see_stamp
 from tasks.steps.step import StepFailed
 
 
@@ -32,7 +34,10 @@ def run_compile(build: UnitBuild, scene: Scene) -> Rounds | None:
     explains, only = bool(scene.log.compiling()), None if goals is None else targets
     rounds = Rounds(scene, build.ninja, env.table.build.goals, only, build.request.clean)
     try:
-        rounds.withdraw_stale(_reconcile(build, scene))
+        stamp = build.request.key.parts.get(Kind.STAMP.part(), "")
+        rounds.withdraw_stale(_reconcile(build, scene), _saw_another_stamp(build, scene, stamp))
+        scene.log.summary.stamp = stamp
+        scene.log.save_summary()
         if goals is None or (goals and build.ninja):
             rounds.compile(partial(build.runner.run, "compiling", commands))
         elif goals:  # Which of make's commands a whole build would run is not known.
@@ -43,6 +48,17 @@ def run_compile(build: UnitBuild, scene: Scene) -> Rounds | None:
         for command, reason in rounds.ran if explains else ():
             build.commands.say(f"ran {command.label or 'a command that failed'}: {reason}")
     return rounds
+
+
+def _saw_another_stamp(build: UnitBuild, scene: Scene, stamp: str) -> dict[Command, str]:
+    """No footprint shows whether a command read a variable, so only compiles are spared."""
+    commands = scene.log.compiling()
+    if not (build.ninja and commands) or stamp == scene.log.summary.stamp:
+        return {}
+    lines = (each["command"] for each in build.ninja.database)
+    spared = {child_name(NINJA, each) for each in lines if cannot_see_stamp(build.env, each)}
+    spared |= {COMPILE, NINJA}
+    return {each: "the version stamp changed" for each in commands if each.name not in spared}
 
 
 def _reconcile(build: UnitBuild, scene: Scene) -> dict[Command, str]:

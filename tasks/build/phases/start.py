@@ -14,6 +14,7 @@ from tasks.host.usage import HostUsage
 from tasks.keys.key import Kind
 from tasks.observe.commands import why_unavailable
 from tasks.recipes.wrappers import provide_programs
+from tasks.sources.version_stamp import STAMP_VARIABLES
 
 _ENVIRONMENT_PARTS = (
     *(Kind.ROCK, Kind.TOOLCHAIN, Kind.VARIABLE, Kind.TARGET),
@@ -67,14 +68,18 @@ def _environment(build: UnitBuild) -> dict[str, str]:
     env, key = build.env, build.request.key
     # make does not notice a change of its command line.
     compiling = [] if build.ninja else [each.arguments for each in build.recipe.compile(env)]
+    variables, table = env.environment, env.table.build
+    if build.ninja and table.version_stamp:  # `run_compile` repeats what could see the stamp.
+        variables = variables | dict.fromkeys(STAMP_VARIABLES, "")
+    flags = list(map(env.expand, (*table.cflags, *table.cxxflags, *table.ldflags)))
     return {
         **key.only(*_ENVIRONMENT_PARTS).parts,
         **{part: text for part, text in key.parts.items() if part in _HIDDEN_PARTS},
         "the workspace's path": str(build.root),
-        "the path of a tool": repr((env.tools.commands, env.provided_compilers)),
+        "the path of a tool": repr((env.tools.commands, env.toolchain.wrapped)),
         "the build system": type(build.recipe).__name__,
         "the recipe": digest_value([compiling, str(env.working_dir)]),
-        "what is in its environment": digest_value(env.environment),
+        "what is in its environment": digest_value([variables, flags]),
     }
 
 

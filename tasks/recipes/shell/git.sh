@@ -1,8 +1,8 @@
 # shellcheck shell=sh
 # Runs git. A build has a copy of its source with no repository, so this answers `describe`,
 # `rev-parse` and `log -1` there from the version stamp. It refuses what the stamp cannot answer.
-: "${rock_command?} ${rock_home?} ${rock_asked?} ${rock_commit?}"
-: "${rock_version?} ${rock_tags?} ${rock_annotated?}"
+: "${rock_command?} ${rock_home?} ${rock_asked?} ${rock_has_stamp?}"
+rock_commit=${rock_has_stamp:+$ROCK_COMMIT} rock_version=${rock_has_stamp:+$ROCK_VERSION}
 
 git() { eval "$rock_command \"\$@\""; }
 
@@ -48,11 +48,11 @@ find_tag() {
 
 describe() {
     set -f
-    known=$rock_annotated length=7 long='' always='' dirty='' exact='' matches='' excludes='' option=''
+    known=$ROCK_ANNOTATED_TAGS length=7 long='' always='' dirty='' exact='' matches='' excludes='' option=''
     for word; do
         case $option$word in
             --match | --exclude) option=$word= && continue ;;
-            --tags) known=$rock_tags ;;
+            --tags) known=$ROCK_TAGS ;;
             --long) long=yes ;;
             --always) always=yes ;;
             --dirty) dirty=-dirty ;;
