@@ -164,7 +164,9 @@ def test_it_is_not_shared_if_a_finished_command_read_what_has_changed(workspace)
 def test_a_build_that_was_stopped_loses_no_finished_compile(workspace, tmp_path, system, number):
     project(workspace, system)
     mark = tmp_path / "mark"
-    slow = f'#!/bin/sh\ncase "$*" in *c.c*) ! mkdir {mark} || sleep 60;; esac\nexec gcc "$@"\n'
+    # As gcc does, it uses files when it is stopped, after the shell that started it has gone.
+    waits = f"trap 'sleep 0.1; rm -f c.tmp; exit 1' INT TERM; mkdir {mark}; sleep 60 & wait"
+    slow = f'#!/bin/sh\ncase "$*" in *c.c*) [ -d {mark} ] || ({waits});; esac\nexec gcc "$@"\n'
     compiler = workspace.write(tmp_path / "bin/cc", slow, executable=True)
     workspace.artifact("p", build={"toolchain": {"cc": str(compiler)}})
     process = workspace.start("build", "-j1")

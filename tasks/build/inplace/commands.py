@@ -11,7 +11,7 @@ from tasks.build.inplace.log import COMPILE, DONE, NINJA, OPEN, Command, child_n
 from tasks.build.inplace.recorder import Recorder, Run, Scene
 from tasks.fs.digests import digest_value
 from tasks.keys.footprint import display
-from tasks.observe.accesses import COMMAND, Start
+from tasks.observe.accesses import COMMAND, ORPHANS, Start
 
 RECIPE_VARIABLE = "ROCK_RECIPE"
 NAME_RECIPES = f"{RECIPE_VARIABLE}=$${{MAKELEVEL}}:$$@"
@@ -34,6 +34,8 @@ class _Command(Run):
     saved: set[int] = field(default_factory=set)
     kept_folders: list[str] = field(default_factory=list)
     """The folders that it made last time, and that could not be removed."""
+    is_outlived: bool = False
+    """Whether one of its processes went on after it had failed."""
 
 
 class CommandRecorder(Recorder):
@@ -61,6 +63,8 @@ class CommandRecorder(Recorder):
         self._groups[COMMAND] = (self.root, "")
         self._starters: dict[int, _Command] = {}
         """The command that each group stands for, if it stands for one."""
+        self._failed: dict[int, _Command] = {}
+        """The command of each group that has ended with a failure or by a signal."""
 
     def started(self, start: Start) -> None:
         parent, role = self._group(start.parent)
@@ -87,6 +91,10 @@ class CommandRecorder(Recorder):
         run, _ = self._groups.pop(group)
         assert isinstance(run, _Command)
         self._note_changes(run)
+        if status:
+            self._failed[group] = run
+        if status < 0:  # Its children may not have been seen yet.
+            self._failed[ORPHANS] = run
         if self._starters.pop(group, None):
             run.status, run.ended = status, time.monotonic()
             if run.command.driver and status >= 0:
@@ -119,11 +127,18 @@ class CommandRecorder(Recorder):
         return [each.command for each in unfinished if each.status and not each.command.driver]
 
     def _group(self, group: int) -> tuple[Run, str]:
-        if group not in self._groups:
-            self._log.summary.untracked = "a process outlived the command that started it"
-            self._log.save_summary()
-            self._groups[group] = (self.root, "")
-        return self._groups[group]
+        """After Ctrl-C, a compiler removes its temporary files when its shell has already gone."""
+        if group in self._groups:
+            return self._groups[group]
+        if (run := self._failed.get(group)) and run.command.state != DONE:
+            run.is_outlived = True
+            return run, ""
+        self._note_untracked()
+        return self._groups.setdefault(group, (self.root, ""))
+
+    def _note_untracked(self) -> None:
+        self._log.summary.untracked = "a process outlived the command that started it"
+        self._log.save_summary()
 
     def _begin_driver(self, start: Start, parent: _Command) -> _Command:
         folder = start.folder.removeprefix(self._inside)
@@ -192,6 +207,8 @@ class CommandRecorder(Recorder):
 
     def _finish(self, run: _Command) -> None:
         log, command = self._log, run.command
+        if run.is_outlived:
+            self._note_untracked()
         parent, line = self.runs.get(command.parent), digest_value(run.lines)[:24]
         command.label = command.label or _label(command, run.lines[0])
         is_recipe = parent and parent.is_frozen and parent.command.name != NINJA
