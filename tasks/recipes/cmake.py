@@ -98,7 +98,8 @@ class CMake(Recipe):
         return [Command(arguments, variables=compilers)]
 
     def compile(self, env: BuildEnv) -> list[Command]:
-        return [Command([env.program("ninja"), *env.table.build.goals])]
+        """Not through shell/ninja.sh, or every command would depend on the rules that it reads."""
+        return [Command([*env.tools.commands["ninja"], *env.table.build.goals])]
 
     def install(self, env: BuildEnv, skip_unchanged: bool) -> list[Command]:
         arguments = [env.program("cmake"), "--install", str(env.build)]
