@@ -375,9 +375,8 @@ def test_this_repositorys_jobs_install_what_their_artifacts_need():
             assert installed >= set(table.host_packages)
 
 
-def test_this_repository_leaves_unrun_what_the_manual_says():
+def test_this_repository_leaves_unrun_only_the_suites_that_need_a_gpu_or_rocm():
     found = in_process(REPOSITORY, "ci", "coverage", code=1).json["uncovered"]
 
-    section = (REPOSITORY / "docs/how-to/ci.md").read_text().partition("## This repository")[2]
     suites = {gap["artifact"] for gap in found if not gap["cases"]}
-    assert suites == set(re.findall(r"(?m)^\| `([\w-]+)`", section))
+    assert suites == {"composable-kernel", "miopen", "rocrtst"}
