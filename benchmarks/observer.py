@@ -43,6 +43,7 @@ def main() -> None:
     parser.add_argument("--calls", type=int, default=500_000)
     parser.add_argument("--processes", type=int, default=192)
     parser.add_argument("--googletest", default="/usr/src/googletest/googletest")
+    parser.add_argument("--compiler", action="append", help="default: c++")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         (root := Path(scratch, "work")).mkdir()
@@ -54,10 +55,11 @@ def main() -> None:
         rate = options.calls / (seconds_to_build(root, options.calls, options.processes) - idle)
         print(f"one observer answers {rate:,.0f} calls a second from {options.processes} processes")
         top = options.googletest
-        command = ["c++", "-O2", "-c", f"-I{top}", f"-I{top}/include", f"{top}/src/gtest-port.cc"]
-        calls, seconds = calls_of_compile(root, command)
-        print(f"a compile makes {calls} calls in {seconds:.1f} s of CPU")
-        print(f"so one observer keeps up with {rate * seconds / calls:.0f} such compiles")
+        arguments = ["-O2", "-c", f"-I{top}", f"-I{top}/include", f"{top}/src/gtest-port.cc"]
+        for compiler in options.compiler or ["c++"]:
+            calls, seconds = calls_of_compile(root, [compiler, *arguments])
+            print(f"a compile by {compiler} makes {calls} calls in {seconds:.1f} s of CPU")
+            print(f"so one observer keeps up with {rate * seconds / calls:.0f} such compiles")
 
 
 if __name__ == "__main__":
