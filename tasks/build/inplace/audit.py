@@ -8,7 +8,7 @@ earlier audit, if both ran in one generation, or if the project declares it.
 import os
 from collections.abc import Collection, Iterable
 
-from tasks.build.inplace.log import DONE, NINJA, Command
+from tasks.build.inplace.log import DONE, NINJA, Command, facts_of
 from tasks.build.inplace.order import DeclaredOrder
 from tasks.build.inplace.recorder import Scene
 from tasks.fs.manifests import LINK, parents
@@ -41,7 +41,7 @@ class Audit:
         }
         self._broken: dict[int, str] = {}
         self._edges: dict[int, list[_Edge]] = {}
-        self._judge(set[int]().union(*(each.facts for each in commands)))
+        self._judge(facts_of(commands))
         notable = self._broken.keys() | self._edges.keys()
         for command in commands:
             if numbers := notable.intersection(command.facts):

@@ -78,6 +78,10 @@ class Command:
         self.inputs = array("I", numbers).tobytes()
 
 
+def facts_of(commands: Iterable[Command]) -> set[int]:
+    return set[int]().union(*(each.facts for each in commands))
+
+
 @dataclass
 class Summary:
     """What holds for the build directory as a whole."""
@@ -144,6 +148,9 @@ class CommandLog:
 
     def compiling(self) -> list[Command]:
         return [each for each in self.commands.values() if each.name not in (CONFIGURE, INSTALL)]
+
+    def facts_after_configuring(self) -> set[int]:
+        return facts_of(each for each in self.commands.values() if each.name != CONFIGURE)
 
     def ancestors(self, command: Command) -> Iterator[Command]:
         while parent := self.commands.get(command.parent):

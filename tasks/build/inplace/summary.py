@@ -8,7 +8,7 @@ from tasks.build.given import LAYOUT
 from tasks.build.inplace.audit import is_on_host
 from tasks.build.inplace.configure import SONAME
 from tasks.build.inplace.files import CONFIGURED, SOURCES
-from tasks.build.inplace.log import CONFIGURE
+from tasks.build.inplace.log import CONFIGURE, facts_of
 from tasks.build.inplace.recorder import PREFIXES, Scene
 from tasks.fs.digests import digest_bytes, digest_value
 from tasks.fs.manifests import FILE
@@ -34,7 +34,7 @@ def result_footprint(
     """
     log, counted = scene.log, (*tops, *PREFIXES)
     configuring = set(log.commands[CONFIGURE].facts)
-    later = set[int]().union(*(e.facts for n, e in log.commands.items() if n != CONFIGURE))
+    later = log.facts_after_configuring()
     seen = [log.facts[number] for number in configuring | later]
     names = {*own_facts, *(top + LAYOUT for top in PREFIXES), *(log.facts[n][0] for n in later)}
     if scene.opaque:
@@ -60,7 +60,7 @@ def saw_the_present_files(scene: Scene) -> bool:
     The audit implies this. It is checked on its own before a result of a kept directory is shared.
     """
     log, files = scene.log, scene.files
-    for number in set[int]().union(*(each.facts for each in log.compiling())):
+    for number in facts_of(log.compiling()):
         path, aspect = split((fact := log.facts[number])[0])
         if is_on_host(path) or path in files.writers or fact[1] == UNSETTLED:
             continue
@@ -80,7 +80,7 @@ def configured_facts(scene: Scene, paths: Iterable[str] | None = None) -> dict[s
     """
     log, files = scene.log, scene.files
     if paths is None:
-        later = set[int]().union(*(e.facts for n, e in log.commands.items() if n != CONFIGURE))
+        later = log.facts_after_configuring()
         paths = {split(log.facts[number][0])[0] for number in later} & files.configured.keys()
     written = (*files.configured, *log.commands[CONFIGURE].folders)
     facts = {_NAMES: digest_value(sorted(p for p in written if not p.startswith(_VOLATILE)))[:32]}
